@@ -1,0 +1,1 @@
+"""Federated LiDAR detection between vehicles, aggregated over a simulated radio link."""

@@ -1,0 +1,34 @@
+"""Score a folder of detection files against a folder of labels."""
+
+from pathlib import Path
+
+from v2x_fl.errors import UserError
+from v2x_fl.evaluation.ap import MIN_IOU, ApRow, average_precision
+from v2x_fl.evaluation.frames import ScoredFrame
+from v2x_fl.kitti.labels import read_labels
+from v2x_fl.kitti.text import ids_in, read_ids
+
+
+def score_folders(labels: Path, detections: Path, ids_file: Path | None = None) -> list[ApRow]:
+    """Rows for each class that was detected at all, or for Car if none was."""
+    for key, folder in (("labels", labels), ("detections", detections)):
+        if not ids_in(folder, ".txt"):
+            raise UserError(f"{key}={folder} must be a folder with a .txt file for each frame.")
+    ids = read_ids(ids_file) if ids_file else ids_in(labels, ".txt") + ids_in(detections, ".txt")
+    if not ids:
+        raise UserError(f"ids={ids_file} lists no frames. Write one id on each line.")
+    frames = []
+    for frame_id in dict.fromkeys(ids):
+        truth_path, detected_path = labels / f"{frame_id}.txt", detections / f"{frame_id}.txt"
+        # Skipping the frame, or reading it as empty, would each change the AP unseen.
+        if absent := next(
+            (path for path in (truth_path, detected_path) if not path.exists()), None
+        ):
+            raise UserError(
+                f"{absent} is missing. List the frames to score with ids=FILE; "
+                "a frame with nothing in it needs an empty file."
+            )
+        frames.append(ScoredFrame(read_labels(truth_path), read_labels(detected_path, scored=True)))
+    detected = {name for frame in frames for name in frame.detections.names}
+    classes = [name for name in MIN_IOU if name in detected] or ["Car"]
+    return average_precision(detections.name, frames, classes)

@@ -1,0 +1,68 @@
+"""Reading and writing the project's own files."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from v2x_fl.errors import UserError
+
+# Of datasets, runs, checkpoints and models. Raising it needs a tested migration.
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"  # marks a run's folder
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    """Replace a file in one step, so that a killed process never leaves half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    partial.replace(path)
+
+
+def require_empty(folder: Path, but: str = "") -> None:
+    """Never write among someone's files."""
+    if any(path.name != but and not path.name.startswith(".") for path in folder.glob("*")):
+        raise UserError(f"{folder} holds other files. Choose a new or empty folder with out=DIR.")
+
+
+def dump_record(record: Mapping[str, Any]) -> str:
+    """JSON that carries the format version."""
+    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1) + "\n"
+
+
+def parse_record(text: str, source: Path) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+        newer = record.pop("format_version") > FORMAT_VERSION
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise UserError(f"{source} is damaged, or was not written by v2x-fl.") from None
+    if newer:
+        raise UserError(f"{source} was written by a newer v2x-fl. Upgrade to open it.")
+    return record
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    return parse_record(read_text(path), path)
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _inert(cell) for key, cell in row.items()} for row in rows)
+    write_whole(path, text.getvalue())
+
+
+def _inert(cell: Any) -> Any:
+    """Keep a spreadsheet from running a folder's name as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

@@ -1,0 +1,1 @@
+"""Poses, boxes and overlap. Right-handed, x forward, z up, metres, radians."""

@@ -1,0 +1,91 @@
+"""Overlap of rotated boxes, and non-maximum suppression."""
+
+import math
+
+import numpy as np
+
+from v2x_fl.arrays import BoolArray, FloatArray, IntArray, kernel
+
+
+def iou(first: FloatArray, second: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Bird's-eye and 3D intersection over union, each (first, second)."""
+    return _iou(np.ascontiguousarray(first, float), np.ascontiguousarray(second, float))
+
+
+def suppress(boxes: FloatArray, max_iou: float) -> IntArray:
+    """Indices of the boxes that no earlier kept box overlaps by more than `max_iou` from above."""
+    return np.flatnonzero(_survivors(np.ascontiguousarray(boxes, float), float(max_iou)))
+
+
+@kernel
+def _iou(first: FloatArray, second: FloatArray) -> tuple[FloatArray, FloatArray]:
+    bev, full = np.zeros((len(first), len(second))), np.zeros((len(first), len(second)))
+    scratch = np.empty((2, 16, 2))
+    for i in range(len(first)):
+        for j in range(len(second)):
+            a, b = first[i], second[j]
+            area = _shared_area(a, b, scratch)
+            if area > 0:
+                bev[i, j] = area / (a[3] * a[4] + b[3] * b[4] - area)
+                top = min(a[2] + a[5] / 2, b[2] + b[5] / 2)
+                volume = area * max(top - max(a[2] - a[5] / 2, b[2] - b[5] / 2), 0.0)
+                full[i, j] = volume / (a[3] * a[4] * a[5] + b[3] * b[4] * b[5] - volume)
+    return bev, full
+
+
+@kernel
+def _survivors(boxes: FloatArray, max_iou: float) -> BoolArray:
+    kept = np.ones(len(boxes), np.bool_)
+    scratch = np.empty((2, 16, 2))
+    for i in range(len(boxes)):
+        if kept[i]:
+            for j in range(i + 1, len(boxes)):
+                if kept[j]:
+                    a, b = boxes[i], boxes[j]
+                    area = _shared_area(a, b, scratch)
+                    kept[j] = area <= max_iou * (a[3] * a[4] + b[3] * b[4] - area)
+    return kept
+
+
+@kernel
+def _shared_area(a: FloatArray, b: FloatArray, scratch: FloatArray) -> float:
+    """Clip b's outline by the four sides of a (Sutherland and Hodgman), in a's frame.
+
+    No two edges are ever intersected, so equal and touching boxes need no special case.
+    """
+    dx, dy = b[0] - a[0], b[1] - a[1]
+    if 2 * (dx * dx + dy * dy) > a[3] ** 2 + a[4] ** 2 + b[3] ** 2 + b[4] ** 2:
+        return 0.0  # their circumcircles are apart
+    if min(a[3], a[4], b[3], b[4]) <= 0:
+        return 0.0
+    cos, sin = math.cos(a[6]), math.sin(a[6])
+    x, y = cos * dx + sin * dy, cos * dy - sin * dx
+    cos, sin = math.cos(b[6] - a[6]), math.sin(b[6] - a[6])
+    outline, clipped = scratch[0], scratch[1]
+    for i in range(4):
+        along = b[3] / 2 if i < 2 else -b[3] / 2
+        across = b[4] / 2 if i in (1, 2) else -b[4] / 2
+        outline[i, 0] = x + cos * along - sin * across
+        outline[i, 1] = y + sin * along + cos * across
+    count = 4
+    for side in range(4):
+        axis, sign = side % 2, 1.0 if side < 2 else -1.0
+        kept = 0
+        for i in range(count):
+            j = (i + 1) % count
+            depth_i = a[3 + axis] / 2 - sign * outline[i, axis]
+            depth_j = a[3 + axis] / 2 - sign * outline[j, axis]
+            if depth_i >= 0:
+                clipped[kept, 0], clipped[kept, 1] = outline[i, 0], outline[i, 1]
+                kept += 1
+            if (depth_i >= 0) != (depth_j >= 0):
+                share = depth_i / (depth_i - depth_j)
+                for c in range(2):
+                    clipped[kept, c] = outline[i, c] + share * (outline[j, c] - outline[i, c])
+                kept += 1
+        outline, clipped, count = clipped, outline, kept
+    twice_area = 0.0
+    for i in range(count):
+        j = (i + 1) % count
+        twice_area += outline[i, 0] * outline[j, 1] - outline[j, 0] * outline[i, 1]
+    return abs(twice_area) / 2

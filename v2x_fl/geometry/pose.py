@@ -1,0 +1,43 @@
+"""Rigid transforms."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray
+
+
+@dataclass(frozen=True)
+class Pose:
+    """Name instances ``target_from_source``."""
+
+    rotation: FloatArray  # (3, 3)
+    translation_m: FloatArray  # (3,)
+
+    @classmethod
+    def upright(cls, x_m: float, y_m: float, z_m: float, heading_rad: float) -> Self:
+        cos, sin = np.cos(heading_rad), np.sin(heading_rad)
+        rotation = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
+        return cls(rotation, np.array([x_m, y_m, z_m], dtype=float))
+
+    def apply(self, points_m: FloatArray) -> FloatArray:
+        """Move (..., 3) coordinates from source to target."""
+        return points_m @ self.rotation.T + self.translation_m
+
+    def apply_to_boxes(self, boxes: FloatArray) -> FloatArray:
+        """Move (boxes, 7). They stay upright in the target frame."""
+        heading = boxes[:, 6]
+        forward = np.column_stack([np.cos(heading), np.sin(heading)]) @ self.rotation[:2, :2].T
+        heading = np.arctan2(forward[:, 1], forward[:, 0])
+        return np.column_stack([self.apply(boxes[:, :3]), boxes[:, 3:6], heading])
+
+    def inverse(self) -> Self:
+        return type(self)(self.rotation.T, -self.rotation.T @ self.translation_m)
+
+    def __matmul__(self, other: Self) -> Self:
+        return type(self)(self.rotation @ other.rotation, self.apply(other.translation_m))
+
+    @property
+    def matrix(self) -> FloatArray:
+        return np.vstack([np.column_stack([self.rotation, self.translation_m]), [0, 0, 0, 1]])

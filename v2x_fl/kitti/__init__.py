@@ -1,0 +1,1 @@
+"""Read, write and find KITTI datasets. The camera's frame stops here."""

@@ -1,0 +1,169 @@
+"""One vehicle's KITTI folder, for reading."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from PIL import Image
+
+from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.errors import UserError
+from v2x_fl.files import read_record
+from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, Calibration, read_calibration
+from v2x_fl.kitti.labels import Labels, read_labels
+from v2x_fl.kitti.region import within_fov
+from v2x_fl.kitti.scans import check_scan, read_scan
+from v2x_fl.kitti.text import ids_in, read_ids
+
+Split = Literal["train", "val", "all"]
+
+DATASET_FILE = "dataset.json"
+VEHICLE_FILE = "vehicle.json"
+SUFFIXES = {
+    "velodyne": ".bin",
+    "label_2": ".txt",
+    "calib": ".txt",
+    "image_2": ".png",
+    "planes": ".txt",
+    "state": ".json",
+}
+_VAL_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """All of a frame but its scan."""
+
+    labels: Labels
+    calibration: Calibration
+
+    @cached_property
+    def boxes_lidar(self) -> FloatArray:
+        return self.labels.boxes(self.calibration.camera_from_lidar)
+
+
+class KittiFolder:
+    """Reads every label and calibration once, so that a bad file stops a run before it starts."""
+
+    def __init__(self, frames_dir: Path) -> None:
+        """`frames_dir` holds velodyne, label_2 and calib."""
+        self.frames_dir = frames_dir
+        self.root = frames_dir.parent if frames_dir.name == "training" else frames_dir
+        self.name = self.root.name
+        self._ids = self._read_splits()
+        self.annotations = {frame_id: self._annotate(frame_id) for frame_id in self._ids["all"]}
+        record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
+        self.simulator: str = record.get("simulator", "external")
+        self.labelled_fov_deg = record.get("labelled_fov_deg") or self._find_labelled_fov_deg()
+
+    def ids(self, split: Split) -> list[str]:
+        if not self._ids[split]:
+            raise UserError(
+                f"{self.root} has no {split} frames. "
+                f"List some in ImageSets/{split}.txt, or pass split=all."
+            )
+        return self._ids[split]
+
+    def shared_ids(self, split: Split, other: Split) -> set[str]:
+        return set(self._ids[split]) & set(self._ids[other])
+
+    def path(self, kind: str, frame_id: str) -> Path:
+        return self.frames_dir / kind / f"{frame_id}{SUFFIXES[kind]}"
+
+    def scan(self, frame_id: str) -> FloatArray:
+        return read_scan(self.path("velodyne", frame_id))
+
+    def labelled(self, frame_id: str, points_lidar: FloatArray) -> BoolArray:
+        """Which points, or centres of boxes, lie in the field of view that was labelled."""
+        if self.labelled_fov_deg is None:
+            return self.annotations[frame_id].calibration.in_view(points_lidar[:, :3])
+        return within_fov(points_lidar, self.labelled_fov_deg)
+
+    def fingerprint(self) -> str:
+        """Of the splits, the boxes and the scans' sizes."""
+        digest = hashlib.sha256(repr(self._ids).encode())
+        for frame_id, annotation in self.annotations.items():
+            size = self.path("velodyne", frame_id).stat().st_size
+            digest.update(f"{size} {annotation.labels.text()}".encode())
+        return digest.hexdigest()[:16]
+
+    def _read_splits(self) -> dict[Split, list[str]]:
+        """Without lists, the last fifth by id is val. With one list, the rest is the other."""
+        ids = ids_in(self.frames_dir / "velodyne", ".bin")
+        if not ids:
+            raise UserError(f"{self.frames_dir / 'velodyne'} holds no .bin scans.")
+        train, val = (self._read_list(split, set(ids)) for split in ("train", "val"))
+        if train is None and val is None:
+            val = ids[-math.ceil(_VAL_SHARE * len(ids)) :]
+        listed = {*(train or ()), *(val or ())}
+        rest = [frame_id for frame_id in ids if frame_id not in listed]
+        train, val = rest if train is None else train, rest if val is None else val
+        return {"train": train, "val": val, "all": list(dict.fromkeys(train + val))}
+
+    def _read_list(self, split: str, scanned: set[str]) -> list[str] | None:
+        path = self.root / "ImageSets" / f"{split}.txt"
+        if not path.exists():
+            return None
+        ids = read_ids(path)
+        if absent := next((frame_id for frame_id in ids if frame_id not in scanned), None):
+            raise UserError(
+                f"{path} lists {absent!r}, but there is no {self.path('velodyne', absent)}. "
+                "Write each id as in its file's name, one on a line."
+            )
+        return ids
+
+    def _annotate(self, frame_id: str) -> Annotation:
+        check_scan(self.path("velodyne", frame_id))
+        for kind in ("label_2", "calib"):
+            if not self.path(kind, frame_id).is_file():
+                raise UserError(
+                    f"{self.path(kind, frame_id)} is missing. "
+                    "Add it, or list the usable frames in ImageSets/train.txt and val.txt."
+                )
+        image_px = KITTI_IMAGE_PX
+        if self.path("image_2", frame_id).exists():
+            with Image.open(self.path("image_2", frame_id)) as image:
+                image_px = image.size
+        return Annotation(
+            read_labels(self.path("label_2", frame_id)),
+            read_calibration(self.path("calib", frame_id), image_px),
+        )
+
+    def _find_labelled_fov_deg(self) -> float | None:
+        """None stands for the camera's view."""
+        for annotation in self.annotations.values():
+            labels = annotation.labels
+            length_m, depth_m = labels.camera_boxes[labels.is_object][:, [2, 5]].T
+            if np.any(depth_m < -length_m):  # wholly behind the camera
+                return 360.0
+        return None
+
+
+def open_fleet(data: Path) -> list[KittiFolder]:
+    """One KITTI folder, or each one inside a folder, by name."""
+    if not data.is_dir():
+        raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
+    if (data / DATASET_FILE).exists() and not read_record(data / DATASET_FILE)["complete"]:
+        raise UserError(f"Collecting {data} was cut short. Run the same command again.")
+    for roots in ([data], sorted(data.iterdir())):
+        if found := [path for root in roots if (path := _frames_dir(root))]:
+            return [KittiFolder(path) for path in found]
+    raise UserError(
+        f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "
+        "training/calib in it, or in a folder for each vehicle inside it."
+    )
+
+
+def fleet_fingerprint(fleet: Sequence[KittiFolder]) -> dict[str, str]:
+    return {folder.name: folder.fingerprint() for folder in fleet}
+
+
+def _frames_dir(root: Path) -> Path | None:
+    kinds = ("velodyne", "label_2")  # either, so that a vehicle that lacks one is not passed over
+    candidates = (root / "training", root)
+    return next((path for path in candidates if any((path / k).is_dir() for k in kinds)), None)

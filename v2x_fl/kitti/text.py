@@ -1,0 +1,49 @@
+"""Lines and numbers of KITTI's text files."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from v2x_fl.errors import UserError
+from v2x_fl.files import read_text
+
+
+def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after its place for use in messages."""
+    for number, line in enumerate(read_text(path).splitlines(), start=1):
+        if line.strip():
+            yield f"{path}, line {number}", line.strip()
+
+
+def parse_numbers(fields: Sequence[str], place: str) -> list[float]:
+    numbers = []
+    for field in fields:
+        try:
+            number = float(field)
+        except ValueError:
+            number = math.nan
+        if not math.isfinite(number):
+            raise UserError(
+                f"{place}: {field!r} is not a finite number. "
+                "Write numbers such as -1.5, with a decimal point and spaces between them."
+            )
+        numbers.append(number)
+    return numbers
+
+
+def read_ids(path: Path) -> list[str]:
+    """A list of frames, such as ImageSets/val.txt."""
+    ids: dict[str, None] = {}
+    for place, frame_id in numbered_lines(path):
+        if frame_id in ids:
+            raise UserError(f"{place}: frame {frame_id} is listed twice. Remove one.")
+        if "/" in frame_id or "\\" in frame_id:
+            raise UserError(f"{place}: {frame_id!r} is a path. List ids alone, such as 000001.")
+        ids[frame_id] = None
+    return list(ids)
+
+
+def ids_in(folder: Path, suffix: str) -> list[str]:
+    """The frames that have a file in a folder, in numeric order. Hidden files are not frames."""
+    ids = [path.stem for path in folder.glob(f"*{suffix}") if not path.name.startswith(".")]
+    return sorted(ids, key=lambda frame_id: (len(frame_id), frame_id))
