@@ -1,0 +1,1 @@
+"""Channels, the UM-AirComp link and its solvers. Brackets cite arXiv 2101.12051."""

@@ -1,0 +1,1 @@
+"""Ways to choose F, t and r."""

@@ -1,0 +1,91 @@
+"""Accelerated gradient projection, for a partially connected network F = v wᴴ."""
+
+import math
+
+import numpy as np
+
+from v2x_fl.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.settings import PositiveCount, Settings
+from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers
+
+_SMOOTHING = 0.01  # φ, for channels that are not independent
+_DEPENDENT_BELOW = 1e-6  # least eigenvalue of the channels' correlations
+
+
+class Agp(Settings):
+    outer_steps: PositiveCount
+    inner_steps: PositiveCount
+
+    def __call__(self, problem: Problem, rng: np.random.Generator) -> Design:
+        w = np.exp(1j * np.angle(self.max_min_beam(problem.h / problem.weights[:, None])))
+        heard = problem.g / np.sqrt(problem.vehicle_noise_w)[:, None]
+        v = np.exp(1j * np.angle(self.max_min_beam(heard)))
+        # t_k = c α_k / (wᴴ h_k), with c as large as the power limit allows.
+        t = problem.weights / (problem.h @ w.conj())
+        return with_best_receivers(
+            problem, RankOne(v, w), t * np.sqrt(problem.power_w) / abs(t).max()
+        )
+
+    def max_min_beam(self, channels: ComplexArray) -> ComplexArray:
+        """Maximise min_k |a_kᴴ x|² over ‖x‖ ≤ 1, where row k of `channels` is a_k  [32–35].
+
+        Every iterate is x = A c, so the work is done on the K × K Gram matrix AᴴA.
+        """
+        norms = np.linalg.norm(channels, axis=1)
+        a, norms = channels / norms.min(), norms / norms.min()
+        gram = a.conj() @ a.T
+        independent = np.linalg.eigvalsh(gram / np.outer(norms, norms))[0] > _DEPENDENT_BELOW
+        phi = 0.0 if independent else _SMOOTHING
+        c, b = (1 / norms**2).astype(complex), np.full(len(a), 1 / len(a))
+        for _ in range(self.outer_steps):
+            p = gram @ c
+            p /= np.sqrt(np.vdot(c, p).real)  # p_k = a_kᴴ x, at ‖x‖ = 1
+            inner = p.conj()[:, None] * gram * p  # CᴴC, C having columns a_k a_kᴴ x
+            real = np.ascontiguousarray(inner.real)
+            # L = 2 λ_max(Re CᴴC) / √(φ² + λ_min(CᴴC)/K)  [43]
+            floor = phi**2 + max(np.linalg.eigvalsh(inner)[0], 0) / len(a)
+            step = np.sqrt(floor) / (2 * np.linalg.eigvalsh(real)[-1])
+            b = _minimise_on_simplex(real, np.abs(p) ** 2, b, phi, step, self.inner_steps)
+            c = p * b  # x ∝ C b  [35]
+        x = c @ a
+        return x / np.linalg.norm(x)
+
+
+@kernel
+def _minimise_on_simplex(
+    inner: FloatArray, q: FloatArray, start: FloatArray, phi: float, step: float, steps: int
+) -> FloatArray:
+    """Ξ(b) = 2 √(φ² + ‖C b‖²) − qᵀ b, by Nesterov's method  [41–47]."""
+    b, ahead, moved = start.copy(), start.copy(), start.copy()
+    momentum = 1.0
+    for _ in range(steps):
+        square = phi * phi
+        for i in range(len(b)):
+            total = 0.0
+            for j in range(len(b)):
+                total += inner[i, j] * ahead[j]
+            moved[i] = total
+            square += ahead[i] * total
+        for i in range(len(b)):  # ∇Ξ = 2 Re(CᴴC) b / √(φ² + ‖C b‖²) − q
+            moved[i] = ahead[i] - step * (2 * moved[i] / math.sqrt(square) - q[i])
+        level = _simplex_level(moved)
+        previous, momentum = momentum, (1 + math.sqrt(1 + 4 * momentum**2)) / 2
+        for i in range(len(b)):
+            projected = max(moved[i] - level, 0.0)
+            ahead[i] = projected + (previous - 1) / momentum * (projected - b[i])
+            b[i] = projected
+    return b
+
+
+@kernel
+def _simplex_level(values: FloatArray) -> float:
+    """τ with Σ max(values − τ, 0) = 1. Michelot's passes find the τ of [48] without sorting."""
+    level, active = -np.inf, len(values) + 1
+    while True:
+        total, count = 0.0, 0
+        for value in values:
+            if value > level:
+                total, count = total + value, count + 1
+        if count == 0 or count >= active:
+            return level
+        level, active = (total - 1) / count, count
