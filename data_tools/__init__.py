@@ -1,0 +1,1 @@
+"""Scenarios, simulators and labelling; installed as v2x_fl.data_tools."""

@@ -1,0 +1,1 @@
+"""A simulator that needs no server: SUMO traffic in a generated town, and a ray caster."""

@@ -1,0 +1,73 @@
+"""From a simulator's scan and boxes to a labelled frame. It needs nothing else of the simulator."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.kitti.calibration import Calibration
+from v2x_fl.kitti.labels import Labels
+
+from .simulator import Scan, Tick
+
+# Range noise moves a point off its surface, and so out of a box that fits tightly.
+_MARGIN_M = 0.1
+# Blocked shares above which an object is partly (1) and largely (2) occluded.
+_OCCLUSION_LEVELS = (0.1, 0.5)
+
+
+@dataclass(frozen=True)
+class LabelledFrame:
+    points: FloatArray
+    labels: Labels
+    boxes_lidar: FloatArray
+    object_ids: IntArray
+
+
+def label(tick: Tick, scan: Scan, camera: Calibration) -> LabelledFrame:
+    """Drop the vehicle's own body, and label each object that holds a point."""
+    boxes = scan.world_from_lidar.inverse().apply_to_boxes(tick.boxes_world)
+    is_own = tick.object_ids == scan.object_id
+    points = scan.points.compress(~contain(enlarged(boxes[is_own], _MARGIN_M), scan.points)[0], 0)
+    short, inside, beyond = _ray_fates(enlarged(boxes, _MARGIN_M), points)
+    seen = (inside > 0) & ~is_own
+    occluded = np.searchsorted(_OCCLUSION_LEVELS, short[seen] / (short + inside + beyond)[seen])
+    labels = Labels.from_boxes(tick.names[seen], boxes[seen], camera, occluded=occluded)
+    return LabelledFrame(points, labels, boxes[seen], tick.object_ids[seen])
+
+
+def _ray_fates(boxes: FloatArray, points: FloatArray) -> IntArray:
+    """(3, boxes): of the rays aimed through a box, how many end before, in and behind it."""
+    azimuths = np.arctan2(points[:, 1], points[:, 0])
+    order = np.argsort(azimuths)
+    # Three turns, so that a box's span of azimuths never wraps.
+    turns = np.concatenate([azimuths[order] + turn * 2 * np.pi for turn in (-1, 0, 1)])
+    bearing = np.arctan2(boxes[:, 1], boxes[:, 0])
+    radius_m, distance_m = np.hypot(*boxes[:, 3:5].T) / 2, np.hypot(*boxes[:, :2].T)
+    reach = np.arcsin(radius_m / np.maximum(distance_m, radius_m))
+    reach[distance_m <= radius_m] = np.pi
+    spans = np.searchsorted(turns, np.column_stack([bearing - reach, bearing + reach]))
+    return _count_fates(boxes, points.take(order, axis=0).astype(float), spans)
+
+
+@kernel
+def _count_fates(boxes: FloatArray, points: FloatArray, spans: IntArray) -> IntArray:
+    fates = np.zeros((3, len(boxes)), np.int64)
+    for b in range(len(boxes)):
+        x, y, z = boxes[b, 0], boxes[b, 1], boxes[b, 2]
+        cos, sin = math.cos(boxes[b, 6]), math.sin(boxes[b, 6])
+        centre = (cos * x + sin * y, cos * y - sin * x, z)
+        for index in range(spans[b, 0], spans[b, 1]):
+            p = index % len(points)
+            x, y, z = points[p, 0], points[p, 1], points[p, 2]
+            ray = (cos * x + sin * y, cos * y - sin * x, z)
+            enter, leave = 0.0, np.inf  # along the ray, which ends at 1
+            for axis in range(3):
+                low = (centre[axis] - boxes[b, 3 + axis] / 2) / ray[axis]
+                high = (centre[axis] + boxes[b, 3 + axis] / 2) / ray[axis]
+                enter, leave = max(enter, min(low, high)), min(leave, max(low, high))
+            if enter <= leave:
+                fates[int(enter <= 1) + int(leave < 1), b] += 1
+    return fates

@@ -1,0 +1,57 @@
+"""A spinning LiDAR, by the ray, intensity, drop-off and noise rules of CARLA's ray-cast sensor."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
+
+Elevation = Annotated[Real, Field(gt=-90, lt=90)]
+
+
+class Lidar(Settings):
+    channels: Annotated[PositiveCount, Field(le=512)]
+    range_m: Annotated[Positive, Field(le=1000)]
+    height_m: Annotated[Real, Field(ge=1.55)]  # above the fleet's roofs
+    upper_fov_deg: Elevation
+    lower_fov_deg: Elevation
+    horizontal_fov_deg: Annotated[Real, Field(ge=10, le=360)]
+    azimuth_step_deg: Annotated[Real, Field(ge=0.02, le=5)]
+    attenuation_per_m: NonNegative
+    dropoff_general_rate: Annotated[Share, Field(lt=1)]
+    dropoff_intensity_limit: Annotated[Share, Field(gt=0)]
+    dropoff_zero_intensity: Share
+    noise_stddev_m: NonNegative
+
+    @model_validator(mode="after")
+    def _lines_fall(self) -> Self:
+        if self.lower_fov_deg >= self.upper_fov_deg:
+            raise ValueError("lower_fov_deg must be below upper_fov_deg")
+        return self
+
+    @property
+    def elevations_rad(self) -> FloatArray:
+        """Channel 0 is the highest."""
+        return np.radians(np.linspace(self.upper_fov_deg, self.lower_fov_deg, self.channels))
+
+    @property
+    def azimuths_rad(self) -> FloatArray:
+        """Ray j of n points H/2 − j·H/n to the left: one whole sweep, from left to right."""
+        rays = int(self.horizontal_fov_deg / self.azimuth_step_deg + 0.5)
+        return np.radians(self.horizontal_fov_deg) * (0.5 - np.arange(rays) / rays)
+
+    def measure(self, ranges_m: FloatArray, rng: np.random.Generator) -> FloatArray:
+        """(points, 4) from the true range of each (channel, ray), infinite for a miss."""
+        hit = np.isfinite(ranges_m) & (rng.random(ranges_m.shape) >= self.dropoff_general_rate)
+        (channel, ray), range_m = np.nonzero(hit), ranges_m[hit]
+        intensity = np.exp(-self.attenuation_per_m * range_m)  # I = exp(−a·d)
+        range_m = range_m + rng.normal(0, self.noise_stddev_m, len(range_m))
+        elevations, azimuths = self.elevations_rad, self.azimuths_rad
+        ground_m = range_m * np.cos(elevations)[channel]
+        x_m, y_m = ground_m * np.cos(azimuths)[ray], ground_m * np.sin(azimuths)[ray]
+        points = np.column_stack([x_m, y_m, range_m * np.sin(elevations)[channel], intensity])
+        # A weak return survives with probability 1 − z + z·I/L, which passes 1 at the limit L.
+        lost = self.dropoff_zero_intensity * (1 - intensity / self.dropoff_intensity_limit)
+        return points.astype(np.float32).compress(rng.random(len(points)) >= lost, axis=0)
