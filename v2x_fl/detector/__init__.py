@@ -1,0 +1,1 @@
+"""The SECOND detector (Yan, Mao and Li, 2018)."""

@@ -1,0 +1,151 @@
+"""Anchors, the targets that boxes give them, and the coding of boxes as residuals."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.detector.config import SecondConfig
+from v2x_fl.geometry.boxes import wrap_angle
+from v2x_fl.kitti.region import Region
+
+
+class AnchorShape(NamedTuple):
+    length_m: float
+    width_m: float
+    height_m: float
+    bottom_z_m: float
+
+
+PUBLISHED_SHAPES = {
+    "Car": AnchorShape(3.9, 1.6, 1.56, -1.78),
+    "Pedestrian": AnchorShape(0.8, 0.6, 1.73, -0.6),
+    "Cyclist": AnchorShape(1.76, 0.6, 1.73, -0.6),
+}
+# An anchor is positive from the first overlap up, and negative below the second.
+_MATCH_IOU = {"Car": (0.6, 0.45), "Pedestrian": (0.5, 0.35), "Cyclist": (0.5, 0.35)}
+HEADINGS_RAD = (0.0, 1.57)
+_DIRECTION_OFFSET_RAD = 0.78539
+_MAX_LOG_SIZE = 5.0  # keeps the boxes of a ruined model finite
+
+
+@dataclass(frozen=True)
+class Objects:
+    """What a frame teaches."""
+
+    boxes: FloatArray
+    classes: IntArray  # into the model's classes; -1 for any other
+    ignored: BoolArray  # neither a positive nor a negative for its class
+
+    def __getitem__(self, rows: BoolArray | IntArray) -> "Objects":
+        return Objects(self.boxes[rows], self.classes[rows], self.ignored[rows])
+
+
+@dataclass(frozen=True)
+class Targets:
+    """For one frame. Every other anchor is a negative."""
+
+    positives: IntArray
+    classes: IntArray  # of the positives, as are the next two
+    residuals: FloatArray
+    directions: IntArray
+    ignored: IntArray
+
+
+class Anchors:
+    """In the order row (y), column (x), class, heading."""
+
+    def __init__(self, config: SecondConfig, shapes: Mapping[str, AnchorShape]) -> None:
+        self.shapes = {name: AnchorShape(*shapes[name]) for name in config.classes}
+        self._region = Region(x_m=config.x_m, y_m=config.y_m)
+        _, rows, columns = config.map_shape
+        if config.shift_invariant:  # a cell's field of view is centred on its first voxel
+            self._x_m = (
+                config.x_m[0] + (np.arange(columns) * config.stride + 0.5) * config.voxel_m[0]
+            )
+            self._y_m = config.y_m[0] + (np.arange(rows) * config.stride + 0.5) * config.voxel_m[1]
+        else:
+            self._x_m, self._y_m = np.linspace(*config.x_m, columns), np.linspace(*config.y_m, rows)
+        grid = np.empty((rows, columns, len(self.shapes), len(HEADINGS_RAD), 7))
+        grid[..., 0], grid[..., 1] = self._x_m[:, None, None], self._y_m[:, None, None, None]
+        for index, (*size_m, bottom_z_m) in enumerate(self.shapes.values()):
+            grid[:, :, index, :, 2:6] = [bottom_z_m + size_m[2] / 2, *size_m]
+        grid[..., 6] = HEADINGS_RAD
+        self.boxes = grid.reshape(-1, 7)
+        self._numbers = np.arange(len(self.boxes)).reshape(grid.shape[:-1])
+
+    def assign(self, objects: Objects) -> Targets:
+        """By bird's-eye overlap, after turning each box to the nearest axis."""
+        objects = objects[objects.classes >= 0]
+        owner, anchor, overlap = self._overlaps(objects)
+        positive_iou, negative_iou = np.array([_MATCH_IOU[name] for name in self.shapes]).T
+        best = np.zeros(len(objects.boxes))
+        np.maximum.at(best, owner, overlap)
+        classes = objects.classes[owner]
+        matched = (overlap >= positive_iou[classes]) | (overlap >= best[owner] - 1e-9)
+        near = matched | (overlap >= negative_iou[classes])
+        teaches = ~objects.ignored & self._region.holds(objects.boxes)
+        claims = np.flatnonzero(matched & teaches[owner])
+        claims = claims[np.argsort(-overlap[claims], kind="stable")]
+        positives, strongest = np.unique(anchor[claims], return_index=True)
+        taught = objects[owner[claims[strongest]]]
+        return Targets(
+            positives,
+            taught.classes,
+            encode(taught.boxes, self.boxes[positives]),
+            direction_bins(taught.boxes[:, 6]),
+            np.setdiff1d(anchor[near], positives),
+        )
+
+    def _overlaps(self, objects: Objects) -> tuple[IntArray, IntArray, FloatArray]:
+        """Object, anchor and IoU of the pairs of one class that meet."""
+        boxes = objects.boxes
+        sideways = np.abs(np.sin(boxes[:, 6:])) > np.abs(np.cos(boxes[:, 6:]))
+        extents_m = np.where(sideways, boxes[:, [4, 3]], boxes[:, 3:5])[:, None, :, None]
+        sizes_m = np.array(list(self.shapes.values()))[objects.classes, :2]
+        anchor_extents_m = np.stack([sizes_m, sizes_m[:, ::-1]], axis=1)[..., None]
+        reach_m = (extents_m + anchor_extents_m) / 2  # (objects, headings, xy, 1)
+        cells, shared_m = [], []
+        for axis, positions_m in enumerate((self._x_m, self._y_m)):
+            # A window of cells that is wide enough for the largest pair.
+            low = np.searchsorted(positions_m, boxes[:, axis] - reach_m.max(initial=0))
+            high = np.searchsorted(positions_m, boxes[:, axis] + reach_m.max(initial=0))
+            width = (high - low).max(initial=0)
+            cells.append(np.minimum(low, len(positions_m) - width)[:, None] + np.arange(width))
+            apart_m = np.abs(positions_m[cells[-1]] - boxes[:, [axis]])[:, None]
+            most_m = np.minimum(extents_m, anchor_extents_m)[:, :, axis]
+            shared_m.append((reach_m[:, :, axis] - apart_m).clip(0, most_m))
+        shared = shared_m[0][..., None] * shared_m[1][:, :, None]  # (objects, headings, x, y)
+        owner, heading, x, y = np.nonzero(shared)
+        area, both = shared[owner, heading, x, y], boxes[:, 3] * boxes[:, 4] + sizes_m.prod(axis=1)
+        anchor = self._numbers[
+            cells[1][owner, y], cells[0][owner, x], objects.classes[owner], heading
+        ]
+        return owner, anchor, area / (both[owner] - area)
+
+
+def encode(boxes: FloatArray, anchors: FloatArray) -> FloatArray:
+    """Offsets over the anchor's diagonal and height, log size ratios, and the heading's change."""
+    offsets = (boxes[:, :3] - anchors[:, :3]) / _offset_scales_m(anchors)
+    return np.hstack(
+        [offsets, np.log(boxes[:, 3:6] / anchors[:, 3:6]), boxes[:, 6:] - anchors[:, 6:]]
+    )
+
+
+def decode(residuals: FloatArray, directions: IntArray, anchors: FloatArray) -> FloatArray:
+    centres_m = anchors[:, :3] + residuals[:, :3] * _offset_scales_m(anchors)
+    sizes_m = anchors[:, 3:6] * np.exp(residuals[:, 3:6].clip(-_MAX_LOG_SIZE, _MAX_LOG_SIZE))
+    axis = (anchors[:, 6] + residuals[:, 6] - _DIRECTION_OFFSET_RAD) % np.pi + _DIRECTION_OFFSET_RAD
+    return np.column_stack([centres_m, sizes_m, wrap_angle(axis + np.pi * directions)])
+
+
+def direction_bins(headings_rad: FloatArray) -> IntArray:
+    """The box loss cannot tell front from back, so a second head does."""
+    return ((headings_rad - _DIRECTION_OFFSET_RAD) % (2 * np.pi) >= np.pi).astype(np.int64)
+
+
+def _offset_scales_m(anchors: FloatArray) -> FloatArray:
+    diagonal_m = np.hypot(anchors[:, 3], anchors[:, 4])
+    return np.column_stack([diagonal_m, diagonal_m, anchors[:, 5]])

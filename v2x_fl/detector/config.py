@@ -1,0 +1,84 @@
+"""The shape of a SECOND network."""
+
+from typing import Annotated, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.settings import Count, Interval, Positive, PositiveCount, Settings, Share
+
+ClassName = Literal["Car", "Pedestrian", "Cyclist"]
+Zyx = tuple[int, int, int]
+
+# The published depth shrinks 41 → 21 → 11 → 5 → 2: the last stage has no padding in z.
+LAST_STAGE_PADDING: Zyx = (0, 1, 1)
+_MAX_MAP_CELLS = 4_000_000
+
+
+class SecondConfig(Settings):
+    name: str
+    classes: Annotated[tuple[ClassName, ...], Field(min_length=1)]
+    x_m: Interval
+    y_m: Interval
+    z_m: Interval
+    voxel_m: tuple[Positive, Positive, Positive]
+    max_points_per_voxel: PositiveCount
+    max_voxels_train: PositiveCount
+    max_voxels_test: PositiveCount
+    # False is the published network. True gives it offsets within the voxel and height, in place
+    # of position and intensity, and centres the anchors on the cells.
+    shift_invariant: bool
+    sparse_channels: Annotated[tuple[PositiveCount, ...], Field(min_length=2)]  # per stage
+    sparse_layers: Count  # submanifold layers after each stride
+    sparse_out_channels: PositiveCount
+    bev_channels: Annotated[tuple[PositiveCount, ...], Field(min_length=1)]  # per scale
+    bev_layers: Count  # after each scale's first
+    upsampled_channels: PositiveCount
+    norm_momentum: Annotated[Share, Field(gt=0)]
+    min_score: Share
+    nms_candidates: PositiveCount
+    nms_iou: Share
+    max_detections: PositiveCount
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if len(set(self.classes)) < len(self.classes):
+            raise ValueError("classes names a class twice")
+        multiple = self.stride * 2 ** (len(self.bev_channels) - 1)
+        cells = np.ptp(self.bounds_m, axis=0) / self.voxel_m
+        for axis, count, step in zip("xyz", cells, (multiple, multiple, 1), strict=True):
+            if abs(count / step - max(round(count / step), 1)) > 1e-6:
+                raise ValueError(
+                    f"{axis}_m spans {count:g} voxels, and the strides need a multiple of {step}"
+                )
+        depth, rows, columns = self.map_shape
+        if depth < 1:
+            raise ValueError("z_m spans too few voxels for the strides; use a finer voxel_m in z")
+        if rows * columns > _MAX_MAP_CELLS:
+            raise ValueError(f"the bird's-eye map is over {_MAX_MAP_CELLS:,} cells; raise voxel_m")
+        return self
+
+    @property
+    def bounds_m(self) -> FloatArray:
+        """(2, 3): the low and the high corner."""
+        return np.transpose([self.x_m, self.y_m, self.z_m])
+
+    @property
+    def grid_shape(self) -> Zyx:
+        x, y, z = np.rint(np.ptp(self.bounds_m, axis=0) / self.voxel_m).astype(int).tolist()
+        return z, y, x
+
+    @property
+    def stride(self) -> int:
+        """Voxels to a cell of the bird's-eye map."""
+        return 2 ** (len(self.sparse_channels) - 1)
+
+    @property
+    def map_shape(self) -> Zyx:
+        """Of the sparse backbone's output."""
+        depth, rows, columns = self.grid_shape
+        depth += 1
+        for z_padding in [1] * (len(self.sparse_channels) - 2) + [0, 0]:
+            depth = (depth + 2 * z_padding - 3) // 2 + 1
+        return depth, rows // self.stride, columns // self.stride

@@ -1,0 +1,50 @@
+"""SECOND's focal, box and direction losses."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from v2x_fl.detector.anchors import Targets
+from v2x_fl.detector.second import Predictions
+
+_FOCAL_ALPHA = 0.25
+_BOX_WEIGHT, _BOX_BETA = 2.0, 1 / 9
+_DIRECTION_WEIGHT = 0.2
+
+
+def detection_loss(predictions: Predictions, targets: Sequence[Targets]) -> Tensor:
+    """The batch's mean of each frame's summed loss over its number of positives."""
+    logits = predictions.class_logits
+
+    def joined(field: str) -> Tensor:
+        values = np.concatenate([getattr(frame, field) for frame in targets])
+        return torch.from_numpy(values).to(logits.device)
+
+    def frames_of(field: str) -> Tensor:
+        counts = [len(getattr(frame, field)) for frame in targets]
+        return torch.from_numpy(np.repeat(np.arange(len(targets)), counts)).to(logits.device)
+
+    frame, anchor = frames_of("positives"), joined("positives")
+    share = logits.new_tensor([1 / max(len(t.positives), 1) / len(targets) for t in targets])
+
+    # Focal loss: α_t (1 − p_t)² (−ln p_t), where 1 − p_t = sigmoid(wrongness).
+    sign, weight = torch.ones_like(logits), torch.full_like(logits, 1 - _FOCAL_ALPHA)
+    sign[frame, anchor, joined("classes")] = -1
+    weight[frame, anchor, joined("classes")] = _FOCAL_ALPHA
+    weight[frames_of("ignored"), joined("ignored")] = 0
+    wrongness = sign * logits
+    focal = weight * wrongness.sigmoid().square() * functional.softplus(wrongness)
+
+    error = predictions.residuals[frame, anchor] - joined("residuals").float()
+    error = torch.cat([error[:, :6], error[:, 6:].sin()], dim=1)
+    box = functional.smooth_l1_loss(
+        error, torch.zeros_like(error), reduction="none", beta=_BOX_BETA
+    )
+    direction = functional.cross_entropy(
+        predictions.direction_logits[frame, anchor], joined("directions"), reduction="none"
+    )
+    at_positives = _BOX_WEIGHT * box.sum(dim=1) + _DIRECTION_WEIGHT * direction
+    return focal.sum(dim=(1, 2)) @ share + at_positives @ share[frame]

@@ -1,0 +1,106 @@
+"""Which cells are active, and which pairs of them each kernel offset joins."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from v2x_fl.arrays import IntArray, kernel
+from v2x_fl.detector.config import Zyx
+from v2x_fl.detector.sparse.hashing import new_table, number_of
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Offset k adds input row `inputs[k, p]` to output row `outputs[k, p]`, for p < `counts[k]`.
+
+    Offsets are in the weight's order: z, y, x.
+    """
+
+    inputs: IntArray
+    outputs: IntArray
+    counts: IntArray
+
+    def reversed(self) -> "Rules":
+        return Rules(self.outputs, self.inputs, self.counts)
+
+
+@dataclass(frozen=True)
+class Sites:
+    cells: IntArray  # (sites, 4) int32: batch, z, y, x
+    shape: Zyx
+
+    @cached_property
+    def neighbours(self) -> Rules:
+        """Of a 3 × 3 × 3 submanifold convolution; built once for all layers on these sites."""
+        return Rules(*_neighbours(self.cells, self.shape))
+
+    def strided(self, size: Zyx, stride: Zyx, padding: Zyx) -> tuple["Sites", Rules]:
+        """The cells of a regular convolution's output that any active input reaches."""
+        z, y, x = ((np.add(self.shape, np.multiply(2, padding)) - size) // stride + 1).tolist()
+        cells, *rules = _strided(self.cells, (z, y, x), size, stride, padding)
+        return Sites(cells, (z, y, x)), Rules(*rules)
+
+
+@kernel
+def _key(batch: int, z: int, y: int, x: int, shape: Zyx) -> int:
+    """With a spare cell on each axis, so that a step off the grid never meets an active cell."""
+    return ((batch * (shape[0] + 1) + z) * (shape[1] + 1) + y) * (shape[2] + 1) + x
+
+
+@kernel
+def _neighbours(cells: IntArray, shape: Zyx) -> tuple[IntArray, IntArray, IntArray]:
+    sites = len(cells)
+    table, keys = new_table(2 * sites), np.empty(sites, np.int64)
+    for i in range(sites):
+        keys[i] = _key(cells[i, 0], cells[i, 1], cells[i, 2], cells[i, 3], shape)
+        number_of(table, keys[i], i)
+    inputs, outputs = np.empty((27, sites), np.int32), np.empty((27, sites), np.int32)
+    counts = np.zeros(27, np.int64)
+    for k in range(13, 27):  # offset 26 − k joins the same pairs the other way round
+        step = _key(0, k // 9 - 1, k // 3 % 3 - 1, k % 3 - 1, shape)
+        count = 0
+        for i in range(sites):
+            j = number_of(table, keys[i] + step, -1)
+            inputs[k, count] = outputs[26 - k, count] = j
+            outputs[k, count] = inputs[26 - k, count] = i
+            count += j >= 0
+        counts[k] = counts[26 - k] = count
+    return inputs, outputs, counts
+
+
+@kernel
+def _strided(
+    cells: IntArray, shape: Zyx, size: Zyx, stride: Zyx, padding: Zyx
+) -> tuple[IntArray, IntArray, IntArray, IntArray]:
+    """Output o reads input o·stride − padding + offset."""
+    sites, offsets, most = len(cells), size[0] * size[1] * size[2], len(cells)
+    for axis in range(3):
+        most *= (size[axis] + stride[axis] - 1) // stride[axis]
+    table, reached, found = new_table(most), np.empty((most, 4), np.int32), 0
+    inputs, outputs = np.empty((offsets, sites), np.int32), np.empty((offsets, sites), np.int32)
+    counts = np.zeros(offsets, np.int64)
+    for i in range(sites):
+        z, y, x = cells[i, 1] + padding[0], cells[i, 2] + padding[1], cells[i, 3] + padding[2]
+        z_first, z_end = _readers(z, size[0], stride[0], shape[0])
+        y_first, y_end = _readers(y, size[1], stride[1], shape[1])
+        x_first, x_end = _readers(x, size[2], stride[2], shape[2])
+        for oz in range(z_first, z_end):
+            for oy in range(y_first, y_end):
+                for ox in range(x_first, x_end):
+                    o = number_of(table, _key(cells[i, 0], oz, oy, ox, shape), found)
+                    if o == found:
+                        reached[o, 0], reached[o, 1] = cells[i, 0], oz
+                        reached[o, 2], reached[o, 3] = oy, ox
+                        found += 1
+                    k = (z - oz * stride[0]) * size[1] + y - oy * stride[1]
+                    k = k * size[2] + x - ox * stride[2]
+                    inputs[k, counts[k]], outputs[k, counts[k]] = i, o
+                    counts[k] += 1
+    return reached[:found], inputs, outputs, counts
+
+
+@kernel
+def _readers(position: int, size: int, stride: int, extent: int) -> tuple[int, int]:
+    """The range of outputs whose window holds a padded position."""
+    return max((position - size + stride) // stride, 0), min(position // stride + 1, extent)
