@@ -1,0 +1,1 @@
+"""Hydra config groups; installed as v2x_fl.conf."""

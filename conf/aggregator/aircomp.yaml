@@ -1,0 +1,5 @@
+_target_: v2x_fl.federated.aggregators.AirComp
+link: ${link}
+channel: ${channel}
+solver: ${solver}
+payload: ${payload}

@@ -1,0 +1,2 @@
+_target_: v2x_fl.wireless.channels.Rayleigh
+path_loss_db: 60

@@ -1,0 +1,8 @@
+# @package _global_
+# The paper's vehicle setting, with the published network.
+defaults:
+  - override /recording: paper
+  - override /model: second
+  - override /training: paper
+
+rounds: 30

@@ -1,0 +1,23 @@
+# The published network, as OpenPCDet configures it for KITTI.
+_target_: v2x_fl.detector.config.SecondConfig
+name: second
+classes: [Car, Pedestrian, Cyclist]
+x_m: [0, 70.4]
+y_m: [-40, 40]
+z_m: [-3, 1]
+voxel_m: [0.05, 0.05, 0.1]
+max_points_per_voxel: 5
+max_voxels_train: 16000
+max_voxels_test: 40000
+shift_invariant: false
+sparse_channels: [16, 32, 64, 64]
+sparse_layers: 2
+sparse_out_channels: 128
+bev_channels: [128, 256]
+bev_layers: 5
+upsampled_channels: 256
+norm_momentum: 0.01
+min_score: 0.1
+nms_candidates: 4096
+nms_iou: 0.01
+max_detections: 500

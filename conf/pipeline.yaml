@@ -1,0 +1,30 @@
+# For run, collect and train.
+defaults:
+  - base
+  - _self_
+  - simulator: embedded
+  - scenario: town
+  - recording: demo
+  - region: kitti
+  - model: second_small
+  - training: demo
+  - task: detection
+  - link: paper
+  - channel: rayleigh
+  - solver: agp
+  - aggregator: aircomp
+  - executor: local
+  - experiment: demo
+
+data: null
+seed: 0
+device: auto # cpu, cuda
+precision: auto # float32, bfloat16
+payload: model
+
+collector:
+  _target_: v2x_fl.data_tools.collector.Collector
+  simulator: ${simulator}
+  scenario: ${scenario}
+  recording: ${recording}
+  region: ${region}

@@ -1,0 +1,26 @@
+# The paper's scenario: the fleet roams in traffic.
+_target_: v2x_fl.data_tools.scenario.Town
+seed: ${seed}
+map: generated # or FILE.xodr
+vehicles: 4
+roadside_unit_m: null # [x, y, z]; null is 5 m above the kerb nearest to the map's middle
+traffic:
+  cars: 32
+  vans: 4
+  trucks: 3
+  cyclists: 6
+  pedestrians: 40
+  parked_share: 0.6
+lidar:
+  channels: 64
+  range_m: 100
+  height_m: 1.7
+  upper_fov_deg: 10
+  lower_fov_deg: -30
+  horizontal_fov_deg: 90 # 360 scans and labels all round
+  azimuth_step_deg: 0.2
+  attenuation_per_m: 0.004
+  dropoff_general_rate: 0.0 # as in the frames of the paper's authors; CARLA's default is 0.45
+  dropoff_intensity_limit: 0.8
+  dropoff_zero_intensity: 0.4
+  noise_stddev_m: 0.02

@@ -1,0 +1,7 @@
+defaults:
+  - base
+  - _self_
+
+labels: ???
+detections: ???
+ids: null # a file that lists the frames to score; null is all of them

@@ -1,0 +1,3 @@
+_target_: v2x_fl.wireless.solvers.agp.Agp
+outer_steps: 20
+inner_steps: 100

@@ -1,0 +1,3 @@
+_target_: v2x_fl.tasks.detection.task.Detection
+model: ${model}
+training: ${training}

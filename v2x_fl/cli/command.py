@@ -1,0 +1,91 @@
+"""A command is its typed options. Building one checks them all, before any work starts."""
+
+import hashlib
+import json
+from abc import abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self, cast
+
+from hydra.errors import InstantiationException
+from hydra.utils import instantiate
+from omegaconf import DictConfig, OmegaConf
+from pydantic import AfterValidator, ValidationError
+
+from v2x_fl.errors import UserError
+from v2x_fl.files import RUN_FILE
+from v2x_fl.settings import Settings
+
+Folder = Annotated[Path, AfterValidator(Path.resolve)]
+
+
+class Command(Settings):
+    config_name: ClassVar[str]
+    out: Folder | None
+    config: dict[str, Any]  # the other fields as plain values, as Hydra composed them
+
+    @abstractmethod
+    def __call__(self) -> None: ...
+
+    @classmethod
+    def option_names(cls) -> list[str]:
+        return [name for name in cls.model_fields if name != "config"]
+
+    @classmethod
+    def from_config(cls, config: DictConfig, overrides: Sequence[str]) -> Self:
+        names = cls.option_names()
+        for override in overrides:
+            # Commands share a config, so Hydra alone would accept an option that does nothing.
+            key = override.partition("=")[0].lstrip("+~")
+            if key.partition(".")[0] not in (*names, "experiment"):
+                raise UserError(f"`v2x-fl {cls.__name__.lower()}` has no option {key}.")
+        for name in names:
+            if name not in config:
+                raise UserError(f"`v2x-fl {cls.__name__.lower()}` needs {name}=…")
+        plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+        plain = {name: plain[name] for name in names}
+        built = {
+            name: _build(config[name], name) if isinstance(value, dict) else value
+            for name, value in plain.items()
+        }
+        try:
+            return cls(config=plain, **built)
+        except ValidationError as error:
+            raise _refusal(error, ()) from None
+
+    def out_folder(self) -> Path:
+        """Without `out`, named from the config, so that the same command finds its own work."""
+        return (
+            self.out
+            or Path("runs", f"{type(self).__name__.lower()}-{digest(self.config)}").resolve()
+        )
+
+
+def digest(settings: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def refuse_run_folder(out: Path) -> None:
+    if (out / RUN_FILE).exists():
+        raise UserError(
+            f"out={out} is a run, and its ap.csv is for its own val frames. Choose another."
+        )
+
+
+def _build(group: DictConfig, name: str) -> Any:
+    try:
+        return instantiate(group, _convert_="all")
+    except InstantiationException as error:
+        if isinstance(error.__cause__, ValidationError):
+            raise _refusal(error.__cause__, (name,)) from None
+        raise UserError(f"{name}: {error}") from None
+
+
+def _refusal(error: ValidationError, prefix: tuple[str, ...]) -> UserError:
+    lines = []
+    for fault in error.errors():
+        key = ".".join(map(str, (*prefix, *fault["loc"])))
+        value = "" if isinstance(fault["input"], dict) else f"={fault['input']}"
+        reason = "no such option" if fault["type"] == "extra_forbidden" else fault["msg"]
+        lines.append(f"{key}{value}: {reason.removeprefix('Value error, ')}.")
+    return UserError("\n".join(lines))

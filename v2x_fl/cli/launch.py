@@ -1,0 +1,91 @@
+"""From command-line words, through Hydra, to a checked command."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from v2x_fl.cli.command import Command
+from v2x_fl.errors import UserError
+
+_PATH_KEYS = {"out", "data", "run", "labels", "detections", "ids", "scenario.map"}
+
+
+def launch(name: str, summary: str, words: Sequence[str]) -> None:
+    kind: type[Command] = getattr(import_module(f"v2x_fl.cli.{name}"), name.capitalize())
+
+    def job(config: DictConfig) -> None:
+        runtime = HydraConfig.get()
+        if config.out is not None and runtime.mode == RunMode.MULTIRUN:
+            config.out = _escaped(f"{config.out}/{runtime.job.num}")
+        kind.from_config(config, list(runtime.overrides.task))()
+
+    with tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
+        own = [
+            f"hydra.sweep.dir={_quoted(scratch)}",  # Hydra leaves no folders of its own
+            f"hydra.help.app_name='v2x-fl {name}'",
+            f"hydra.help.header={_quoted(summary)}",
+        ]
+        words = [_with_literal_path(word) for word in words]
+        # argparse takes overrides only as one unbroken run of words.
+        overrides = [word for word in words if re.match(r"[^-].*=|~", word, re.DOTALL)]
+        flags = [word for word in words if word not in overrides]
+        try:
+            with _as_process([f"v2x-fl {name}", *own, *overrides, *flags]):
+                hydra.main("pkg://v2x_fl.conf", kind.config_name, version_base="1.3")(job)()
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+            raise UserError(
+                f"{_explained(error)}\n`v2x-fl {name} --help` lists the options."
+            ) from None
+
+
+def _with_literal_path(word: str) -> str:
+    """Hydra's grammar would reject many paths, sweep over commas, and read 1e3 as a number."""
+    key, equals, path = word.partition("=")
+    if key not in _PATH_KEYS or not equals or path == "null":
+        return word
+    if not path:
+        raise UserError(f"{key}= needs a path.")
+    return f"{key}={_quoted(_escaped(str(Path(path).expanduser())))}"
+
+
+def _quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _escaped(text: str) -> str:
+    """Keep OmegaConf from reading ${…} as a reference."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _explained(error: BaseException) -> str:
+    """Without Hydra's search path, or its advice to append an unknown key."""
+    text = re.split(r"\n+Config search path|\nTo append to your config|\nSee https", str(error))[0]
+    if unknown := re.fullmatch(r"Could not override '(.*)'\.", text):
+        return f"There is no option {unknown[1]}."
+    return text.strip()
+
+
+@contextmanager
+def _as_process(argv: list[str]) -> Iterator[None]:
+    """Hydra reads sys.argv, and prints errors itself unless the environment says otherwise."""
+    saved_argv, sys.argv = sys.argv, argv
+    os.environ["HYDRA_FULL_ERROR"] = "1"
+    try:
+        yield
+    finally:
+        sys.argv = saved_argv
+        del os.environ["HYDRA_FULL_ERROR"]

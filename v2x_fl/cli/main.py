@@ -1,0 +1,55 @@
+"""`v2x-fl COMMAND key=value …`"""
+
+import logging
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+
+from v2x_fl.errors import UserError
+
+# Each is a module of this package, imported only when called.
+COMMANDS = {
+    "run": "collect, train and evaluate",
+    "collect": "drive a scenario, and write a KITTI folder for each vehicle",
+    "train": "train a detector on each vehicle of data=DIR, and aggregate each round",
+    "evaluate": "score each vehicle's model of run=DIR",
+    "score": "score detections=DIR against labels=DIR by KITTI's rules",
+}
+_USAGE = "usage: v2x-fl COMMAND [key=value ...] [--help | --cfg job | --multirun]\n\n" + "\n".join(
+    f"  {name:9} {summary}" for name, summary in COMMANDS.items()
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if command in ("--help", "-h", "--version"):
+        print(version("v2x-fl") if command == "--version" else _USAGE)
+        return 0
+    _log_to_stderr()
+    try:
+        if command not in COMMANDS:
+            raise UserError(f"There is no command {command!r}.\n{_USAGE}")
+        from v2x_fl.cli.launch import launch
+
+        launch(command, COMMANDS[command], rest)
+    except (UserError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("Stopped. Run the same command again to carry on.", file=sys.stderr)
+        return 130
+    return 0
+
+
+class _Stderr(logging.Handler):
+    """Looks up sys.stderr at each line, because a progress bar replaces it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(prefix + record.getMessage(), file=sys.stderr)
+
+
+def _log_to_stderr() -> None:
+    logger = logging.getLogger("v2x_fl")
+    logger.handlers = [_Stderr()]
+    logger.setLevel(logging.INFO)

@@ -1,0 +1,30 @@
+"""`v2x-fl run`"""
+
+from v2x_fl.cli.collect import Collect
+from v2x_fl.cli.evaluate import Evaluate
+from v2x_fl.cli.train import Train
+from v2x_fl.compute import Compute
+from v2x_fl.federated.runs import RunFolder
+
+
+class Run(Train, Collect):
+    def __call__(self) -> None:
+        run = RunFolder(self.out_folder())
+        # What training would refuse is refused before collecting.
+        Compute.choose(self.device, self.precision)
+        run.earlier_record(self.settings)
+        if self.data is None:
+            self.collect(run.data)
+        self.train(self.data or run.data, run)
+        Evaluate(
+            config={},
+            out=None,
+            run=run.path,
+            data=None,
+            split="val",
+            common=False,
+            region=self.region,
+            device=self.device,
+            precision=self.precision,
+            executor=self.executor,
+        )()

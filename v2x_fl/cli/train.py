@@ -1,0 +1,89 @@
+"""`v2x-fl train`"""
+
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from v2x_fl.cli.command import Command, Folder
+from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
+from v2x_fl.detector.config import SecondConfig
+from v2x_fl.errors import UserError
+from v2x_fl.federated.aggregators import Aggregator
+from v2x_fl.federated.executor import LocalExecutor
+from v2x_fl.federated.rounds import Federation
+from v2x_fl.federated.runs import RunFolder
+from v2x_fl.report.progress import progress
+from v2x_fl.settings import Count, PositiveCount, require_same
+from v2x_fl.tasks.detection.task import Training
+from v2x_fl.tasks.interface import TaskSettings
+from v2x_fl.wireless.channels import Channel
+from v2x_fl.wireless.link import Link, Solver
+
+_PACKAGES = ("v2x-fl", "torch", "numpy", "numba")
+
+
+class Train(Command):
+    config_name: ClassVar[str] = "pipeline"
+    data: Folder | None
+    seed: Count
+    rounds: PositiveCount
+    device: Device
+    precision: Precision
+    executor: LocalExecutor
+    # Parts come before the task and the aggregator that use them, so a fault gets its own key.
+    model: SecondConfig
+    training: Training
+    task: TaskSettings
+    link: Link
+    channel: Channel
+    solver: Solver
+    payload: Literal["model"]
+    aggregator: Aggregator
+
+    def __call__(self) -> None:
+        if self.data is None:
+            raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
+        run = RunFolder(self.out_folder())
+        self.train(self.data, run)
+        print(f"Score it with: v2x-fl evaluate run={run.path}")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What may not change when a run carries on. The data is checked by its fingerprint."""
+        return {
+            k: self.config[k] for k in Train.option_names() if k not in ("out", "data", "executor")
+        }
+
+    def train(self, data: Path, run: RunFolder) -> None:
+        reuse_freed_memory()
+        compute = Compute.choose(self.device, self.precision)
+        earlier = run.earlier_record(self.settings)
+        task = self.task.open(data, compute)
+        conditions = {"fingerprint": task.fingerprint, **asdict(compute)}
+        if earlier:
+            require_same({key: earlier[key] for key in conditions}, conditions, run.path)
+        # Results repeat bit for bit only at the same number of threads.
+        threads = earlier["threads"] if earlier else self.executor.threads(len(task.samples))
+        record = {
+            "settings": self.settings,
+            # Relative where it lies inside, so that the folder can move.
+            "data": str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
+            **conditions,
+            "threads": threads,
+            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "versions": {name: version(name) for name in _PACKAGES},
+        }
+        federation = Federation(task, self.aggregator, self.rounds, self.seed)
+        with self.executor.pool(threads) as parallel_map, progress("Train", "rounds") as report:
+
+            def on_round() -> None:
+                loss = fmean(row["loss"] for row in federation.log[-len(task.samples) :])
+                report(federation.rounds_done, self.rounds, f", loss {loss:.3f}")
+
+            run.begin(record, self.config)
+            run.play(federation, parallel_map, on_round)

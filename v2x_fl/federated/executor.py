@@ -1,0 +1,34 @@
+"""Run the vehicles' work side by side."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from v2x_fl.settings import PositiveCount, Settings
+
+Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
+
+
+class LocalExecutor(Settings):
+    """Threads of one process. A core for each vehicle is faster than all cores on each in turn."""
+
+    threads_per_update: PositiveCount | None  # None shares the cores out
+
+    def threads(self, vehicles: int) -> int:
+        return self.threads_per_update or max(torch.get_num_threads() // vehicles, 1)
+
+    @contextmanager
+    def pool(self, threads: int) -> Iterator[Map]:
+        cores = torch.get_num_threads()
+        torch.set_num_threads(threads)  # new threads inherit it
+        pool = ThreadPoolExecutor(max(cores // threads, 1))
+        try:
+            with threadpool_limits(1, user_api="blas"):  # NumPy's would spin beside torch's
+                yield pool.map
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)

@@ -1,0 +1,65 @@
+"""One vehicle's frames, as the detector takes them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.detector.anchors import PUBLISHED_SHAPES, AnchorShape, Objects
+from v2x_fl.detector.augmentation import Cutout
+from v2x_fl.detector.config import ClassName
+from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.labels import LOOKALIKES
+
+_MIN_POINTS = 5  # to teach from an object, or to paste it
+_MARGIN_M = 0.05  # range noise puts half of a face's points just outside its box
+_MAX_CUTOUTS = 4000  # of each class, spread over the frames
+
+
+def labelled_points(folder: KittiFolder, frame_id: str, scan: FloatArray) -> FloatArray:
+    """Outside the labelled view, cars would be taught as background."""
+    return scan.compress(folder.labelled(frame_id, scan), axis=0)
+
+
+class TrainingFrames:
+    """Boxes and objects to paste stay in memory; scans are read when drawn."""
+
+    def __init__(self, folder: KittiFolder, ids: list[str], classes: Sequence[ClassName]) -> None:
+        self._folder, self._ids = folder, ids
+        self.objects: list[Objects] = []
+        self.cutouts: dict[ClassName, list[Cutout]] = {name: [] for name in classes}
+        names = np.concatenate([folder.annotations[frame_id].labels.names for frame_id in ids])
+        every = {name: 1 + np.count_nonzero(names == name) // _MAX_CUTOUTS for name in classes}
+        for index, frame_id in enumerate(ids):
+            annotation, points = folder.annotations[frame_id], self.points(index)
+            is_object = annotation.labels.is_object
+            names, boxes = annotation.labels.names[is_object], annotation.boxes_lidar[is_object]
+            inside = contain(enlarged(boxes, _MARGIN_M), points)
+            ignored = (inside.sum(axis=1) < _MIN_POINTS) | ~np.isin(names, classes)
+            numbers = np.full(len(names), -1)
+            for number, name in enumerate(classes):
+                numbers[(names == name) | (names == LOOKALIKES.get(name, name))] = number
+                if index % every[name] == 0:
+                    rows = np.flatnonzero((numbers == number) & ~ignored)
+                    self.cutouts[name] += [
+                        Cutout(boxes[i], points.compress(inside[i], 0)) for i in rows
+                    ]
+            self.objects.append(Objects(boxes, numbers, ignored))
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def points(self, index: int) -> FloatArray:
+        frame_id = self._ids[index]
+        return labelled_points(self._folder, frame_id, self._folder.scan(frame_id))
+
+
+def fit_anchor_shapes(fleet: Sequence[TrainingFrames]) -> dict[str, AnchorShape]:
+    """Each class's mean size and ground height, so that any sensor height and car size suit."""
+    shapes = dict(PUBLISHED_SHAPES)
+    for name in fleet[0].cutouts:
+        if boxes := [cutout.box for frames in fleet for cutout in frames.cutouts[name]]:
+            _, _, z, length, width, height, _ = np.mean(boxes, axis=0).round(2).tolist()
+            shapes[name] = AnchorShape(length, width, height, z - height / 2)
+    return shapes

@@ -1,0 +1,136 @@
+"""Train SECOND on each vehicle's KITTI folder."""
+
+import logging
+import math
+from pathlib import Path
+from typing import Annotated, Literal, cast
+
+import numpy as np
+from pydantic import Field
+from torch import nn
+from torch.optim import AdamW, Optimizer
+
+from v2x_fl.compute import Compute
+from v2x_fl.detector.augmentation import Augmentation
+from v2x_fl.detector.config import SecondConfig
+from v2x_fl.detector.loss import detection_loss
+from v2x_fl.detector.second import Second
+from v2x_fl.detector.storage import save_detector
+from v2x_fl.errors import UserError
+from v2x_fl.kitti.folder import fleet_fingerprint, open_fleet
+from v2x_fl.settings import NonNegative, Positive, PositiveCount, Settings, Share
+from v2x_fl.tasks.detection.frames import TrainingFrames, fit_anchor_shapes
+from v2x_fl.tasks.interface import LocalUpdate
+
+log = logging.getLogger(__name__)
+
+
+class Training(Settings):
+    """A vehicle's local recipe."""
+
+    split: Literal["train", "all"]
+    steps: PositiveCount | None  # a round; None is one epoch
+    batch_size: PositiveCount
+    learning_rate: Positive  # at its peak
+    warm_up_share: Annotated[Share, Field(lt=1)]
+    weight_decay: NonNegative
+    max_gradient_norm: Positive
+    augmentation: Augmentation
+
+    def one_cycle(self, progress: float) -> tuple[float, float]:
+        """Learning rate and β₁. The rate rises from a tenth and falls to nothing; β₁ does the reverse."""
+        if progress < self.warm_up_share:
+            height = (1 - math.cos(math.pi * progress / self.warm_up_share)) / 2
+            floor = 0.1
+        else:
+            height = (
+                1 + math.cos(math.pi * (progress - self.warm_up_share) / (1 - self.warm_up_share))
+            ) / 2
+            floor = 1e-5
+        return self.learning_rate * (floor + (1 - floor) * height), 0.95 - 0.1 * height
+
+
+class Detection(Settings):
+    model: SecondConfig
+    training: Training
+
+    def open(self, data: Path, compute: Compute) -> "DetectionTask":
+        return DetectionTask(self.model, self.training, data, compute)
+
+
+class DetectionTask:
+    def __init__(
+        self, config: SecondConfig, training: Training, data: Path, compute: Compute
+    ) -> None:
+        self._config, self._training, self._compute = config, training, compute
+        fleet = open_fleet(data)
+        self._frames = {}
+        for folder in fleet:
+            self._frames[folder.name] = TrainingFrames(
+                folder, folder.ids(training.split), config.classes
+            )
+            if shared := folder.shared_ids(training.split, "val"):
+                log.warning(
+                    "%s: train and val share %d frames, so its val AP is no test of new data.",
+                    folder.name,
+                    len(shared),
+                )
+        if not any(pool for frames in self._frames.values() for pool in frames.cutouts.values()):
+            raise UserError(
+                f"No {' or '.join(config.classes)} box in {data} holds points to learn from. Check "
+                "the class names, and that labels are in the camera frame that calib describes."
+            )
+        self.samples = {name: len(frames) for name, frames in self._frames.items()}
+        self.fingerprint = fleet_fingerprint(fleet)
+
+    def make_model(self) -> nn.Module:
+        shapes = fit_anchor_shapes(list(self._frames.values()))
+        return Second(self._config, shapes).to(self._compute.device)
+
+    def make_optimiser(self, model: nn.Module) -> Optimizer:
+        return AdamW(model.parameters(), weight_decay=self._training.weight_decay, fused=True)
+
+    def train(
+        self,
+        vehicle: str,
+        model: nn.Module,
+        optimiser: Optimizer,
+        progress: tuple[float, float],
+        rng: np.random.Generator,
+    ) -> LocalUpdate:
+        detector, frames, training = (
+            cast(Second, model.train()),
+            self._frames[vehicle],
+            self._training,
+        )
+        count = training.steps * training.batch_size if training.steps else len(frames)
+        drawn = np.resize(rng.permutation(len(frames)), count)
+        batches = np.split(drawn, range(training.batch_size, count, training.batch_size))
+        norms = [m for m in model.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
+        losses = []
+        for batch, at in zip(
+            batches, np.linspace(*progress, len(batches), endpoint=False), strict=True
+        ):
+            scans, targets = [], []
+            for i in batch:
+                points, objects = training.augmentation(
+                    frames.points(i), frames.objects[i], frames.cutouts, rng
+                )
+                scans.append(points)
+                targets.append(detector.anchors.assign(objects))
+            for norm in norms:
+                # A plain mean at first, or the initial statistics would linger through a short run.
+                steps = int(cast(int, norm.num_batches_tracked))
+                norm.momentum = max(self._config.norm_momentum, 1 / (steps + 1))
+            learning_rate, beta_1 = training.one_cycle(float(at))
+            optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
+            loss = detection_loss(detector(scans, self._compute.dtype), targets)
+            loss.backward()
+            nn.utils.clip_grad_norm_(model.parameters(), training.max_gradient_norm, foreach=True)
+            optimiser.step()
+            optimiser.zero_grad()
+            losses.append(loss.item())
+        return LocalUpdate(count, float(np.mean(losses)))
+
+    def save(self, model: nn.Module, path: Path) -> None:
+        save_detector(cast(Second, model), path)

@@ -1,0 +1,48 @@
+"""All that the rounds know of what is learned."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from torch import nn
+from torch.optim import Optimizer
+
+from v2x_fl.compute import Compute
+
+
+@dataclass(frozen=True)
+class LocalUpdate:
+    frames: int
+    loss: float  # the mean over its steps
+
+
+class Task(Protocol):
+    """Bound to its data. Vehicles call `train` at the same time, from threads."""
+
+    samples: dict[str, int]  # |D_k|, by vehicle
+    fingerprint: dict[str, str]  # of each vehicle's data
+
+    def make_model(self) -> nn.Module:
+        """Called with torch's generator seeded."""
+        ...
+
+    def make_optimiser(self, model: nn.Module) -> Optimizer: ...
+
+    def train(
+        self,
+        vehicle: str,
+        model: nn.Module,
+        optimiser: Optimizer,
+        progress: tuple[float, float],
+        rng: np.random.Generator,
+    ) -> LocalUpdate:
+        """One round, from one share of the whole run to the next. Draw from `rng` alone."""
+        ...
+
+    def save(self, model: nn.Module, path: Path) -> None: ...
+
+
+@runtime_checkable
+class TaskSettings(Protocol):
+    def open(self, data: Path, compute: Compute) -> Task: ...
