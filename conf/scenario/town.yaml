@@ -5,12 +5,12 @@ map: generated # or FILE.xodr
 vehicles: 4
 roadside_unit_m: null # [x, y, z]; null is 5 m above the kerb nearest to the map's middle
 traffic:
-  cars: 32
+  cars: 40
   vans: 4
   trucks: 3
   cyclists: 6
   pedestrians: 40
-  parked_share: 0.6
+  parked_share: 0.7
 lidar:
   channels: 64
   range_m: 100

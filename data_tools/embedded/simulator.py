@@ -65,7 +65,7 @@ class LineOfSight:
 
     def clear_from(self, antenna_m: FloatArray) -> bool:
         x_m, y_m, z_m = path_m = self.roadside_unit_m - antenna_m
-        facing_unit = Pose.upright(*antenna_m, np.arctan2(y_m, x_m))
+        facing_unit = Pose(Pose.upright(0, 0, 0, np.arctan2(y_m, x_m)).rotation, antenna_m)
         elevation = np.arctan2([z_m], np.hypot(x_m, y_m))
         distance_m = float(np.linalg.norm(path_m))
         hit_m = self._scene.cast(self._placements, facing_unit, elevation, np.zeros(1), distance_m)

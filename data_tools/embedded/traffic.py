@@ -1,5 +1,6 @@
 """SUMO drives the cars, vans, trucks and cyclists."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -31,6 +32,7 @@ def drive_traffic(
     routes = ElementTree.Element("routes")
     for index, actor in enumerate(actors):
         _add_driver(routes, index, actor, roads, end_s, rng)
+    routes[:] = sorted(routes, key=lambda element: float(element.get("depart", -1)))
     ElementTree.ElementTree(routes).write(folder / "traffic.rou.xml")
     run_sumo(
         "sumo",
@@ -83,39 +85,44 @@ def _add_driver(
         impatience=1,
         jmTimegapMinor=0.2,
     )
-    vehicle = add(
-        routes,
-        "vehicle",
-        id=index,
-        type=index,
-        depart=0,
-        departPos="random_free",
-        departLane="best",
-    )
-    edges = _random_walk(roads, speed_mps * end_s, rng)
-    add(vehicle, "route", edges=" ".join(edges))
-    for edge in edges[:-1]:
-        if not roads.successors[edge]:  # the map ends here: leave it, and come back elsewhere
-            add(vehicle, "stop", edge=edge, duration=0, jump=0)
+    depart_s = 0.0
+    # Where the map ends, the driver leaves it and comes back elsewhere, as a new SUMO vehicle.
+    for leg in itertools.count():
+        edges, length_m = _random_walk(roads, speed_mps * (end_s - depart_s), rng)
+        vehicle = add(
+            routes,
+            "vehicle",
+            id=f"{index}.{leg}",
+            type=index,
+            depart=f"{depart_s:.1f}",
+            departPos="base" if leg else "random_free",
+            departSpeed="max" if leg else 0,
+            departLane="best",
+        )
+        add(vehicle, "route", edges=" ".join(edges))
+        depart_s += length_m / speed_mps
+        if depart_s >= end_s:
+            return
 
 
-def _random_walk(roads: Roads, distance_m: float, rng: np.random.Generator) -> list[str]:
-    names, lengths_m = list(roads.length_m), np.array(list(roads.length_m.values()))
-    edges: list[str] = []
-    distance_m += lengths_m.max()  # it may start at the far end of its first edge
-    while distance_m > 0:
-        if edges and (onward := roads.successors[edges[-1]]):
-            edges.append(onward[rng.integers(len(onward))])
-        else:
-            edges.append(names[rng.choice(len(names), p=lengths_m / lengths_m.sum())])
-        distance_m -= roads.length_m[edges[-1]]
-    return edges
+def _random_walk(
+    roads: Roads, distance_m: float, rng: np.random.Generator
+) -> tuple[list[str], float]:
+    """Edges, and their length, which falls short of the distance only at a dead end."""
+    lengths_m = np.array(list(roads.length_m.values()))
+    edges = [list(roads.length_m)[rng.choice(len(lengths_m), p=lengths_m / lengths_m.sum())]]
+    walked_m = 0.0  # without the first edge, at whose far end it may start
+    while walked_m < distance_m and (onward := roads.successors[edges[-1]]):
+        edges.append(onward[rng.integers(len(onward))])
+        walked_m += roads.length_m[edges[-1]]
+    return edges, walked_m + roads.length_m[edges[0]]
 
 
 def _states(step: ElementTree.Element, centres_m: FloatArray) -> FloatArray:
     states = np.full((len(centres_m), 4), np.nan)
-    for vehicle in step:
-        states[int(vehicle.attrib["id"])] = [vehicle.get(k) for k in ("x", "y", "angle", "speed")]
+    vehicles = {tuple(map(int, vehicle.attrib["id"].split("."))): vehicle for vehicle in step}
+    for (index, _), vehicle in sorted(vehicles.items()):  # a later leg takes over
+        states[index] = [vehicle.get(key) for key in ("x", "y", "angle", "speed")]
     heading = states[:, 2] = np.radians(90 - states[:, 2])  # from degrees clockwise of north
     cos, sin, (ahead_m, left_m) = np.cos(heading), np.sin(heading), centres_m.T
     states[:, :2] += np.column_stack([cos * ahead_m - sin * left_m, sin * ahead_m + cos * left_m])

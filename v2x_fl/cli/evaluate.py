@@ -48,7 +48,7 @@ class Evaluate(Command):
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
         frames = sum(len(folder.ids(self.split)) for name in vehicles for folder in folders[name])
         models = {name: load_detector(run.model(name)).to(compute.device) for name in vehicles}
-        scoring = {
+        scoring: dict[str, Any] = {
             "fingerprint": fleet_fingerprint(fleet),
             "split": self.split,
             "common": common,
@@ -90,7 +90,7 @@ class Evaluate(Command):
             shared = folder.shared_ids(record["settings"]["training"]["split"], self.split)
             if shared and fingerprint[folder.name] in record["fingerprint"].values():
                 log.warning(
-                    "%s: training and this scoring share %d frames, so its AP is no test of new data.",
+                    "%s: %d scored frames were trained on, so its AP is no test of new data.",
                     folder.name,
                     len(shared),
                 )

@@ -39,7 +39,7 @@ class Augmentation(Settings):
     ) -> tuple[FloatArray, Objects]:
         """`cutouts` has the model's classes, in their order."""
         for index, (name, pool) in enumerate(cutouts.items()):
-            present = np.count_nonzero((objects.classes == index) & ~objects.ignored)
+            present = int(np.sum((objects.classes == index) & ~objects.ignored))
             if (wanted := min(self.fill_to.get(name, 0) - present, len(pool))) > 0:
                 drawn = [pool[i] for i in rng.choice(len(pool), wanted, replace=False)]
                 points, objects = _paste(points, objects, drawn, index)

@@ -44,7 +44,7 @@ class SparseBackbone(nn.Sequential):
 
 
 def birds_eye(x: SparseTensor, batch_size: int, dtype: torch.dtype) -> Tensor:
-    """(batch, channels · depth, rows, columns), channels last; channel c at z becomes c·depth + z."""
+    """(batch, channels · depth, rows, columns), channels last. Channel c at z is c·depth + z."""
     (depth, rows, columns), channels = x.sites.shape, x.features.shape[1]
     batch, z, y, column = torch.from_numpy(x.sites.cells.T.astype(np.int64)).to(x.features.device)
     dense = x.features.new_zeros(batch_size, rows, columns, channels, depth, dtype=dtype)

@@ -29,7 +29,10 @@ class LidarCurves:
     def precision(self, metric: str, min_iou: float) -> FloatArray:
         """The best precision at a recall of 0, 1/40, …, 1 or more."""
         outcomes = np.concatenate(
-            [_match(frame.overlaps[metric], min_iou, *rest) for frame, *rest in self._frames]
+            [
+                _match(frame.overlaps[metric], min_iou, counted, relevant, order)
+                for frame, counted, relevant, order in self._frames
+            ]
         )
         scores = np.concatenate([frame.scores[order] for frame, _, _, order in self._frames])
         order = np.argsort(-scores)

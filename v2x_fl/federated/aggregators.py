@@ -1,6 +1,6 @@
 """Ways to turn the vehicles' models into one model for each vehicle."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -31,7 +31,7 @@ class Round:
 @dataclass(frozen=True)
 class Aggregation:
     models: FloatArray  # (vehicles, parameters)
-    costs: dict[str, FloatArray] = field(default_factory=dict)  # columns of rounds.csv
+    costs: Mapping[str, FloatArray] = field(default_factory=dict)  # columns of rounds.csv
 
 
 # Takes (vehicles, parameters) float32.

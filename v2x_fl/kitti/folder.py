@@ -55,6 +55,15 @@ class KittiFolder:
         self.frames_dir = frames_dir
         self.root = frames_dir.parent if frames_dir.name == "training" else frames_dir
         self.name = self.root.name
+        dataset = self.root.parent / DATASET_FILE
+        if (
+            (self.root / VEHICLE_FILE).exists()
+            and dataset.exists()
+            and not read_record(dataset)["complete"]
+        ):
+            raise UserError(
+                f"Collecting {dataset.parent} was cut short. Run `collect` or `run` again."
+            )
         self._ids = self._read_splits()
         self.annotations = {frame_id: self._annotate(frame_id) for frame_id in self._ids["all"]}
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
@@ -148,8 +157,6 @@ def open_fleet(data: Path) -> list[KittiFolder]:
     """One KITTI folder, or each one inside a folder, by name."""
     if not data.is_dir():
         raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
-    if (data / DATASET_FILE).exists() and not read_record(data / DATASET_FILE)["complete"]:
-        raise UserError(f"Collecting {data} was cut short. Run the same command again.")
     for roots in ([data], sorted(data.iterdir())):
         if found := [path for root in roots if (path := _frames_dir(root))]:
             return [KittiFolder(path) for path in found]

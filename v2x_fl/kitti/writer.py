@@ -33,7 +33,8 @@ class KittiWriter:
 
     def add(self, split: str, points: FloatArray, labels: Labels, state: Mapping[str, Any]) -> None:
         frame_id = f"{sum(map(len, self.ids.values())):06d}"
-        contents = self._constant | {
+        contents: dict[str, str | bytes] = {
+            **self._constant,
             "label_2": labels.text(),
             "state": json.dumps(state) + "\n",
             "velodyne": points.astype("<f4").tobytes(),  # last: a scan marks a whole frame

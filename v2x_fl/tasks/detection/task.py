@@ -38,14 +38,13 @@ class Training(Settings):
     augmentation: Augmentation
 
     def one_cycle(self, progress: float) -> tuple[float, float]:
-        """Learning rate and β₁. The rate rises from a tenth and falls to nothing; β₁ does the reverse."""
+        """The learning rate, which rises from a tenth and falls to nothing, and Adam's β₁."""
         if progress < self.warm_up_share:
             height = (1 - math.cos(math.pi * progress / self.warm_up_share)) / 2
             floor = 0.1
         else:
-            height = (
-                1 + math.cos(math.pi * (progress - self.warm_up_share) / (1 - self.warm_up_share))
-            ) / 2
+            fallen = (progress - self.warm_up_share) / (1 - self.warm_up_share)
+            height = (1 + math.cos(math.pi * fallen)) / 2
             floor = 1e-5
         return self.learning_rate * (floor + (1 - floor) * height), 0.95 - 0.1 * height
 

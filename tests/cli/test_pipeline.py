@@ -1,0 +1,163 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+from support import headline, read_csv, succeed
+
+from v2x_fl.cli.main import main
+from v2x_fl.federated import runs
+from v2x_fl.federated.rounds import Federation
+
+VEHICLES = [f"vehicle_{k}" for k in range(4)]
+SMOKE = ["experiment=smoke", "device=cpu"]
+
+
+def model_bytes(run):
+    return [(run / "models" / f"{name}.safetensors").read_bytes() for name in VEHICLES]
+
+
+@pytest.fixture
+def run(smoke_run, tmp_path):
+    """A copy, which also shows that a run's folder can move."""
+    return shutil.copytree(smoke_run, tmp_path / "run")
+
+
+def test_a_run_writes_every_file(smoke_run):
+    rounds = read_csv(smoke_run / "rounds.csv")
+    assert list(rounds[0])[:7] == [
+        "round",
+        "vehicle",
+        "frames",
+        "loss",
+        "train_s",
+        "mse_predicted",
+        "mse_realised",
+    ]
+    assert [(row["round"], row["vehicle"]) for row in rounds] == [
+        (r, v) for r in "12" for v in VEHICLES
+    ]
+    assert all(1e-8 < float(row["mse_realised"]) < 4e-8 for row in rounds)
+    assert len(set(model_bytes(smoke_run))) == 4
+    assert yaml.safe_load((smoke_run / "config.yaml").read_text())["link"]["antennas"] == 500
+    header = (smoke_run / "ap.csv").read_text().splitlines()[0]
+    assert header == "vehicle,class,metric,iou,difficulty,recall_points,ap,objects"
+    collected = json.loads((smoke_run / "data/dataset.json").read_text())["vehicles"]
+    for name in VEHICLES:
+        assert int(headline(smoke_run)[name]["objects"]) == pytest.approx(
+            collected[name]["val_cars"], abs=1
+        )
+        ids = sorted(path.stem for path in (smoke_run / "detections" / name).iterdir())
+        assert ids == (smoke_run / "data" / name / "ImageSets/val.txt").read_text().split()
+
+
+def test_score_repeats_evaluate_from_its_files(smoke_run, tmp_path):
+    root = smoke_run / "data/vehicle_0"
+    files = [f"labels={root}/training/label_2", f"detections={smoke_run}/detections/vehicle_0"]
+    succeed("score", *files, f"ids={root}/ImageSets/val.txt", f"out={tmp_path}")
+    own = [row for row in read_csv(smoke_run / "ap.csv") if row["vehicle"] == "vehicle_0"]
+    assert read_csv(tmp_path / "ap.csv") == [row for row in own if row["difficulty"] != "all"]
+
+
+def test_an_interrupted_run_resumes_to_the_same_bits(smoke_run, tmp_path, monkeypatch, capsys):
+    def play_one_round(federation, parallel_map):
+        if federation.rounds_done:
+            raise KeyboardInterrupt
+        play_round(federation, parallel_map)
+
+    play_round = Federation.play_round
+    command = ["train", *SMOKE, f"data={smoke_run}/data", f"out={tmp_path}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(runs, "_CHECKPOINT_EVERY_S", 0)
+        patch.setattr(Federation, "play_round", play_one_round)
+        assert main(command) == 130
+    assert main(["evaluate", f"run={tmp_path}"]) == 1
+    assert "cut short" in capsys.readouterr().err
+    succeed(*command)
+    assert "Resuming after round 1" in capsys.readouterr().err
+    assert model_bytes(tmp_path) == model_bytes(smoke_run)
+
+
+@pytest.mark.parametrize("change", ["link.power_dbm=0", "scenario.vehicles=2", "labels"])
+def test_a_finished_run_is_not_overwritten(run, change, capsys):
+    before, words, cause = model_bytes(run), [change], change.split("=")[0]
+    if change == "labels":
+        (run / "data/vehicle_2/training/label_2/000000.txt").write_text("")
+        words, cause = [], "fingerprint.vehicle_2"
+    assert main(["run", *SMOKE, *words, f"out={run}"]) == 1
+    assert cause in capsys.readouterr().err
+    assert model_bytes(run) == before
+
+
+@pytest.mark.parametrize("option", ["split=all", "common=true", "region.x_m=[0,20]", "data"])
+def test_other_scorings_leave_the_runs_own_alone(run, option):
+    before = (run / "ap.csv").read_bytes()
+    option = f"data={run}/data/vehicle_3" if option == "data" else option
+    assert main(["evaluate", f"run={run}", option, f"out={run}"]) == 1
+    succeed("evaluate", f"run={run}", option)
+    assert (run / "ap.csv").read_bytes() == before
+    (other,) = (run / "evaluations").iterdir()
+    assert list(headline(other)) == VEHICLES
+    assert headline(other)["vehicle_0"]["objects"] != headline(run)["vehicle_0"]["objects"]
+
+
+def test_common_scoring_uses_every_vehicles_frames(smoke_run, tmp_path, capsys):
+    succeed("evaluate", f"run={smoke_run}", "common=true", "device=cpu", f"out={tmp_path}")
+    assert "simulator embedded, model second_small, device cpu" in capsys.readouterr().out
+    total = sum(int(row["objects"]) for row in headline(smoke_run).values())
+    assert {int(row["objects"]) for row in headline(tmp_path).values()} == {total}
+    assert len(list((tmp_path / "detections").glob("*/*/*.txt"))) == 4 * 4 * 6
+
+
+def test_a_sweep_numbers_its_jobs_and_leaves_nothing_else(smoke_data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = ["aggregator=ideal,none,aircomp", "solver=fixed", "rounds=1", f"data={smoke_data}"]
+    succeed("train", *SMOKE, "--multirun", *options, "out=a,b")
+    assert sorted(str(path) for path in Path().glob("*/*")) == ["a,b/0", "a,b/1", "a,b/2"]
+    ideal, alone, fixed = (read_csv(Path(f"a,b/{job}/rounds.csv"))[0] for job in range(3))
+    assert ideal["loss"] == alone["loss"] == fixed["loss"]  # the same draws
+    assert (ideal["mse_realised"], alone["mse_realised"]) == ("0.0", "")
+    assert float(fixed["mse_realised"]) > 0.05
+
+
+def test_the_published_network_trains_and_scores_three_classes(smoke_data, tmp_path):
+    data = shutil.copytree(smoke_data / "vehicle_0", tmp_path / "=SUM(1)")
+    (data / "ImageSets/val.txt").write_text("000008")
+    small = ["rounds=1", "training.steps=1", "training.batch_size=1"]
+    succeed("run", "experiment=paper", *small, f"data={data}", f"out={tmp_path}/run")
+    rows = read_csv(tmp_path / "run/ap.csv")
+    assert {row["class"] for row in rows} == {"Car", "Pedestrian", "Cyclist"}
+    assert {row["vehicle"] for row in rows} == {"'=SUM(1)"}  # stays text in a spreadsheet
+
+
+def test_a_users_solver_needs_one_function_and_one_file(smoke_data, tmp_path, monkeypatch):
+    (tmp_path / "conf/solver").mkdir(parents=True)
+    (tmp_path / "conf/solver/mine.yaml").write_text(
+        "_target_: mine.loud\n_partial_: true\nboost: 2\n"
+    )
+    (tmp_path / "mine.py").write_text(
+        "import dataclasses, numpy\n"
+        "from v2x_fl.wireless.link import with_best_receivers\n"
+        "def loud(problem, rng, boost):\n"
+        "    t = numpy.full(len(problem.h), (boost * problem.power_w) ** 0.5)\n"
+        "    design = with_best_receivers(problem, None, t)\n"
+        "    return dataclasses.replace(design, unconstrained=boost > 2)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    command = [
+        Path(sys.executable).with_name("v2x-fl"),
+        "train",
+        "--config-dir",
+        "conf",
+        "solver=mine",
+    ]
+    command += [*SMOKE, "rounds=1", f"data={smoke_data}/vehicle_0"]
+    refused = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (refused.returncode, "Traceback" in refused.stderr) == (1, False)
+    assert "over the limit" in refused.stderr
+    subprocess.run([*command, "solver.boost=3", "out=run"], cwd=tmp_path, check=True)
+    (row,) = read_csv(tmp_path / "run/rounds.csv")
+    assert (row["unconstrained"], float(row["power_w"])) == ("1", pytest.approx(0.09, rel=1e-4))

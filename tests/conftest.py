@@ -1,0 +1,15 @@
+import pytest
+from support import succeed
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tmp_path_factory):
+    """A finished run with its data. Tests must not change it."""
+    out = tmp_path_factory.mktemp("smoke")
+    succeed("run", "experiment=smoke", "device=cpu", f"out={out}")
+    return out
+
+
+@pytest.fixture(scope="session")
+def smoke_data(smoke_run):
+    return smoke_run / "data"

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import torch
+from support import build, oracle
+
+from v2x_fl.detector.sparse.conv import SparseConv, SparseTensor, convolve_anywhere
+from v2x_fl.detector.sparse.sites import Sites
+from v2x_fl.detector.voxels import voxelise
+
+SHAPE = (7, 10, 9)
+LAYERS = {
+    "submanifold": {},
+    "strided": {"stride": (2, 2, 2)},
+    "last stage": {"stride": (2, 2, 2), "padding": (0, 1, 1)},
+    "height": {"size": (3, 1, 1), "stride": (2, 1, 1), "padding": (0, 0, 0)},
+}
+
+
+@pytest.fixture
+def one_thread():
+    """spconv's sums are wrong on a CPU with more."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+def example(layer, channels_in=16, channels_out=32):
+    rng = np.random.default_rng(0)
+    torch.manual_seed(0)
+    cells = rng.permutation(np.argwhere(rng.random((2, *SHAPE)) < 0.3)).astype(np.int32)
+    features = torch.randn(len(cells), channels_in, requires_grad=True)
+    conv = SparseConv(channels_in, channels_out, **LAYERS[layer])
+    return conv, SparseTensor(features, Sites(np.ascontiguousarray(cells), SHAPE))
+
+
+def dense(features, cells, shape):
+    volume = features.new_zeros(2, *shape, features.shape[1])
+    return volume.index_put(tuple(torch.as_tensor(cells).long().T), features).permute(0, 4, 1, 2, 3)
+
+
+def assert_same_with_gradients(ours, theirs, leaves):
+    torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-4)
+    direction = torch.randn_like(ours)
+    gradients = (torch.autograd.grad(out, leaves, direction) for out in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [(4, 16), (16, 32), (64, 48), (5, 21)])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_outputs_and_gradients_match_dense_conv3d(layer, channels):
+    conv, x = example(layer, *channels)
+    out, sites = conv(x)
+    weight = conv.weight.permute(0, 4, 1, 2, 3)
+    expected = torch.conv3d(
+        dense(x.features, x.sites.cells, SHAPE), weight, None, conv.stride or 1, conv.padding
+    )
+    if conv.stride is None:
+        expected = expected * dense(torch.ones(len(out), 1), x.sites.cells, SHAPE)
+    assert len(out) == expected.any(dim=1).sum()
+    assert_same_with_gradients(
+        dense(out, sites.cells, sites.shape), expected, [x.features, conv.weight]
+    )
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_outputs_and_gradients_match_spconv(layer, one_thread, monkeypatch):
+    spconv = oracle("spconv.pytorch")
+    monkeypatch.setattr(spconv.ops, "get_current_stream", lambda: 0)  # its backward asks for CUDA
+    conv, x = example(layer)
+    kind = spconv.SparseConv3d if conv.stride else spconv.SubMConv3d
+    theirs = kind(16, 32, conv.size, conv.stride or 1, conv.padding, bias=False)
+    theirs.weight = conv.weight
+    expected = theirs(
+        spconv.SparseConvTensor(x.features, torch.from_numpy(x.sites.cells), SHAPE, 2)
+    )
+    out, sites = conv(x)
+    assert sorted(sites.cells.tolist()) == sorted(expected.indices.tolist())
+    assert_same_with_gradients(
+        dense(out, sites.cells, sites.shape), expected.dense(), [x.features, conv.weight]
+    )
+
+
+def test_the_path_for_other_devices_gives_the_same():
+    conv, x = example("submanifold")
+    weights = conv.weight.flatten(1, 3).permute(1, 2, 0)
+    plain = convolve_anywhere(x.features, weights, x.sites.neighbours, len(x.features))
+    assert_same_with_gradients(conv(x).features, plain, [x.features, conv.weight])
+
+
+def test_layers_on_the_same_sites_share_one_table():
+    conv, x = example("submanifold", 16, 16)
+    assert conv(conv(x)).sites.neighbours is x.sites.neighbours
+
+
+@pytest.mark.parametrize("max_voxels", [500, 40_000])
+def test_voxel_means_match_spconv(max_voxels, one_thread):
+    rng = np.random.default_rng(0)
+    clumps = rng.uniform([-5, -45, -4, 0], [75, 45, 2, 1], (400, 1, 4))
+    points = rng.permutation((clumps + rng.normal(0, 0.04, (400, 50, 4))).reshape(-1, 4)).astype(
+        np.float32
+    )
+    features, cells = voxelise([points], build("model", "model=second"), max_voxels)
+
+    theirs = oracle("spconv.pytorch.utils").PointToVoxel(
+        [0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 4, max_voxels, 5
+    )
+    voxels, their_cells, counts = (t.numpy() for t in theirs(torch.from_numpy(points)))
+    order = np.lexsort(their_cells.T[::-1])
+    assert counts.max() == 5
+    np.testing.assert_array_equal(cells[:, 1:], their_cells[order])
+    np.testing.assert_allclose(features, (voxels.sum(axis=1) / counts[:, None])[order], atol=2e-5)

@@ -1,0 +1,118 @@
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import torch
+from support import build
+from torch import nn
+
+from v2x_fl.errors import UserError
+from v2x_fl.federated.aggregators import Aggregation
+from v2x_fl.federated.checkpoints import load_checkpoint, save_checkpoint
+from v2x_fl.federated.parameters import to_vector
+from v2x_fl.federated.rounds import Federation
+from v2x_fl.tasks.interface import LocalUpdate
+
+
+@dataclass
+class Regression:
+    """A task that is not detection. Vehicle k takes k + 1 steps a round."""
+
+    samples: dict = field(default_factory=lambda: {"a": 10, "b": 30, "c": 60})
+
+    def make_model(self):
+        return nn.Sequential(
+            nn.Linear(3, 200), nn.BatchNorm1d(200, momentum=1.0), nn.Linear(200, 1)
+        )
+
+    def make_optimiser(self, model):
+        return torch.optim.Adam(model.parameters(), 0.003)
+
+    def train(self, vehicle, model, optimiser, progress, rng):
+        for _ in range(list(self.samples).index(vehicle) + 1):
+            x = torch.from_numpy(rng.standard_normal((32, 3), np.float32))
+            loss = (model.train()(x)[:, 0] - x.sum(dim=1)).square().mean()
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        return LocalUpdate(32, loss.item())
+
+
+def play(aggregator, rounds=1):
+    federation = Federation(Regression(), aggregator, rounds, seed=0)
+    for _ in range(rounds):
+        federation.play_round(map)
+    return federation
+
+
+def models(federation):
+    return np.stack([to_vector(vehicle.model) for vehicle in federation.vehicles])
+
+
+def aggregator(*overrides):
+    return build("aggregator", *overrides)
+
+
+def test_ideal_gives_everyone_the_weighted_mean_with_its_statistics():
+    alone, ideal = play(aggregator("aggregator=none")), play(aggregator("aggregator=ideal"))
+    for number, vehicle in enumerate(ideal.vehicles):
+        for name, tensor in vehicle.model.state_dict().items():
+            a, b, c = (other.model.state_dict()[name] for other in alone.vehicles)
+            if name.endswith("num_batches_tracked"):
+                assert tensor.item() == number + 1  # counters stay at home
+            else:
+                assert not torch.equal(a, c)
+                torch.testing.assert_close(tensor, 0.1 * a + 0.3 * b + 0.6 * c)
+
+
+def test_over_the_air_each_vehicle_gets_its_own_near_copy():
+    sent, target = (
+        models(play(aggregator("aggregator=none"))),
+        models(play(aggregator("aggregator=ideal"))),
+    )
+    federation = play(aggregator())
+    received = models(federation)
+    mse = ((received - target) ** 2).mean(axis=1) / (sent**2).mean()
+    np.testing.assert_allclose([row["mse_realised"] for row in federation.log], mse, rtol=0.01)
+    np.testing.assert_allclose([row["mse_predicted"] for row in federation.log], mse, rtol=0.15)
+    assert 1e-9 < mse.max() < 1e-7
+    assert not np.array_equal(received[0], received[1])
+
+
+def test_every_round_has_new_channels_and_the_fleet_learns():
+    log = play(aggregator(), rounds=30).log
+    assert len({row["mse_predicted"] for row in log}) == 90
+    assert np.mean([row["loss"] for row in log[-15:]]) < 0.1 * log[0]["loss"]
+
+
+def test_noise_never_makes_a_variance_negative():
+    noisy, negatives = aggregator("link.power_dbm=-55"), []
+
+    def watched(sent, this):
+        result = noisy(sent, this)
+        (span,) = (segment.span for segment in this.layout if segment.kind == "variance")
+        negatives.append((result.models[:, span] < 0).sum())
+        return result
+
+    for vehicle in play(watched, rounds=3).vehicles:
+        assert (vehicle.model[1].running_var > 0).all()
+        assert vehicle.model.eval()(torch.ones(1, 3)).isfinite().all()
+    assert negatives[-1] > 10
+
+
+def test_a_ruined_model_stops_the_run_and_names_the_round():
+    with pytest.raises(UserError, match="Round 2: a's model is not finite after aggregation"):
+        play(lambda sent, this: Aggregation(sent * (np.nan if this.index == 2 else 1)), rounds=3)
+
+
+def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
+    def smoothed(sent, this):
+        this.state["mean"] = 0.5 * (this.state.get("mean", sent[0]) + sent.mean(axis=0))
+        return aggregator()(np.tile(this.state["mean"], (3, 1)), this)
+
+    save_checkpoint(play(smoothed, rounds=2), tmp_path / "checkpoint")
+    resumed = Federation(Regression(), smoothed, 3, seed=0)
+    load_checkpoint(resumed, tmp_path / "checkpoint")
+    resumed.play_round(map)
+    np.testing.assert_array_equal(models(resumed), models(play(smoothed, rounds=3)))
+    assert [row["round"] for row in resumed.log] == [1, 1, 1, 2, 2, 2, 3, 3, 3]

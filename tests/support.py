@@ -1,0 +1,62 @@
+"""Helpers that the tests share."""
+
+import csv
+import importlib
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hydra import compose, initialize_config_module
+from hydra.utils import instantiate
+
+from v2x_fl.cli.main import main
+
+REAL_DATA = Path(os.environ.get("V2X_FL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def real(name):
+    """Other people's files, which the repository does not hold."""
+    if not (REAL_DATA / name).exists():
+        pytest.skip(f"no {name} in $V2X_FL_TEST_DATA")
+    return REAL_DATA / name
+
+
+def oracle(module):
+    """An optional library to compare with. CI must have them all."""
+    if os.environ.get("CI"):
+        return importlib.import_module(module)
+    return pytest.importorskip(module, exc_type=ImportError)
+
+
+def build(key, *overrides):
+    """What conf/ makes of one top-level key."""
+    with initialize_config_module("v2x_fl.conf", version_base="1.3"):
+        return instantiate(compose("pipeline", list(overrides))[key], _convert_="all")
+
+
+def succeed(*words):
+    assert main([str(word) for word in words]) == 0
+
+
+def read_csv(path):
+    with path.open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def headline(folder):
+    wanted = {
+        "class": "Car",
+        "metric": "3d",
+        "iou": "0.5",
+        "difficulty": "all",
+        "recall_points": "40",
+    }
+    return {
+        row["vehicle"]: row for row in read_csv(folder / "ap.csv") if wanted.items() <= row.items()
+    }
+
+
+def random_boxes(rng, count, spread_m=3.0):
+    centres, sizes = rng.uniform(-spread_m, spread_m, (count, 3)), rng.uniform(0.5, 5, (count, 3))
+    return np.column_stack([centres, sizes, rng.uniform(-np.pi, np.pi, count)])

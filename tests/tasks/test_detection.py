@@ -1,0 +1,77 @@
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import build, headline, real, succeed
+
+from v2x_fl.compute import Compute
+from v2x_fl.federated.parameters import to_vector
+from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.tasks.detection.frames import TrainingFrames, fit_anchor_shapes
+
+# Without augmentation a few frames are learned by heart in a few steps.
+BY_HEART = [
+    "rounds=12",
+    "training.split=all",
+    "training.steps=10",
+    "training.batch_size=2",
+    "training.augmentation.fill_to.Car=0",
+    "training.augmentation.mirror_share=0",
+    "training.augmentation.max_turn_deg=0",
+    "training.augmentation.max_scale_change=0",
+]
+
+
+@pytest.mark.parametrize("source", ["embedded", "kitti", "carla_fleet"])
+def test_a_few_frames_are_overfitted(source, smoke_data, tmp_path, capsys):
+    """Frames, anchors, losses, decoding and scoring must all agree for this."""
+    if source == "embedded":
+        data = shutil.copytree(smoke_data / "vehicle_0", tmp_path / "data")
+        (data / "ImageSets/train.txt").write_text("000000\n000004\n")
+        (data / "ImageSets/val.txt").write_text("000010\n")
+    else:
+        data = real(source)
+    succeed("train", f"data={data}", *BY_HEART, f"out={tmp_path}/run")
+    assert "train and val share" in capsys.readouterr().err
+    succeed("evaluate", f"run={tmp_path}/run", "split=all", f"out={tmp_path}/scores")
+    assert "no test of new data" in capsys.readouterr().err
+    assert min(float(row["ap"]) for row in headline(tmp_path / "scores").values()) >= 90
+
+
+def test_a_vehicle_learns_from_its_own_training_frames_alone(smoke_data, tmp_path):
+    def trained(data):
+        task = build("task", "experiment=smoke").open(data, Compute("cpu", "float32"))
+        torch.manual_seed(0)
+        model = whole.make_model()
+        task.train(
+            "vehicle_1", model, task.make_optimiser(model), (0, 0.5), np.random.default_rng(0)
+        )
+        return to_vector(model)
+
+    whole = build("task").open(smoke_data, Compute("cpu", "float32"))
+    alone = shutil.copytree(smoke_data / "vehicle_1", tmp_path / "vehicle_1")
+    for frame_id in open_fleet(alone)[0].ids("val"):
+        (alone / f"training/velodyne/{frame_id}.bin").write_bytes(b"")
+    np.testing.assert_array_equal(trained(smoke_data), trained(alone))
+
+
+def test_anchors_follow_the_sensors_height(tmp_path):
+    succeed(
+        "collect",
+        "experiment=smoke",
+        "scenario.vehicles=1",
+        "scenario.lidar.height_m=2.6",
+        f"out={tmp_path}",
+    )
+    (folder,) = open_fleet(tmp_path)
+    shape = fit_anchor_shapes([TrainingFrames(folder, folder.ids("train"), ["Car"])])["Car"]
+    assert shape.bottom_z_m == pytest.approx(-2.55, abs=0.07)
+    assert 4 < shape.length_m < 4.8
+
+
+def test_the_schedule_is_the_published_one_cycle():
+    training = build("training", "training.learning_rate=0.003", "training.warm_up_share=0.4")
+    expected = {0: (3e-4, 0.95), 0.4: (3e-3, 0.85), 0.7: (1.5e-3, 0.9), 1: (3e-8, 0.95)}
+    for progress, values in expected.items():
+        assert training.one_cycle(progress) == pytest.approx(values, rel=1e-4)
