@@ -1,27 +1,32 @@
-"""Drive a scenario, and write a KITTI folder for each vehicle."""
+"""Drive a scenario, and hand its frames to the dataset without holding up the ticks."""
 
+import itertools
 import logging
+import math
 import shutil
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from v2x_fl.errors import UserError
-from v2x_fl.files import dump_record, read_record, require_empty, write_whole
-from v2x_fl.kitti.folder import DATASET_FILE
-from v2x_fl.kitti.region import Region, within_fov
-from v2x_fl.kitti.writer import KittiWriter
-from v2x_fl.settings import Settings, require_same
+from v2x_fl.kitti.calibration import KITTI_IMAGE_PX
+from v2x_fl.kitti.region import Region
+from v2x_fl.kitti.scans import POINT_BYTES
+from v2x_fl.settings import Settings
 
-from .labelling import label
-from .scenario import Recording, Town
+from .dataset import Dataset
+from .recording import Episode, Recording
+from .scenarios.town import Town
 from .simulator import Simulator, Tick
 
 log = logging.getLogger(__name__)
 
 _ENOUGH_VAL_CARS = 300
+_WRITERS = 2
+_MOST_FRAMES_WAITING = 64  # past this a slow disk does hold up the ticks, so that memory is bounded
+_SMALL_FILES_BYTES = 5 * 4096
 
 
 class Collector(Settings):
@@ -30,75 +35,84 @@ class Collector(Settings):
     recording: Recording
     region: Region
 
-    def __call__(self, out: Path, on_tick: Callable[[int, int], None]) -> dict[str, Any]:
-        """Return dataset.json's record. A finished dataset of the same settings is kept."""
-        settings = self.model_dump(mode="json", exclude={"simulator"})
-        settings["simulator"] = self.simulator.name
-        if (out / DATASET_FILE).exists():
-            stored = read_record(out / DATASET_FILE)
-            require_same(stored["settings"], settings, out)
-            if stored["complete"]:
-                log.info("Keeping the finished dataset in %s.", out)
-                return stored
-            for name in self.scenario.vehicle_names:
-                shutil.rmtree(out / name, ignore_errors=True)
-        else:
-            require_empty(out)
+    def describe(self) -> dict[str, Any]:
+        """All that shapes the data, and nothing else."""
+        return {
+            "simulator": self.simulator.describe(),
+            "scenario": {
+                "name": type(self.scenario).__name__.lower(),
+                **self.scenario.model_dump(mode="json"),
+            },
+            **self.model_dump(mode="json", include={"recording", "region"}),
+        }
 
-        counts = self._record(out, settings, on_tick)
-        for name, count in counts.items():
-            if not (count["train_frames"] and count["val_frames"]):
+    def __call__(
+        self, out: Path, on_tick: Callable[[int, int], None]
+    ) -> Mapping[str, Mapping[str, int]]:
+        """Collect the episodes that `out` lacks. Return each vehicle's frames and counted cars."""
+        dataset = Dataset(out, self.describe(), self.scenario, self.recording.episodes, self.region)
+        if episodes := dataset.unfinished:
+            if episodes[0].index:
+                log.info(
+                    "Resuming at episode %d of %d.", episodes[0].index + 1, episodes[-1].index + 1
+                )
+            self._check_space(out, episodes)
+            with closing(self.simulator.drive(self.scenario, episodes)) as ticks:
+                _record(ticks, dataset, on_tick)
+        else:
+            log.info("Keeping the finished dataset in %s.", out)
+        for name, counts in dataset.counts.items():
+            if not (counts["train_frames"] and counts["val_frames"]):
                 raise UserError(
                     f"{name} found no room on the map. Lower scenario.vehicles or "
                     "scenario.traffic.cars, or raise recording.warm_up_s, with a new out=DIR."
                 )
-        if (fewest := min(count["val_cars"] for count in counts.values())) < _ENOUGH_VAL_CARS:
+        if (fewest := min(c["val_cars"] for c in dataset.counts.values())) < _ENOUGH_VAL_CARS:
             log.warning(
                 "A vehicle's val holds only %d counted cars, so its AP is rough. "
                 "Raise recording.val_s to get %d.",
                 fewest,
                 _ENOUGH_VAL_CARS,
             )
-        record = {"complete": True, "settings": settings, "vehicles": counts}
-        write_whole(out / DATASET_FILE, dump_record(record))
-        return record
+        return dataset.counts
 
-    def _record(
-        self, out: Path, settings: dict[str, Any], on_tick: Callable[[int, int], None]
-    ) -> dict[str, Counter[str]]:
-        episodes, lidar = self.recording.episodes, self.scenario.lidar
-        counts: dict[str, Counter[str]] = {name: Counter() for name in self.scenario.vehicle_names}
-        writers: dict[str, KittiWriter] = {}
-        with closing(self.simulator.drive(self.scenario, episodes)) as ticks:
-            for done, tick in enumerate(ticks, start=1):
-                if not writers:  # only now, so that a simulator that cannot start leaves nothing
-                    record = {"complete": False, "settings": settings}
-                    write_whole(out / DATASET_FILE, dump_record(record))
-                    view = (self.simulator.name, lidar.height_m, lidar.horizontal_fov_deg)
-                    writers = {name: KittiWriter(out / name, *view) for name in counts}
-                for name in tick.scans:
-                    split = tick.episode.split
-                    counts[name][f"{split}_frames"] += 1
-                    counts[name][f"{split}_cars"] += self._write_frame(tick, name, writers[name])
-                on_tick(done, sum(len(episode.ticks) for episode in episodes))
-        for writer in writers.values():
-            writer.finish()
-        return counts
+    def _check_space(self, out: Path, episodes: list[Episode]) -> None:
+        """As if every ray that is cast returned, and no image compressed."""
+        lidars = map(self.scenario.lidar_of, range(self.scenario.vehicles))
+        points = sum(
+            s.channels * len(s.azimuths_rad) * (1 - s.dropoff_general_rate) for s in lidars
+        )
+        image_bytes = 3 * math.prod(KITTI_IMAGE_PX) * bool(self.simulator.describe().get("camera"))
+        tick_bytes = points * POINT_BYTES + self.scenario.vehicles * (
+            _SMALL_FILES_BYTES + image_bytes
+        )
+        needed_gb = tick_bytes * sum(len(episode.ticks) for episode in episodes) / 1e9
+        free_gb = shutil.disk_usage(next(p for p in (out, *out.parents) if p.exists())).free / 1e9
+        if needed_gb > free_gb:
+            raise UserError(
+                f"The frames need up to {needed_gb:.2f} GB, and {out} has {free_gb:.2f} GB free. "
+                "Choose another out=DIR, or record less: see recording.train_s and interval_s."
+            )
+        log.info("The frames need up to %.2f GB of the %.0f GB free.", needed_gb, free_gb)
 
-    def _write_frame(self, tick: Tick, vehicle: str, writer: KittiWriter) -> int:
-        """Return the number of counted cars."""
-        scan = tick.scans[vehicle]
-        frame = label(tick, scan, writer.camera)
-        state = {
-            "time_s": tick.time_s,
-            "vehicle_id": scan.object_id,
-            "world_from_lidar": scan.world_from_lidar.matrix.tolist(),
-            "speed_mps": scan.speed_mps,
-            "roadside_unit_m": tick.roadside_unit_m.tolist(),
-            "line_of_sight": scan.line_of_sight,
-            "object_ids": frame.object_ids.tolist(),
-        }
-        writer.add(tick.episode.split, frame.points, frame.labels, state)
-        cars = frame.boxes_lidar[frame.labels.names == "Car"]
-        cars = cars[within_fov(cars, self.scenario.lidar.horizontal_fov_deg)]
-        return int(self.region.counts(cars, frame.points).sum())
+
+def _record(ticks: Iterator[Tick], dataset: Dataset, on_tick: Callable[[int, int], None]) -> None:
+    total = sum(len(episode.ticks) for episode in dataset.unfinished)
+    first = next(ticks)
+    dataset.begin()
+    frames: list[Future[tuple[str, int]]] = []
+    try:
+        with ThreadPoolExecutor(
+            _WRITERS
+        ) as writers:  # on any exit, it finishes the frames it holds
+            for done, tick in enumerate(itertools.chain([first], ticks), start=1):
+                for vehicle in tick.scans:
+                    frames.append(writers.submit(dataset.write_frame, tick, vehicle))
+                    if len(frames) > _MOST_FRAMES_WAITING:
+                        frames[-_MOST_FRAMES_WAITING].result()
+                if tick.index == tick.episode.ticks[-1]:
+                    dataset.finish_episode([frame.result() for frame in frames])
+                    frames = []
+                on_tick(done, total)
+    finally:
+        dataset.list_frames()

@@ -7,10 +7,11 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray, IntArray, kernel
 from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.labels import Labels
 
-from .simulator import Scan, Tick
+from .simulator import Bodies, Scan
 
 # Range noise moves a point off its surface, and so out of a box that fits tightly.
 _MARGIN_M = 0.1
@@ -26,16 +27,27 @@ class LabelledFrame:
     object_ids: IntArray
 
 
-def label(tick: Tick, scan: Scan, camera: Calibration) -> LabelledFrame:
+def label(bodies: Bodies, scan: Scan, camera: Calibration) -> LabelledFrame:
     """Drop the vehicle's own body, and label each object that holds a point."""
-    boxes = scan.world_from_lidar.inverse().apply_to_boxes(tick.boxes_world)
-    is_own = tick.object_ids == scan.object_id
+    boxes = _upright_boxes(bodies, scan.world_from_lidar.inverse())
+    is_own = bodies.ids == scan.object_id
     points = scan.points.compress(~contain(enlarged(boxes[is_own], _MARGIN_M), scan.points)[0], 0)
     short, inside, beyond = _ray_fates(enlarged(boxes, _MARGIN_M), points)
     seen = (inside > 0) & ~is_own
     occluded = np.searchsorted(_OCCLUSION_LEVELS, short[seen] / (short + inside + beyond)[seen])
-    labels = Labels.from_boxes(tick.names[seen], boxes[seen], camera, occluded=occluded)
-    return LabelledFrame(points, labels, boxes[seen], tick.object_ids[seen])
+    labels = Labels.from_boxes(bodies.names[seen], boxes[seen], camera, occluded=occluded)
+    return LabelledFrame(points, labels, boxes[seen], bodies.ids[seen])
+
+
+def _upright_boxes(bodies: Bodies, lidar_from_world: Pose) -> FloatArray:
+    """KITTI's boxes cannot tilt, so each grows just enough to hold the tilted one."""
+    rotations = lidar_from_world.rotation @ bodies.world_from_box[:, :, :3]
+    heading = np.arctan2(rotations[:, 1, :1], rotations[:, 0, :1])
+    x, y, z = np.moveaxis(rotations, 1, 0)
+    cos, sin = np.cos(heading), np.sin(heading)
+    tilts = np.stack([cos * x + sin * y, cos * y - sin * x, z], axis=1)
+    sizes_m = (np.abs(tilts) * bodies.sizes_m[:, None]).sum(axis=2)
+    return np.hstack([lidar_from_world.apply(bodies.world_from_box[:, :, 3]), sizes_m, heading])
 
 
 def _ray_fates(boxes: FloatArray, points: FloatArray) -> IntArray:

@@ -8,11 +8,12 @@ from pydantic import Field, model_validator
 from v2x_fl.arrays import FloatArray
 from v2x_fl.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
 
+Channels = Annotated[PositiveCount, Field(le=512)]
 Elevation = Annotated[Real, Field(gt=-90, lt=90)]
 
 
 class Lidar(Settings):
-    channels: Annotated[PositiveCount, Field(le=512)]
+    channels: Channels
     range_m: Annotated[Positive, Field(le=1000)]
     height_m: Annotated[Real, Field(ge=1.55)]  # above the fleet's roofs
     upper_fov_deg: Elevation

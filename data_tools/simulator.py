@@ -2,13 +2,17 @@
 
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from numpy.typing import NDArray
 
 from v2x_fl.arrays import FloatArray, IntArray
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.labels import Names
 
-from .scenario import Episode, Town
+from .recording import Episode
+from .scenarios.town import Town
 
 
 @dataclass(frozen=True)
@@ -18,25 +22,34 @@ class Scan:
     world_from_lidar: Pose
     speed_mps: float
     line_of_sight: bool  # to the roadside unit
+    image: NDArray[np.uint8] | None = None  # (rows, columns, RGB), from `Calibration.virtual`
+
+
+@dataclass(frozen=True)
+class Bodies:
+    """Every object, the fleet among them. Their boxes may tilt."""
+
+    ids: IntArray
+    names: Names  # KITTI classes
+    world_from_box: FloatArray  # (objects, 3, 4): the rotation, then the centre
+    sizes_m: FloatArray  # (objects, 3)
 
 
 @dataclass(frozen=True)
 class Tick:
-    """The world at one instant: every object, the fleet among them, and the fleet's scans."""
-
     episode: Episode
-    time_s: float
-    object_ids: IntArray
-    names: Names  # KITTI classes
-    boxes_world: FloatArray
+    index: int  # one of the episode's ticks
+    bodies: Bodies
     roadside_unit_m: FloatArray
-    scans: dict[str, Scan]  # by vehicle; one that is off the map has none
+    scans: dict[str, Scan]  # by vehicle; one that is off the map, or whose sweep was lost, has none
 
 
 @runtime_checkable
 class Simulator(Protocol):
-    name: str
+    def describe(self) -> dict[str, Any]:
+        """Its `name`, the settings that shape the data, and `camera` if it gives images."""
+        ...
 
-    def drive(self, scenario: Town, episodes: Sequence[Episode]) -> Generator[Tick]:
-        """The episodes' ticks, in order."""
+    def drive(self, scenario: Town, episodes: Sequence[Episode]) -> Generator[Tick, None, None]:
+        """The episodes' ticks, in order. An episode must not depend on those before it."""
         ...

@@ -1,5 +1,12 @@
+import os
+import tempfile
+
 import pytest
 from support import succeed
+
+# CARLA's client caches a server's files, by default in the home folder. It reads this on import.
+_CARLA_CACHE = tempfile.TemporaryDirectory()
+os.environ["CARLA_CACHE_DIR"] = _CARLA_CACHE.name
 
 
 @pytest.fixture(scope="session")

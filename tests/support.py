@@ -2,6 +2,7 @@
 
 import csv
 import importlib
+import json
 import os
 from pathlib import Path
 
@@ -42,6 +43,10 @@ def succeed(*words):
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def state(folder, frame_id):
+    return json.loads(folder.path("state", frame_id).read_text())
 
 
 def headline(folder):

@@ -1,6 +1,6 @@
-_target_: v2x_fl.data_tools.scenario.Recording
-warm_up_s: 10
-train_s: 400
-gap_s: 20
+_target_: v2x_fl.data_tools.recording.Recording
+train_s: 450
 val_s: 150
 interval_s: 1
+episode_s: 75
+warm_up_s: 10

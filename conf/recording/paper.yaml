@@ -1,6 +1,6 @@
-_target_: v2x_fl.data_tools.scenario.Recording
-warm_up_s: 10
+_target_: v2x_fl.data_tools.recording.Recording
 train_s: 60
-gap_s: 10
 val_s: 50
 interval_s: 0.2
+episode_s: 60
+warm_up_s: 10

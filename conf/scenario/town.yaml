@@ -1,9 +1,9 @@
 # The paper's scenario: the fleet roams in traffic.
-_target_: v2x_fl.data_tools.scenario.Town
+_target_: v2x_fl.data_tools.scenarios.town.Town
 seed: ${seed}
-map: generated # or FILE.xodr
+map: null # a CARLA town's name, or FILE.xodr for the embedded simulator; null is Town02, or generated
 vehicles: 4
-roadside_unit_m: null # [x, y, z]; null is 5 m above the kerb nearest to the map's middle
+roadside_unit_m: null # [x, y, z]; null is 5 m above a kerb in the middle of the scene
 traffic:
   cars: 40
   vans: 4

@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from v2x_fl.arrays import FloatArray, IntArray, kernel
 from v2x_fl.geometry.pose import Pose
@@ -18,6 +19,16 @@ Vector = tuple[float, float, float]
 _SLACK = 1e-9  # widens the bounds past rounding
 
 
+def mesh_poses(placements: FloatArray, tilts_rad: FloatArray | None = None) -> FloatArray:
+    """(meshes, 3, 4) from rows of x, y, z and heading, and rows of pitch and roll."""
+    angles = np.zeros((len(placements), 3))
+    angles[:, 0], angles[:, 1:] = (
+        np.nan_to_num(placements[:, 3]),
+        0 if tilts_rad is None else tilts_rad,
+    )
+    return np.dstack([Rotation.from_euler("ZYX", angles).as_matrix(), placements[:, :3]])
+
+
 class Scene:
     def __init__(self, meshes: Sequence[Mesh]) -> None:
         self._triangles = np.concatenate([np.empty((0, 3, 3)), *meshes])
@@ -26,7 +37,7 @@ class Scene:
 
     def cast(
         self,
-        placements: FloatArray,
+        world_from_mesh: FloatArray,
         world_from_lidar: Pose,
         elevations_rad: FloatArray,
         azimuths_rad: FloatArray,
@@ -35,22 +46,19 @@ class Scene:
         """(elevations, azimuths) of distances to the first hit, infinite for a miss.
 
         Args:
-            placements: (meshes, 4) of x, y, z and heading. NaN leaves a mesh out.
+            world_from_mesh: (meshes, 3, 4). A position of NaN leaves a mesh out.
             elevations_rad, azimuths_rad: both falling, the azimuths within ±π.
         """
         lidar_from_world = world_from_lidar.inverse()
-        origins_m = lidar_from_world.apply(placements[:, :3])
+        origins_m = lidar_from_world.apply(world_from_mesh[:, :, 3])
         distance_m = np.linalg.norm(origins_m, axis=1)
         # Past the sides of a forward field of view, a mesh's sphere is out of reach too.
         half_fov = np.abs(azimuths_rad).max()
         outside = np.abs(np.arctan2(origins_m[:, 1], origins_m[:, 0])) - half_fov
         aside_m = np.hypot(*origins_m[:, :2].T) * np.sin(outside.clip(0, np.pi / 2))
         near = np.flatnonzero(np.maximum(distance_m - max_range_m, aside_m) <= self._radii_m)
-        cos, sin = np.cos(placements[near, 3]), np.sin(placements[near, 3])
-        x_axis, y_axis, z_axis = lidar_from_world.rotation.T[:, None]
-        axes = [cos[:, None] * x_axis + sin[:, None] * y_axis]
-        axes += [cos[:, None] * y_axis - sin[:, None] * x_axis, z_axis.repeat(len(near), axis=0)]
-        lidar_from_mesh = np.stack([*axes, origins_m[near]], axis=-1)
+        rotations = lidar_from_world.rotation @ world_from_mesh[near, :, :3]
+        lidar_from_mesh = np.dstack([rotations, origins_m[near]])
         spans = np.column_stack([self._starts[near], self._starts[near + 1]])
 
         slopes = np.tan(elevations_rad)

@@ -1,6 +1,7 @@
 """SUMO drives the cars, vans, trucks and cyclists."""
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -9,9 +10,11 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray
 
-from ..scenario import TICK_S
+from ..recording import TICK_S, Episode
+from ..roads import Roads
+from ..scenarios.town import Drive
 from .actors import Actor
-from .roads import NETWORK_FILE, Roads
+from .network import NETWORK_FILE
 from .sumo import add, run_sumo
 
 _TOP_SPEED_MPS = {"Car": (8, 13), "Van": (8, 12), "Truck": (7, 10), "Cyclist": (4, 7)}
@@ -20,18 +23,19 @@ _TOP_SPEED_MPS = {"Car": (8, 13), "Van": (8, 12), "Truck": (7, 10), "Cyclist": (
 def drive_traffic(
     roads: Roads,
     actors: Sequence[Actor],
-    ticks: Sequence[int],
+    drives: Sequence[Drive | None],
+    episode: Episode,
+    ticks: range,
     folder: Path,
     rng: np.random.Generator,
 ) -> Iterator[FloatArray]:
-    """Per tick, (actors, 4): centre x, y, heading and speed; NaN for one that is off the map.
+    """At each tick, (actors, 4): centre x, y, heading and speed; NaN for one that is off the map.
 
-    Earlier actors get a place first.
+    The drives are those of the first actors, which also get a place first.
     """
-    end_s = (ticks[-1] + 1) * TICK_S
     routes = ElementTree.Element("routes")
-    for index, actor in enumerate(actors):
-        _add_driver(routes, index, actor, roads, end_s, rng)
+    for index, (actor, drive) in enumerate(itertools.zip_longest(actors, drives)):
+        _add_driver(routes, index, actor, drive, roads, episode, rng)
     routes[:] = sorted(routes, key=lambda element: float(element.get("depart", -1)))
     ElementTree.ElementTree(routes).write(folder / "traffic.rou.xml")
     run_sumo(
@@ -41,36 +45,37 @@ def drive_traffic(
         "--route-files=traffic.rou.xml",
         f"--seed={rng.integers(2**31)}",
         f"--step-length={TICK_S}",
-        f"--end={end_s:.1f}",
+        f"--end={ticks.stop * TICK_S:.1f}",
         "--collision.action=none",
         "--time-to-teleport=60",
         "--eager-insert",
         "--no-step-log",
         "--fcd-output=traffic.fcd.xml",
         "--fcd-output.attributes=x,y,angle,speed",
-        f"--device.fcd.period={np.gcd.reduce(ticks) * TICK_S:.1f}",
+        f"--device.fcd.period={math.gcd(ticks.start, ticks.step) * TICK_S:.1f}",
         "--precision=4",
     )
-    wanted = set(ticks)
     # SUMO gives the front bumper, in the middle of the lane. Nobody drives exactly there.
     centres_m = np.array([[-actor.size_m[0] / 2, rng.uniform(-0.3, 0.3)] for actor in actors])
     centres_m[[actor.name == "Cyclist" for actor in actors], 1] -= 1
-    for _, step in ElementTree.iterparse(folder / "traffic.fcd.xml"):
-        if step.tag == "timestep":
-            if round(float(step.attrib["time"]) / TICK_S) in wanted:
-                yield _states(step, centres_m)
-            step.clear()
+    with (folder / "traffic.fcd.xml").open("rb") as file:
+        for _, step in ElementTree.iterparse(file):
+            if step.tag == "timestep":
+                if round(float(step.attrib["time"]) / TICK_S) in ticks:
+                    yield _states(step, centres_m)
+                step.clear()
 
 
 def _add_driver(
     routes: ElementTree.Element,
     index: int,
     actor: Actor,
+    drive: Drive | None,
     roads: Roads,
-    end_s: float,
+    episode: Episode,
     rng: np.random.Generator,
 ) -> None:
-    speed_mps = rng.uniform(*_TOP_SPEED_MPS[actor.name])
+    speed_mps = (drive and drive.speed_mps) or rng.uniform(*_TOP_SPEED_MPS[actor.name])
     add(
         routes,
         "vType",
@@ -78,44 +83,51 @@ def _add_driver(
         length=actor.size_m[0],
         width=actor.size_m[1],
         maxSpeed=speed_mps,
-        minGap=rng.uniform(1.5, 4),
+        minGap=1.5 if drive else rng.uniform(1.5, 4),
         # SUMO's default drivers give way so meekly that the fleet stands for a third of the time.
         accel=3,
         tau=0.8,
         impatience=1,
         jmTimegapMinor=0.2,
     )
-    depart_s = 0.0
-    # Where the map ends, the driver leaves it and comes back elsewhere, as a new SUMO vehicle.
+    depart_s, (release_s, end_s) = (
+        0.0,
+        np.multiply([episode.ticks.start, episode.ticks.stop], TICK_S),
+    )
+    # Where a route ends, the driver leaves the map and comes back elsewhere, as a new SUMO vehicle.
     for leg in itertools.count():
-        edges, length_m = _random_walk(roads, speed_mps * (end_s - depart_s), rng)
         vehicle = add(
             routes,
             "vehicle",
             id=f"{index}.{leg}",
             type=index,
             depart=f"{depart_s:.1f}",
-            departPos="base" if leg else "random_free",
-            departSpeed="max" if leg else 0,
             departLane="best",
         )
-        add(vehicle, "route", edges=" ".join(edges))
-        depart_s += length_m / speed_mps
-        if depart_s >= end_s:
+        distance_m = speed_mps * (end_s - depart_s)
+        if drive and not leg:
+            route = [*drive.route[:-1], *roads.walk(drive.route[-1], distance_m, rng)]
+            front_m = f"{drive.start_m + actor.size_m[0] / 2:.2f}"
+            vehicle.attrib |= {"departPos": "stop", "departLane": "0"}
+            add(vehicle, "route", edges=" ".join(route))
+            add(
+                vehicle,
+                "stop",
+                lane=f"{route[0]}_0",
+                endPos=front_m,
+                friendlyPos="true",
+                until=f"{release_s:.1f}",
+            )
+            depart_s = release_s
+        else:
+            route = roads.walk(roads.random_lane(rng), distance_m, rng)
+            vehicle.attrib |= (
+                {"departPos": "base", "departSpeed": "max"} if leg else {"departPos": "random_free"}
+            )
+            add(vehicle, "route", edges=" ".join(route))
+        depart_s += max(sum(map(roads.length_m, route)) / speed_mps, 1)
+        if depart_s >= end_s or roads.successors[route[-1]]:
             return
-
-
-def _random_walk(
-    roads: Roads, distance_m: float, rng: np.random.Generator
-) -> tuple[list[str], float]:
-    """Edges, and their length, which falls short of the distance only at a dead end."""
-    lengths_m = np.array(list(roads.length_m.values()))
-    edges = [list(roads.length_m)[rng.choice(len(lengths_m), p=lengths_m / lengths_m.sum())]]
-    walked_m = 0.0  # without the first edge, at whose far end it may start
-    while walked_m < distance_m and (onward := roads.successors[edges[-1]]):
-        edges.append(onward[rng.integers(len(onward))])
-        walked_m += roads.length_m[edges[-1]]
-    return edges, walked_m + roads.length_m[edges[0]]
 
 
 def _states(step: ElementTree.Element, centres_m: FloatArray) -> FloatArray:

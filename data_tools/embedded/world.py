@@ -1,101 +1,119 @@
 """The embedded world: what is where at each tick."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import shapely
 
-from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.arrays import FloatArray
+from v2x_fl.geometry.pose import Pose
 from v2x_fl.seeding import generator
 
-from ..scenario import TICK_S, Episode, Town
+from ..lidar import Lidar
+from ..recording import TICK_S, Episode
+from ..scenarios.town import Town
+from ..simulator import Bodies
 from . import actors
 from .actors import Actor
-from .meshes import Mesh
-from .roads import build_roads
+from .network import build_network
+from .raycast import Scene, mesh_poses
 from .scenery import FOOTPATH_OFFSET_M, KERB_M, Placement, Scenery, along, rings_around
 from .traffic import drive_traffic
 
-_ROADSIDE_UNIT_HEIGHT_M = 5.0
 _PARKED_VAN_SHARE = 0.1
+_IDS_PER_EPISODE = 100_000
 
 
-@dataclass(frozen=True)
-class Cast:
-    """The actors of one episode. The fleet comes first."""
+class World:
+    """The town, which is the same in every episode."""
 
-    episode: Episode
-    actors: list[Actor]
-    object_ids: IntArray
+    def __init__(self, scenario: Town, folder: Path) -> None:
+        """SUMO's files go into the folder."""
+        self.scenario, self.folder = scenario, folder
+        self.roads, carriageway = build_network(
+            scenario.map, folder, generator(scenario.seed, "map")
+        )
+        self.scenery = scenery = Scenery(carriageway, generator(scenario.seed, "scenery"))
+        ground = (scenery.ground(), Placement(0, 0, 0, 0))
+        self.fixtures, placements = zip(*scenery.buildings, *scenery.props, ground, strict=True)
+        self.world_from_fixture = mesh_poses(np.array(placements))
+        self._buildings = Scene(self.fixtures[: len(scenery.buildings)])
+
+    def in_sight(self, start_m: FloatArray, end_m: FloatArray) -> bool:
+        """Only buildings block a radio path, as in the urban model of 3GPP TR 37.885."""
+        x_m, y_m, z_m = path_m = end_m - start_m
+        facing = Pose(Pose.upright(0, 0, 0, np.arctan2(y_m, x_m)).rotation, start_m)
+        ray = (np.arctan2([z_m], np.hypot(x_m, y_m)), np.zeros(1), float(np.linalg.norm(path_m)))
+        poses = self.world_from_fixture[: len(self.scenery.buildings)]
+        return bool(np.isinf(self._buildings.cast(poses, facing, *ray)).all())
 
 
 @dataclass(frozen=True)
 class Moment:
-    cast: Cast
-    time_s: float
-    placements: FloatArray  # (actors, 4): x, y, z, heading; NaN while off the map
-    speeds_mps: FloatArray  # of the fleet
+    tick: int
+    world_from_actor: FloatArray  # (actors, 3, 4); NaN while off the map
+    speeds_mps: FloatArray  # of those that SUMO drives
 
 
-class World:
-    def __init__(self, scenario: Town, folder: Path) -> None:
-        """SUMO's files go into the folder."""
-        self._scenario, self._folder = scenario, folder
-        self._roads = build_roads(scenario.map, folder, generator(scenario.seed, "map"))
-        self.scenery = Scenery(self._roads.surface, generator(scenario.seed, "scenery"))
+class Stage:
+    """One episode. Its actors are the fleet, other drivers, walkers, then parked cars."""
 
-    def fixtures(self) -> list[tuple[Mesh, Placement]]:
-        ground = (self.scenery.ground(), Placement(0, 0, 0, 0))
-        return [ground, *self.scenery.buildings, *self.scenery.props]
-
-    def roadside_unit_m(self) -> FloatArray:
-        """By default, above the kerb nearest to the middle of the map."""
-        if self._scenario.roadside_unit_m:
-            return np.array(self._scenario.roadside_unit_m)
-        street = self.scenery.street
-        x_m, y_m = shapely.shortest_line(street.boundary, street.envelope.centroid).coords[0]
-        return np.array([x_m, y_m, _ROADSIDE_UNIT_HEIGHT_M])
-
-    def moments(self, episodes: Sequence[Episode]) -> Iterator[Moment]:
-        seed, traffic, fleet = self._scenario.seed, self._scenario.traffic, self._scenario.vehicles
-        rng = generator(seed, "actors")
+    def __init__(self, world: World, episode: Episode) -> None:
+        self._world, self._episode = world, episode
+        traffic, rng = world.scenario.traffic, self._rng("actors")
         mix = [
-            (actors.fleet_car, fleet),
+            (actors.fleet_car, world.scenario.vehicles),
             (actors.car, traffic.cars),
             (actors.van, traffic.vans),
             (actors.truck, traffic.trucks),
             (actors.cyclist, traffic.cyclists),
         ]
-        drivers = [make(rng) for make, count in mix for _ in range(count)]
-        walkers = [actors.pedestrian(rng) for _ in range(traffic.pedestrians)]
-        crowd = _Crowd(self.scenery, len(walkers), generator(seed, "walking"))
-        ticks = [tick for episode in episodes for tick in episode.ticks]
-        driven = drive_traffic(
-            self._roads, drivers, ticks, self._folder, generator(seed, "traffic")
-        )
+        self.drivers = [make(rng) for make, count in mix for _ in range(count)]
+        self.walkers = [actors.pedestrian(rng) for _ in range(traffic.pedestrians)]
+        self.parked, self._parked_at = self._park(self._rng("parking"))
+        self.actors = self.drivers + self.walkers + self.parked
+        self.ids = episode.index * _IDS_PER_EPISODE + np.arange(len(self.actors))
+        self._names = np.array([actor.name for actor in self.actors])
+        self._sizes_m = np.array([actor.size_m for actor in self.actors])
+        self._scene = Scene([*world.fixtures, *(actor.mesh for actor in self.actors)])
 
-        moving_ids = np.arange(len(drivers) + len(walkers))
-        next_id = len(moving_ids)
-        for index, episode in enumerate(episodes):
-            parked, parked_at = self._park(generator(seed, "parking", index))
-            object_ids = np.concatenate([moving_ids, next_id + np.arange(len(parked))])
-            next_id += len(parked)
-            cast = Cast(episode, drivers + walkers + parked, object_ids)
-            for tick in episode.ticks:
-                x_m, y_m, heading, speed_mps = next(driven).T
-                driving = np.column_stack([x_m, y_m, np.zeros_like(x_m), heading])
-                time_s = round(tick * TICK_S, 6)
-                placements = np.vstack([driving, crowd.placements(time_s), parked_at])
-                yield Moment(cast, time_s, placements, speed_mps[:fleet])
+    def moments(self, ticks: range, sway_deg: float) -> Iterator[Moment]:
+        """What drives also pitches and rolls on its springs, by up to `sway_deg`."""
+        world, episode = self._world, self._episode
+        crowd = _Crowd(world.scenery, len(self.walkers), self._rng("walking"))
+        drives = world.scenario.plan(world.roads, episode)
+        driven = drive_traffic(
+            world.roads, self.drivers, drives, episode, ticks, world.folder, self._rng("traffic")
+        )
+        rates_rad_s = self._rng("sway").uniform(3, 9, (len(self.drivers), 2))
+        tilts_rad = np.zeros((len(self.actors), 2))
+        for tick, states in zip(ticks, driven, strict=True):
+            driving = np.insert(states[:, :3], 2, 0, axis=1)
+            placements = np.vstack([driving, crowd.placements(tick * TICK_S), self._parked_at])
+            tilts_rad[: len(states)] = np.radians(sway_deg) * np.sin(rates_rad_s * tick * TICK_S)
+            yield Moment(tick, mesh_poses(placements, tilts_rad), states[:, 3])
+
+    def bodies(self, moment: Moment) -> Bodies:
+        world_from_box = moment.world_from_actor.copy()
+        world_from_box[:, :, 3] += world_from_box[:, :, 2] * self._sizes_m[:, 2:] / 2
+        here = np.isfinite(world_from_box[:, 0, 3])
+        return Bodies(self.ids[here], self._names[here], world_from_box[here], self._sizes_m[here])
+
+    def ranges_m(self, moment: Moment, world_from_lidar: Pose, lidar: Lidar) -> FloatArray:
+        poses = np.concatenate([self._world.world_from_fixture, moment.world_from_actor])
+        rays = (lidar.elevations_rad, lidar.azimuths_rad, lidar.range_m)
+        return self._scene.cast(poses, world_from_lidar, *rays)
+
+    def _rng(self, purpose: str) -> np.random.Generator:
+        return generator(self._world.scenario.seed, purpose, self._episode.index)
 
     def _park(self, rng: np.random.Generator) -> tuple[list[Actor], FloatArray]:
-        share = self._scenario.traffic.parked_share
         places = [
             place.moved(*rng.uniform(-1, 1, 3) * [0.3, 0.12, 0.05])
-            for place in self.scenery.parking
-            if rng.random() < share
+            for place in self._world.scenery.parking
+            if rng.random() < self._world.scenario.traffic.parked_share
         ]
         makers = [actors.van if rng.random() < _PARKED_VAN_SHARE else actors.car for _ in places]
         return [make(rng) for make in makers], np.reshape(places, (-1, 4))

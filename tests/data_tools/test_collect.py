@@ -1,32 +1,17 @@
 import json
+import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import shapely
 from PIL import Image
-from support import build, real, succeed
-from v2x_fl.data_tools.embedded.roads import NETWORK_FILE, build_roads
-from v2x_fl.data_tools.embedded.simulator import LineOfSight
-from v2x_fl.data_tools.embedded.world import World
-from v2x_fl.data_tools.scenario import Episode
+from support import build, state, succeed
 
-from v2x_fl.errors import UserError
+from v2x_fl.cli.main import main
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.folder import open_fleet
-
-STRAIGHT_ROAD = """<?xml version="1.0"?>
-<OpenDRIVE><header revMajor="1" revMinor="4"/>
-<road name="" length="150" id="1" junction="-1">
-<planView><geometry s="0" x="0" y="0" hdg="0.4" length="150"><line/></geometry></planView>
-<lanes><laneSection s="0"><center><lane id="0" type="none"/></center>
-<right><lane id="-1" type="driving"><width sOffset="0" a="3.5" b="0" c="0" d="0"/></lane></right>
-</laneSection></lanes></road></OpenDRIVE>"""
-
-
-def state(folder, frame_id):
-    return json.loads(folder.path("state", frame_id).read_text())
 
 
 def world_boxes(folder, split):
@@ -98,9 +83,11 @@ def test_vehicles_agree_on_where_parked_cars_are_and_val_has_new_ones(smoke_data
     for split, seen in parked.items():
         for folder in fleet:
             for object_id, box in world_boxes(folder, split).items():
-                if object_id >= moving:
+                if object_id % 100_000 >= moving:
                     agreements += object_id in seen
-                    np.testing.assert_allclose(box, seen.setdefault(object_id, box), atol=1e-3)
+                    first = seen.setdefault(object_id, box)
+                    np.testing.assert_allclose(box[:3], first[:3], atol=1e-3)
+                    np.testing.assert_allclose(box[3:], first[3:], atol=0.05)  # sway grows a box
     assert agreements > 5
     assert not parked["train"].keys() & parked["val"].keys()
     train, val = (np.array(list(seen.values())) for seen in parked.values())
@@ -137,65 +124,6 @@ def test_the_default_world_is_full_and_its_val_large(tmp_path):
     }
 
 
-def test_the_generated_map_has_town02s_scale(tmp_path):
-    roads = build_roads("generated", tmp_path, np.random.default_rng(0))
-    forks = {edge.split("-")[1] for edge, onward in roads.successors.items() if len(onward) > 1}
-    assert len(forks) == 8
-    np.testing.assert_allclose(roads.surface.bounds, [-4.3, -4.3, 204.3, 204.3], atol=0.1)
-    assert 'width="4.00"' in (tmp_path / NETWORK_FILE).read_text()
-
-
-@pytest.mark.parametrize("name", ["generated", "Town02", "Town10HD", "straight"])
-def test_traffic_drives_forward_on_the_road_without_crashing(name, tmp_path):
-    changes = []
-    if name == "straight":
-        (tmp_path / "road.xodr").write_text(STRAIGHT_ROAD)
-        changes = [
-            f"scenario.map={tmp_path}/road.xodr",
-            "scenario.traffic.cars=0",
-            "scenario.traffic.cyclists=0",
-        ]
-    elif name != "generated":
-        changes = [f"scenario.map={real(f'maps/{name}.xodr')}"]
-    world = World(build("scenario", *changes), tmp_path)
-    moments = list(world.moments([Episode("train", range(100, 900, 5))]))
-    fleet = np.array([moment.placements[:4] for moment in moments])
-    here = np.isfinite(fleet[..., 0])
-    assert here[-40:].mean() > 0.5
-    assert shapely.contains_xy(world.scenery.street, *fleet[here][:, :2].T).all()
-    step = np.diff(fleet, axis=0)
-    forward_m = step[..., 0] * np.cos(fleet[1:, :, 3]) + step[..., 1] * np.sin(fleet[1:, :, 3])
-    assert np.nanmedian(forward_m) > 2  # in half a second
-    sizes_m = np.array([actor.size_m for actor in moments[0].cast.actors])
-    is_car = np.array([actor.name == "Car" for actor in moments[0].cast.actors])
-    crashes = 0
-    for moment in moments:
-        boxes = np.insert(moment.placements, [3], sizes_m, axis=1)[
-            is_car & np.isfinite(moment.placements[:, 0])
-        ]
-        crashes += (np.triu(iou(boxes, boxes)[0], 1) > 0.05).sum()
-    assert crashes < 0.05 * len(moments)
-
-
-def test_line_of_sight_matches_building_outlines(tmp_path):
-    world = World(build("scenario", "scenario.roadside_unit_m=[0,70,4.5]"), tmp_path)
-    sight = LineOfSight(world)
-    # The first twelve triangles are the main block, which is taller than both antennas.
-    blocks = [
-        Pose.upright(*place).apply(mesh[:12]).reshape(-1, 3)
-        for mesh, place in world.scenery.buildings
-    ]
-    built = shapely.union_all([shapely.MultiPoint(block[:, :2]).convex_hull for block in blocks])
-    spots = [
-        xy
-        for xy in np.random.default_rng(0).uniform(0, 120, (300, 2))
-        if built.distance(shapely.Point(xy)) > 2
-    ]
-    expected = [not built.intersects(shapely.LineString([xy, (0, 70)])) for xy in spots]
-    assert 0.1 < np.mean(expected) < 0.9
-    assert [sight.clear_from(np.array([*xy, 4.2])) for xy in spots] == expected
-
-
 def test_a_full_circle_is_scanned_and_labelled_on_request(tmp_path):
     succeed(
         "collect",
@@ -212,19 +140,33 @@ def test_a_full_circle_is_scanned_and_labelled_on_request(tmp_path):
     assert contain(enlarged(boxes, 0.101), points).any(axis=1).all()
 
 
-def test_a_collection_cut_short_is_refused_then_redone_to_the_same_bytes(smoke_data, tmp_path):
+def test_a_collection_cut_short_says_so_then_resumes_to_the_same_bytes(
+    smoke_data, tmp_path, capsys
+):
     def interrupt(done, total):
-        if done == 3:
+        if done == 11:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         build("collector", "experiment=smoke")(tmp_path, interrupt)
     for data in (tmp_path, tmp_path / "vehicle_0"):
-        with pytest.raises(UserError, match="cut short"):
-            open_fleet(data)
+        assert len(open_fleet(data)[0].ids("all")) == 11
+        assert "cut short after 1 of 2" in capsys.readouterr().err
     succeed("collect", "experiment=smoke", f"out={tmp_path}")
+    assert "Resuming at episode 2 of 2" in capsys.readouterr().err
     ours, theirs = (
         {p.relative_to(root): p.read_bytes() for p in root.rglob("*.*")}
         for root in (tmp_path, smoke_data)
     )
     assert ours == theirs
+
+
+def test_too_little_disk_is_refused_first_by_a_fair_estimate(
+    smoke_data, tmp_path, monkeypatch, capsys
+):
+    used = sum(path.stat().st_size for path in smoke_data.rglob("*.*"))
+    for free, status in ((used, 1), (1.5 * used, 0)):
+        assert not list(tmp_path.iterdir())
+        monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: SimpleNamespace(free=free))
+        assert main(["collect", "experiment=smoke", f"out={tmp_path}"]) == status
+    assert "Error: The frames need up to 0.03 GB" in capsys.readouterr().err

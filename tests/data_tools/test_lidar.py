@@ -3,12 +3,13 @@ import pytest
 from scipy.spatial.transform import Rotation
 from support import build, oracle
 from v2x_fl.data_tools.embedded.meshes import slab
-from v2x_fl.data_tools.embedded.raycast import Scene
-from v2x_fl.data_tools.embedded.world import World
+from v2x_fl.data_tools.embedded.raycast import Scene, mesh_poses
+from v2x_fl.data_tools.embedded.world import Stage, World
 from v2x_fl.data_tools.labelling import label
-from v2x_fl.data_tools.scenario import Episode
-from v2x_fl.data_tools.simulator import Scan, Tick
+from v2x_fl.data_tools.recording import Episode
+from v2x_fl.data_tools.simulator import Bodies, Scan
 
+from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.calibration import Calibration
 
@@ -21,19 +22,17 @@ def lidar(**changes):
 
 def cast(meshes, placements, pose, sensor):
     rays = (sensor.elevations_rad, sensor.azimuths_rad, sensor.range_m)
-    return Scene(meshes).cast(np.array(placements, float), pose, *rays)
+    return Scene(meshes).cast(mesh_poses(np.array(placements, float)), pose, *rays)
 
 
 @pytest.fixture(scope="module")
 def town(tmp_path_factory):
     world = World(SCENARIO, tmp_path_factory.mktemp("sumo"))
-    moment = next(world.moments([Episode("train", range(100, 101))]))
-    meshes, placements = zip(*world.fixtures(), strict=True)
-    return (
-        [*meshes, *(a.mesh for a in moment.cast.actors)],
-        [*placements, *moment.placements],
-        moment,
-    )
+    stage = Stage(world, episode := Episode(0, "train", range(100, 101)))
+    (moment,) = stage.moments(episode.ticks, sway_deg=5)
+    meshes = [*world.fixtures, *(actor.mesh for actor in stage.actors)]
+    poses = map(Pose.from_matrix, [*world.world_from_fixture, *moment.world_from_actor])
+    return stage, moment, np.concatenate(list(map(Pose.apply, poses, meshes)))
 
 
 @pytest.mark.parametrize(
@@ -41,15 +40,12 @@ def town(tmp_path_factory):
 )
 def test_ranges_match_open3d(town, vehicle, fov_deg, tilt):
     open3d = oracle("open3d")
-    meshes, placements, moment = town
-    x_m, y_m, _, heading = moment.placements[vehicle]
-    rotation = Rotation.from_euler("ZYX", [heading, tilt, tilt / 2]).as_matrix()
+    stage, moment, world = town
+    x_m, y_m, _ = moment.world_from_actor[vehicle, :, 3]
+    rotation = Rotation.from_euler("ZYX", [2 * vehicle, tilt, tilt / 2]).as_matrix()
     pose, sensor = Pose(rotation, np.array([x_m, y_m, 1.7])), lidar(horizontal_fov_deg=fov_deg)
-    ours = cast(meshes, placements, pose, sensor)
+    ours = stage.ranges_m(moment, pose, sensor)
 
-    world = np.concatenate(
-        [Pose.upright(*p).apply(m) for m, p in zip(meshes, placements, strict=True)]
-    )
     vertices = (world - pose.translation_m).reshape(-1, 3).astype(np.float32)
     scene = open3d.t.geometry.RaycastingScene()
     scene.add_triangles(vertices, np.arange(len(vertices), dtype=np.uint32).reshape(-1, 3))
@@ -103,9 +99,9 @@ def test_occlusion_follows_the_share_that_a_wall_hides(wall_edge_m, occluded, he
     car, wall = slab(4, 2, 0, 1.5), slab(0.1, 10, 0, 5)
     places = [[0, 0, 0, 0], [20, 0, 0, 0], [10, wall_edge_m - 5, 0, 0]]
     points = sensor.measure(cast([car, car, wall], places, pose, sensor), np.random.default_rng(0))
-    boxes = np.array([[0, 0, 0.75, 4, 2, 1.5, 0], [20, 0, 0.75, 4, 2, 1.5, 0]])
-    tick = Tick(None, 0.0, np.array([7, 8]), np.array(["Car", "Car"]), boxes, np.zeros(3), {})
-    frame = label(tick, Scan(7, points, pose, 0.0, True), Calibration.virtual())
+    centres = mesh_poses(np.array([[0, 0, 0.75, 0], [20, 0, 0.75, 0]]))
+    bodies = Bodies(np.array([7, 8]), np.array(["Car"] * 2), centres, np.array([[4, 2, 1.5]] * 2))
+    frame = label(bodies, Scan(7, points, pose, 0.0, True), Calibration.virtual())
     assert frame.labels.occluded.tolist() == occluded
     assert frame.object_ids.tolist() == [8] * len(occluded)
     assert (
@@ -113,3 +109,20 @@ def test_occlusion_follows_the_share_that_a_wall_hides(wall_edge_m, occluded, he
         < 1
         < np.linalg.norm(frame.points[:, :3], axis=1).min()
     )
+
+
+def test_a_tilted_objects_points_all_lie_in_its_upright_box():
+    sensor, body = lidar(noise_stddev_m=0), slab(4, 2, -0.75, 0.75)
+    pose = Pose(Rotation.from_euler("ZYX", [0.3, 0.1, -0.15]).as_matrix(), np.array([0, 0, 1.7]))
+    tilted = mesh_poses(np.array([[12, 3, 1, 2.2]]), np.array([[0.2, -0.1]]))
+    ranges_m = Scene([body]).cast(tilted, pose, sensor.elevations_rad, sensor.azimuths_rad, 100)
+    points = sensor.measure(ranges_m, np.random.default_rng(0))
+    own = mesh_poses(np.array([[0, 0, 0.75, 0]]))
+    sizes_m = np.array([[4, 2, 1.5]] * 2)
+    bodies = Bodies(np.arange(2), np.array(["Car"] * 2), np.vstack([own, tilted]), sizes_m)
+    boxes = label(bodies, Scan(0, points, pose, 0.0, True), Calibration.virtual()).boxes_lidar
+    assert len(points) > 500
+    assert contain(enlarged(boxes, 1e-4), points).all()
+    vertices = (pose.inverse() @ Pose.from_matrix(tilted[0])).apply(body.reshape(-1, 3))
+    local = Pose.upright(*boxes[0, :3], boxes[0, 6]).inverse().apply(vertices)
+    np.testing.assert_allclose(np.ptp(local, axis=0), boxes[0, 3:6])  # and it is no larger

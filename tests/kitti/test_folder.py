@@ -29,7 +29,7 @@ def test_a_root_its_training_folder_and_its_parent_are_one_vehicle(root):
 def test_without_lists_the_last_fifth_is_val(root):
     shutil.rmtree(root / "ImageSets")
     (folder,) = open_fleet(root)
-    assert (numbers(folder, "train"), numbers(folder, "val")) == (list(range(11)), [11, 12, 13])
+    assert (numbers(folder, "train"), numbers(folder, "val")) == (list(range(12)), [12, 13])
 
 
 def test_with_one_list_the_rest_is_the_other(root):

@@ -1,6 +1,5 @@
 """`v2x-fl collect`"""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -19,13 +18,16 @@ class Collect(Command):
     scenario: Any
     recording: Any
     region: Region
-    collector: Callable[[Path, Callable[[int, int], None]], dict[str, Any]]
+    collector: Any
+
+    def identity(self) -> dict[str, Any]:
+        return self.collector.describe()
 
     def __call__(self) -> None:
         self.collect(self.out_folder())
 
     def collect(self, out: Path) -> None:
         with progress("Collect", "ticks") as report:
-            record = self.collector(out, report)
-        print_dataset(record["vehicles"], record["settings"]["simulator"])
+            counts = self.collector(out, report)
+        print_dataset(counts, self.simulator.describe()["name"])
         print(f"Data: {out}")

@@ -53,11 +53,15 @@ class Command(Settings):
         except ValidationError as error:
             raise _refusal(error, ()) from None
 
+    def identity(self) -> dict[str, Any]:
+        """The options that decide the result."""
+        return self.config
+
     def out_folder(self) -> Path:
         """Without `out`, named from the config, so that the same command finds its own work."""
         return (
             self.out
-            or Path("runs", f"{type(self).__name__.lower()}-{digest(self.config)}").resolve()
+            or Path("runs", f"{type(self).__name__.lower()}-{digest(self.identity())}").resolve()
         )
 
 

@@ -1,6 +1,7 @@
 """`v2x-fl COMMAND key=value …`"""
 
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -26,6 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(version("v2x-fl") if command == "--version" else _USAGE)
         return 0
     _log_to_stderr()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}.\n{_USAGE}")

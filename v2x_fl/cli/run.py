@@ -1,5 +1,7 @@
 """`v2x-fl run`"""
 
+from typing import Any
+
 from v2x_fl.cli.collect import Collect
 from v2x_fl.cli.evaluate import Evaluate
 from v2x_fl.cli.train import Train
@@ -8,6 +10,9 @@ from v2x_fl.federated.runs import RunFolder
 
 
 class Run(Train, Collect):
+    def identity(self) -> dict[str, Any]:
+        return Train.identity(self) | Collect.identity(self)
+
     def __call__(self) -> None:
         run = RunFolder(self.out_folder())
         # What training would refuse is refused before collecting.

@@ -59,6 +59,9 @@ class Train(Command):
             k: self.config[k] for k in Train.option_names() if k not in ("out", "data", "executor")
         }
 
+    def identity(self) -> dict[str, Any]:
+        return self.settings | {"data": str(self.data)}
+
     def train(self, data: Path, run: RunFolder) -> None:
         reuse_freed_memory()
         compute = Compute.choose(self.device, self.precision)

@@ -21,6 +21,11 @@ class Pose:
         rotation = np.array([[cos, -sin, 0.0], [sin, cos, 0.0], [0.0, 0.0, 1.0]])
         return cls(rotation, np.array([x_m, y_m, z_m], dtype=float))
 
+    @classmethod
+    def from_matrix(cls, matrix: FloatArray) -> Self:
+        """Of 3 or 4 rows and 4 columns."""
+        return cls(matrix[:3, :3], matrix[:3, 3])
+
     def apply(self, points_m: FloatArray) -> FloatArray:
         """Move (..., 3) coordinates from source to target."""
         return points_m @ self.rotation.T + self.translation_m

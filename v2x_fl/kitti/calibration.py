@@ -14,6 +14,7 @@ from v2x_fl.kitti.text import numbered_lines, parse_numbers
 # The camera's x is right, y down and z forward.
 CAMERA_AXES = Pose(np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]]), np.zeros(3))
 KITTI_IMAGE_PX = (1242, 375)
+VIRTUAL_FOV_DEG = 90  # at which the focal length is half the width
 
 _SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
 _KEYS = {key.lower(): key for key in _SHAPES} | {
@@ -32,7 +33,7 @@ class Calibration:
 
     @classmethod
     def virtual(cls) -> Self:
-        """A camera at the LiDAR's origin that looks forward, 90° wide."""
+        """A camera at the LiDAR's origin that looks forward."""
         centre_u, centre_v = np.array(KITTI_IMAGE_PX) / 2
         projection = [[centre_u, 0, centre_u, 0], [0, centre_u, centre_v, 0], [0, 0, 1, 0]]
         return cls(CAMERA_AXES, np.array(projection), KITTI_IMAGE_PX)

@@ -1,7 +1,7 @@
 """One vehicle's KITTI folder, for reading."""
 
 import hashlib
-import math
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,6 +20,8 @@ from v2x_fl.kitti.region import within_fov
 from v2x_fl.kitti.scans import check_scan, read_scan
 from v2x_fl.kitti.text import ids_in, read_ids
 
+log = logging.getLogger(__name__)
+
 Split = Literal["train", "val", "all"]
 
 DATASET_FILE = "dataset.json"
@@ -32,7 +34,6 @@ SUFFIXES = {
     "planes": ".txt",
     "state": ".json",
 }
-_VAL_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -55,15 +56,6 @@ class KittiFolder:
         self.frames_dir = frames_dir
         self.root = frames_dir.parent if frames_dir.name == "training" else frames_dir
         self.name = self.root.name
-        dataset = self.root.parent / DATASET_FILE
-        if (
-            (self.root / VEHICLE_FILE).exists()
-            and dataset.exists()
-            and not read_record(dataset)["complete"]
-        ):
-            raise UserError(
-                f"Collecting {dataset.parent} was cut short. Run `collect` or `run` again."
-            )
         self._ids = self._read_splits()
         self.annotations = {frame_id: self._annotate(frame_id) for frame_id in self._ids["all"]}
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
@@ -108,7 +100,7 @@ class KittiFolder:
             raise UserError(f"{self.frames_dir / 'velodyne'} holds no .bin scans.")
         train, val = (self._read_list(split, set(ids)) for split in ("train", "val"))
         if train is None and val is None:
-            val = ids[-math.ceil(_VAL_SHARE * len(ids)) :]
+            val = ids[-max(len(ids) // 5, 1) :]
         listed = {*(train or ()), *(val or ())}
         rest = [frame_id for frame_id in ids if frame_id not in listed]
         train, val = rest if train is None else train, rest if val is None else val
@@ -158,8 +150,9 @@ def open_fleet(data: Path) -> list[KittiFolder]:
     if not data.is_dir():
         raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
     for roots in ([data], sorted(data.iterdir())):
-        if found := [path for root in roots if (path := _frames_dir(root))]:
-            return [KittiFolder(path) for path in found]
+        if fleet := [KittiFolder(path) for root in roots if (path := _frames_dir(root))]:
+            _warn_if_cut_short(fleet[0].root.parent)
+            return fleet
     raise UserError(
         f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "
         "training/calib in it, or in a folder for each vehicle inside it."
@@ -168,6 +161,18 @@ def open_fleet(data: Path) -> list[KittiFolder]:
 
 def fleet_fingerprint(fleet: Sequence[KittiFolder]) -> dict[str, str]:
     return {folder.name: folder.fingerprint() for folder in fleet}
+
+
+def _warn_if_cut_short(dataset: Path) -> None:
+    if (dataset / DATASET_FILE).exists() and not (record := read_record(dataset / DATASET_FILE))[
+        "complete"
+    ]:
+        log.warning(
+            "%s was cut short after %d of %d episodes. The command that began it will finish it.",
+            dataset,
+            record["episodes_done"],
+            record["episodes"],
+        )
 
 
 def _frames_dir(root: Path) -> Path | None:

@@ -7,11 +7,11 @@ import numpy as np
 from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import UserError
 
-_POINT_BYTES = 16
+POINT_BYTES = 16
 
 
 def check_scan(path: Path) -> None:
-    if (size := path.stat().st_size) % _POINT_BYTES:
+    if (size := path.stat().st_size) % POINT_BYTES:
         raise UserError(
             f"{path} has {size} bytes, which is no whole number of points. It is cut off, or has "
             "other columns than x, y, z and intensity as float32. Export it again."

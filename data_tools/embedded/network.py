@@ -1,8 +1,7 @@
-"""The road network: generated, or imported from OpenDRIVE."""
+"""SUMO's road network: generated, or imported from OpenDRIVE."""
 
 import logging
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -12,7 +11,7 @@ import shapely
 from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import UserError
 
-from ..scenario import GENERATED_MAP
+from ..roads import Roads
 from .sumo import add, run_sumo
 
 log = logging.getLogger(__name__)
@@ -22,16 +21,14 @@ _SIDE_M, _CORNER_RADIUS_M, _LANE_WIDTH_M = 200.0, 12.0, 4.0
 _GUTTER_M = 0.3
 
 
-@dataclass(frozen=True)
-class Roads:
-    surface: shapely.Geometry  # the carriageway, from above
-    length_m: dict[str, float]  # by SUMO edge
-    successors: dict[str, list[str]]
+def build_network(
+    map_name: str | None, folder: Path, rng: np.random.Generator
+) -> tuple[Roads, shapely.Geometry]:
+    """The roads, with a SUMO edge for a lane, and the carriageway from above.
 
-
-def build_roads(map_name: str, folder: Path, rng: np.random.Generator) -> Roads:
-    """Leave SUMO's network in the folder."""
-    if map_name == GENERATED_MAP:
+    The network's file stays in the folder.
+    """
+    if map_name is None:
         source = _write_town(folder, rng)
     elif map_name.lower().endswith(".xodr"):
         shutil.copyfile(map_name, folder / "map.xodr")
@@ -39,7 +36,7 @@ def build_roads(map_name: str, folder: Path, rng: np.random.Generator) -> Roads:
     else:
         raise UserError(
             f"scenario.map={map_name}: the embedded simulator takes "
-            f"'{GENERATED_MAP}' or the path of an OpenDRIVE file that ends in .xodr."
+            "the path of an OpenDRIVE file that ends in .xodr, or null for a generated town."
         )
     try:
         run_sumo(
@@ -79,16 +76,16 @@ def _write_town(folder: Path, rng: np.random.Generator) -> list[str]:
     ]
 
 
-def _read_network(path: Path, map_name: str) -> Roads:
+def _read_network(path: Path, map_name: str | None) -> tuple[Roads, shapely.Geometry]:
     network = ElementTree.parse(path).getroot()
-    length_m = {
-        edge.attrib["id"]: float(edge[0].attrib["length"])
+    lines_m: dict[str, FloatArray] = {
+        edge.attrib["id"]: _shape_m(edge[0]) * [1, 1, 0]  # the lane at the kerb
         for edge in network.findall("edge")
         if edge.get("function") is None
     }
-    if not length_m:
+    if not lines_m:
         raise UserError(f"scenario.map={map_name} has no road with a driving lane.")
-    successors: dict[str, list[str]] = {edge: [] for edge in length_m}
+    successors: dict[str, list[str]] = {edge: [] for edge in lines_m}
     for link in network.findall("connection"):
         if link.attrib["from"] in successors:
             successors[link.attrib["from"]].append(link.attrib["to"])
@@ -104,7 +101,7 @@ def _read_network(path: Path, map_name: str) -> Roads:
     pieces += [shapely.Polygon(outline).buffer(0) for outline in outlines if len(outline) > 2]
     # Growing and shrinking closes the slivers between lanes.
     surface = shapely.union_all(pieces).buffer(1 + _GUTTER_M).buffer(-1).simplify(0.05)
-    return Roads(surface, length_m, successors)
+    return Roads(lines_m, successors), surface
 
 
 def _shape_m(element: ElementTree.Element) -> FloatArray:

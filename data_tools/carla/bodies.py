@@ -1,0 +1,68 @@
+"""The class and the box of each CARLA actor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import carla
+import numpy as np
+
+from ..simulator import Bodies
+from .frames import from_matrices
+
+_CLASSES = {"car": "Car", "van": "Van", "truck": "Truck", "bus": "Truck"}
+# Many two-wheelers come with no width, an absurd height, or a box that leaves out the rider.
+_TWO_WHEELER_M = {"bicycle": (1.7, 0.7, 1.8), "motorcycle": (2.2, 0.85, 1.65)}
+_PLAUSIBLE_M = ((1.2, 0.35, 1.4), (2.8, 1.3, 2.3))
+_PLAUSIBLE_OFFSET_M = 0.3
+
+
+def class_of(base_type: str, wheels: int) -> str:
+    """Some blueprints have no base type."""
+    return "Cyclist" if wheels == 2 else _CLASSES.get(base_type.lower(), "Car")
+
+
+class Body:
+    def __init__(self, actor: Any) -> None:
+        self.actor, self.name, attributes = actor, "Pedestrian", actor.attributes
+        self._base_type = attributes.get("base_type", "").lower()
+        if actor.type_id.startswith("vehicle."):
+            self.name = class_of(self._base_type, int(attributes["number_of_wheels"]))
+        self._box: tuple[Any, tuple[float, ...]] | None = None
+
+    def box(self) -> tuple[Any, tuple[float, ...]]:
+        """CARLA's matrix from the box to the actor, and the size.
+
+        Each read is a remote call. Only a walker's changes, as it follows the limbs.
+        """
+        if self._box is None or self.name == "Pedestrian":
+            box = self.actor.bounding_box
+            transform = carla.Transform(box.location, box.rotation)
+            size_m: tuple[float, ...] = (2 * box.extent.x, 2 * box.extent.y, 2 * box.extent.z)
+            if self.name == "Cyclist":
+                transform, size_m = self._repaired(transform, size_m)
+            self._box = transform.get_matrix(), size_m
+        return self._box
+
+    def _repaired(self, transform: Any, size_m: tuple[float, ...]) -> tuple[Any, tuple[float, ...]]:
+        usual_m = _TWO_WHEELER_M.get(self._base_type, _TWO_WHEELER_M["motorcycle"])
+        limits = zip(size_m, *_PLAUSIBLE_M, usual_m, strict=True)
+        mended_m = tuple(
+            side if low <= side <= high else usual for side, low, high, usual in limits
+        )
+        standing = carla.Location(z=mended_m[2] / 2)
+        if mended_m == size_m and transform.location.distance(standing) < _PLAUSIBLE_OFFSET_M:
+            return transform, size_m
+        return carla.Transform(standing), mended_m
+
+
+def locate(bodies: Sequence[Body], snapshot: Any) -> Bodies:
+    """Those that still exist. The Traffic Manager destroys a vehicle that is stuck."""
+    here = [(body, state) for body in bodies if (state := snapshot.find(body.actor.id))]
+    actor_from_box, sizes_m = zip(*(body.box() for body, _ in here), strict=True)
+    world_from_actor = np.array([state.get_transform().get_matrix() for _, state in here])
+    return Bodies(
+        np.array([body.actor.id for body, _ in here]),
+        np.array([body.name for body, _ in here]),
+        from_matrices(world_from_actor @ np.array(actor_from_box)),
+        np.array(sizes_m),
+    )

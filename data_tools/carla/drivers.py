@@ -1,0 +1,55 @@
+"""CARLA's Traffic Manager drives the vehicles."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import carla
+
+from v2x_fl.errors import UserError
+
+from ..roads import Roads
+from ..scenarios.town import Drive
+from .frames import to_location
+from .server import Server
+
+_KMH_PER_MPS = 3.6
+
+
+class Drivers:
+    def __init__(self, server: Server, seed: int) -> None:
+        """After each load of a town, which resets the seed."""
+        self._client, self._port = server.client, server.options.traffic_manager_port
+        try:
+            self._manager = self._client.get_trafficmanager(self._port)
+        except RuntimeError as error:
+            if "bind" not in str(error):
+                raise
+            raise UserError(
+                f"Port {self._port} is busy. Choose another simulator.traffic_manager_port."
+            ) from None
+        server.on_leaving(lambda: self._manager.set_synchronous_mode(False))
+        self._manager.set_synchronous_mode(True)
+        self._manager.set_random_device_seed(seed)
+        self._manager.global_percentage_speed_difference(
+            0.0
+        )  # the docs and the code disagree on it
+        self._manager.set_global_distance_to_leading_vehicle(2.5)
+
+    def roam(self, ids: Sequence[int]) -> None:
+        self._client.apply_batch_sync(
+            [carla.command.SetAutopilot(i, True, self._port) for i in ids]
+        )
+
+    def hold(self, ids: Sequence[int]) -> None:
+        brake = carla.VehicleControl(hand_brake=True)
+        self._client.apply_batch_sync([carla.command.ApplyVehicleControl(i, brake) for i in ids])
+
+    def follow(self, vehicle: Any, drive: Drive, roads: Roads) -> None:
+        self.roam([vehicle.id])
+        self._manager.auto_lane_change(vehicle, False)
+        if drive.speed_mps:
+            self._manager.set_desired_speed(vehicle, _KMH_PER_MPS * drive.speed_mps)
+        # At each fork the manager takes the branch whose road holds the next point.
+        self._manager.set_path(
+            vehicle, [to_location(roads.middle_m(lane)) for lane in drive.route[1:]]
+        )

@@ -1,0 +1,148 @@
+"""Play episodes on a CARLA server."""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import carla
+import numpy as np
+
+from v2x_fl.errors import UserError
+from v2x_fl.geometry.pose import Pose
+from v2x_fl.seeding import generator
+
+from ..recording import Episode
+from ..scenarios.town import Town
+from ..simulator import Scan, Tick
+from .bodies import Body, locate
+from .drivers import Drivers
+from .frames import from_matrices, from_points, to_location
+from .lanes import read_roads
+from .parked import clear_parked
+from .population import Population
+from .sensors import Feed, mount
+from .server import Server
+
+if TYPE_CHECKING:
+    from .simulator import Carla
+
+log = logging.getLogger(__name__)
+
+_LOSSES_IN_A_ROW = 3  # make a sensor silent; together they wait one timeout
+
+
+def play(options: "Carla", scenario: Town, episodes: Sequence[Episode]) -> Iterator[Tick]:
+    server = Server(options)
+    for episode in episodes:
+        with server.fresh_world(scenario.map) as world:
+            yield from _Take(server, world, scenario, episode).ticks()
+
+
+class _Take:
+    """One episode in a newly loaded world."""
+
+    def __init__(self, server: Server, world: Any, scenario: Town, episode: Episode) -> None:
+        self._server, self._world, self._episode = server, world, episode
+        rng, traffic = generator(scenario.seed, "carla", episode.index), scenario.traffic
+        self._drivers = Drivers(server, int(rng.integers(2**31)))
+        world.set_pedestrians_seed(int(rng.integers(2**31)))
+        self._roads = read_roads(world.get_map())
+        self._roadside_unit_m = scenario.locate_roadside_unit_m(self._roads)
+        parking = clear_parked(world)
+
+        population, drives = Population(server, world, rng), scenario.plan(self._roads, episode)
+        fleet = population.spawn_fleet(drives, self._roads)
+        others = population.spawn_traffic(traffic)
+        parked = population.spawn_parked(parking, traffic.parked_share)
+        walkers = population.spawn_walkers(traffic.pedestrians)
+        self._first_frame = world.tick()  # until now, every new actor is at the origin
+        self._drives = {i: drive for i, drive in zip(fleet, drives, strict=True) if drive}
+        self._drivers.hold([*parked, *self._drives])
+        self._drivers.roam([i for i in fleet + others if i not in self._drives])
+        self._bodies = [
+            Body(actor) for actor in world.get_actors(fleet + others + parked + walkers)
+        ]
+        self._fleet = dict(zip(scenario.vehicle_names, fleet, strict=True))
+
+        sensors = [
+            mount(population, i, scenario.lidar_of(k), server.options.camera)
+            for k, i in enumerate(fleet)
+        ]
+        population.set_walking(walkers)
+        wanted = {self._first_frame + tick for tick in episode.ticks}
+        self._feeds = {
+            name: [Feed(world.get_actor(i), wanted) for i in ids]
+            for name, ids in zip(self._fleet, sensors, strict=True)
+        }
+        for feeds in self._feeds.values():
+            for feed in feeds:
+                server.on_leaving(feed.sensor.stop)
+        self._losses: Counter[str] = Counter()
+
+    def ticks(self) -> Iterator[Tick]:
+        frame = self._first_frame
+        for tick in self._episode.ticks:
+            while frame < self._first_frame + tick:
+                frame = self._world.tick()
+            snapshot = self._world.get_snapshot()
+            if snapshot.frame != self._first_frame + tick:
+                raise UserError(
+                    f"Another client ticks the CARLA server at {self._server.address}. Stop it."
+                )
+            deadline_s = time.monotonic() + self._server.options.timeout_s / _LOSSES_IN_A_ROW
+            scans = {
+                name: scan
+                for name in self._fleet
+                if (scan := self._scan(name, snapshot, deadline_s))
+            }
+            yield Tick(
+                self._episode, tick, locate(self._bodies, snapshot), self._roadside_unit_m, scans
+            )
+            while self._drives:  # the warm-up is over
+                vehicle_id, drive = self._drives.popitem()
+                self._drivers.follow(self._world.get_actor(vehicle_id), drive, self._roads)
+
+    def _scan(self, name: str, snapshot: Any, deadline_s: float) -> Scan | None:
+        if (state := snapshot.find(self._fleet[name])) is None:
+            raise UserError(
+                f"{name} vanished from the CARLA server. Run the same command to resume."
+            )
+        sweep, *images = data = [
+            feed.take(snapshot.frame, deadline_s) for feed in self._feeds[name]
+        ]
+        for feed, datum in zip(self._feeds[name], data, strict=True):
+            if datum is None:
+                self._note_loss(name, feed.sensor.type_id, snapshot.frame)
+                return None
+        self._losses[name] = 0
+        pose = Pose.from_matrix(from_matrices(sweep.transform.get_matrix()))
+        hits = self._world.cast_ray(sweep.transform.location, to_location(self._roadside_unit_m))
+        return Scan(
+            object_id=self._fleet[name],
+            points=from_points(sweep.raw_data),
+            world_from_lidar=pose,
+            speed_mps=state.get_velocity().length(),
+            line_of_sight=all(hit.label != carla.CityObjectLabel.Buildings for hit in hits),
+            image=_rgb(images[0]) if images else None,
+        )
+
+    def _note_loss(self, name: str, sensor: str, frame: int) -> None:
+        self._losses[name] += 1
+        if self._losses[name] == _LOSSES_IN_A_ROW:
+            raise UserError(
+                f"{name}'s {sensor} is silent. Check that port {self._server.options.port + 1}, on "
+                "which the server streams, is open. If it is only slow, raise simulator.timeout_s."
+            )
+        log.warning(
+            "%s's %s sent nothing for the server's frame %d, which is left out.",
+            name,
+            sensor,
+            frame,
+        )
+
+
+def _rgb(image: Any) -> Any:
+    bgra = np.frombuffer(image.raw_data, np.uint8).reshape(image.height, image.width, 4)
+    return bgra[..., 2::-1].copy()

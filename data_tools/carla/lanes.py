@@ -1,0 +1,56 @@
+"""A CARLA map's lanes, as scenarios take them."""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from ..roads import Roads
+from .frames import from_location
+
+_STEP_M = 1.0
+_MOST_JUNCTION_STEPS = 1000
+
+
+def read_roads(town: Any) -> Roads:
+    waypoints = defaultdict(list)
+    for waypoint in town.generate_waypoints(_STEP_M):
+        if not waypoint.is_junction:
+            waypoints[_lane(waypoint)].append(waypoint)
+    # A stretch of under two steps is passed through, as a junction is.
+    lanes = {
+        lane: _in_driving_order(points)
+        for lane, points in sorted(waypoints.items())
+        if len(points) > 1
+    }
+    return Roads(
+        {
+            lane: np.array([from_location(w.transform.location) for w in line])
+            for lane, line in lanes.items()
+        },
+        {lane: _successors(line[-1], lanes) for lane, line in lanes.items()},
+    )
+
+
+def _lane(waypoint: Any) -> str:
+    return f"{waypoint.road_id}.{waypoint.section_id}.{waypoint.lane_id}"
+
+
+def _in_driving_order(waypoints: list[Any]) -> list[Any]:
+    line = sorted(waypoints, key=lambda waypoint: waypoint.s)
+    first, second = line[0].transform, line[1].transform
+    along = first.get_forward_vector().dot(second.location - first.location)
+    return line if along > 0 else line[::-1]
+
+
+def _successors(last: Any, lanes: dict[str, list[Any]]) -> list[str]:
+    found, front = set(), [last]
+    for _ in range(_MOST_JUNCTION_STEPS):
+        ahead = {
+            waypoint.id: waypoint for here in front for waypoint in here.next(_STEP_M)
+        }.values()
+        front = [w for w in ahead if _lane(w) not in lanes or _lane(w) == _lane(last)]
+        found |= {_lane(w) for w in ahead if _lane(w) in lanes} - {_lane(last)}
+        if not front:
+            break
+    return sorted(found)

@@ -1,0 +1,70 @@
+"""A vehicle's LiDAR and camera, and their data matched to ticks by frame number."""
+
+import queue
+import time
+from collections.abc import Container
+from contextlib import suppress
+from typing import Any
+
+import carla
+
+from v2x_fl.errors import UserError
+from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, VIRTUAL_FOV_DEG
+
+from ..lidar import Lidar
+from ..recording import TICK_S
+from .population import Population
+
+
+def mount(population: Population, vehicle_id: int, lidar: Lidar, camera: bool) -> list[int]:
+    """The LiDAR's id, then the camera's, which shares its pose."""
+    blueprints = [
+        population.blueprint(
+            "sensor.lidar.ray_cast",
+            channels=lidar.channels,
+            range=lidar.range_m,
+            upper_fov=lidar.upper_fov_deg,
+            lower_fov=lidar.lower_fov_deg,
+            horizontal_fov=lidar.horizontal_fov_deg,
+            rotation_frequency=1 / TICK_S,  # one whole sweep a tick
+            points_per_second=round(lidar.channels * len(lidar.azimuths_rad) / TICK_S),
+            atmosphere_attenuation_rate=lidar.attenuation_per_m,
+            dropoff_general_rate=lidar.dropoff_general_rate,
+            dropoff_intensity_limit=lidar.dropoff_intensity_limit,
+            dropoff_zero_intensity=lidar.dropoff_zero_intensity,
+            noise_stddev=lidar.noise_stddev_m,
+        )
+    ]
+    if camera:
+        width, height = KITTI_IMAGE_PX
+        blueprints.append(
+            population.blueprint(
+                "sensor.camera.rgb", image_size_x=width, image_size_y=height, fov=VIRTUAL_FOV_DEG
+            )
+        )
+    on_roof = carla.Transform(carla.Location(z=lidar.height_m))
+    ids = list(
+        filter(None, population.spawn([(model, on_roof, vehicle_id) for model in blueprints]))
+    )
+    if len(ids) < len(blueprints):
+        raise UserError("The CARLA server failed to spawn a sensor. See the server's log.")
+    return ids
+
+
+class Feed:
+    """Holds its sensor, which stops listening once it is dropped."""
+
+    def __init__(self, sensor: Any, wanted_frames: Container[int]) -> None:
+        self.sensor = sensor
+        arrived: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._arrived = arrived
+        sensor.listen(lambda data: arrived.put(data) if data.frame in wanted_frames else None)
+
+    def take(self, frame: int, deadline_s: float) -> Any:
+        """None if it has not come by the deadline. Data of earlier frames is dropped."""
+        with suppress(queue.Empty):
+            while True:
+                data = self._arrived.get(timeout=max(deadline_s - time.monotonic(), 0))
+                if data.frame == frame:
+                    return data
+        return None

@@ -1,0 +1,98 @@
+"""A dataset while it is collected: a KITTI folder for each vehicle, and dataset.json."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from v2x_fl.files import dump_record, read_record, require_empty, write_whole
+from v2x_fl.kitti.folder import DATASET_FILE
+from v2x_fl.kitti.region import Region, within_fov
+from v2x_fl.kitti.writer import KittiWriter
+from v2x_fl.settings import require_same
+
+from .labelling import label
+from .recording import Episode
+from .scenarios.town import Town
+from .simulator import Tick
+
+
+class Dataset:
+    """Nothing is written before `begin`, so a simulator that cannot start leaves no trace."""
+
+    def __init__(
+        self,
+        out: Path,
+        settings: dict[str, Any],
+        scenario: Town,
+        episodes: list[Episode],
+        region: Region,
+    ) -> None:
+        self._out, self._settings, self._episodes, self._region = out, settings, episodes, region
+        self._writers = {}
+        for index, name in enumerate(scenario.vehicle_names):
+            lidar, simulator = scenario.lidar_of(index), settings["simulator"]["name"]
+            self._writers[name] = KittiWriter(
+                out / name, simulator, lidar.height_m, lidar.horizontal_fov_deg
+            )
+        self._episodes_done = 0
+        self.counts: dict[str, Counter[str]] = {name: Counter() for name in self._writers}
+        if (out / DATASET_FILE).exists():
+            stored = read_record(out / DATASET_FILE)
+            require_same(stored["settings"], settings, out)
+            self._episodes_done = stored["episodes_done"]
+            self.counts = {name: Counter(counts) for name, counts in stored["vehicles"].items()}
+        else:
+            require_empty(out)
+
+    @property
+    def unfinished(self) -> list[Episode]:
+        return self._episodes[self._episodes_done :]
+
+    def begin(self) -> None:
+        """The first unfinished episode starts again, so its old frames go."""
+        self._write_record()
+        for writer in self._writers.values():
+            writer.begin(self.unfinished[0].frames_before)
+        self.list_frames()
+
+    def write_frame(self, tick: Tick, vehicle: str) -> tuple[str, int]:
+        """Return the vehicle and its counted cars. Frames may be written from several threads."""
+        scan, writer = tick.scans[vehicle], self._writers[vehicle]
+        frame = label(tick.bodies, scan, writer.camera)
+        state = {
+            "episode": tick.episode.index,
+            "time_s": tick.episode.time_s(tick.index),
+            "vehicle_id": scan.object_id,
+            "world_from_lidar": scan.world_from_lidar.matrix.tolist(),
+            "speed_mps": scan.speed_mps,
+            "roadside_unit_m": tick.roadside_unit_m.tolist(),
+            "line_of_sight": scan.line_of_sight,
+            "object_ids": frame.object_ids.tolist(),
+        }
+        writer.add(tick.episode.frame(tick.index), frame.points, frame.labels, state, scan.image)
+        cars = frame.boxes_lidar[frame.labels.names == "Car"]
+        cars = cars[within_fov(cars, writer.labelled_fov_deg)]
+        return vehicle, int(self._region.counts(cars, frame.points).sum())
+
+    def finish_episode(self, written: list[tuple[str, int]]) -> None:
+        split = self.unfinished[0].split
+        for vehicle, cars in written:
+            self.counts[vehicle].update({f"{split}_frames": 1, f"{split}_cars": cars})
+        self._episodes_done += 1
+        self.list_frames()
+        self._write_record()
+
+    def list_frames(self) -> None:
+        first_val = next(e.frames_before for e in self._episodes if e.split == "val")
+        for writer in self._writers.values():
+            writer.list_frames(first_val)
+
+    def _write_record(self) -> None:
+        record = {
+            "complete": not self.unfinished,
+            "episodes": len(self._episodes),
+            "episodes_done": self._episodes_done,
+            "settings": self._settings,
+            "vehicles": self.counts,
+        }
+        write_whole(self._out / DATASET_FILE, dump_record(record))

@@ -1,0 +1,64 @@
+"""When frames are recorded."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from v2x_fl.settings import Positive, Settings
+
+TICK_S = 0.1
+
+
+@dataclass(frozen=True)
+class Episode:
+    """One drive, with traffic and parked cars of its own. Tick 0 follows the spawning."""
+
+    index: int
+    split: str
+    ticks: range  # those that are recorded; the ones before are the warm-up
+    ticks_before: int = 0  # in earlier episodes, as are the frames
+    frames_before: int = 0
+
+    def time_s(self, tick: int) -> float:
+        """On one clock for the whole dataset."""
+        return round((self.ticks_before + tick) * TICK_S, 6)
+
+    def frame(self, tick: int) -> int:
+        return self.frames_before + self.ticks.index(tick)
+
+
+def _whole_ticks(duration_s: float) -> float:
+    if not math.isclose(duration_s / TICK_S, _ticks(duration_s)):
+        raise ValueError(f"must be a multiple of the {TICK_S} s tick")
+    return duration_s
+
+
+def _ticks(duration_s: float) -> int:
+    return round(duration_s / TICK_S)
+
+
+Duration = Annotated[Positive, Field(le=86_400), AfterValidator(_whole_ticks)]
+
+
+class Recording(Settings):
+    train_s: Duration
+    val_s: Duration
+    interval_s: Duration  # between frames
+    episode_s: Duration  # the most that one episode records
+    warm_up_s: Annotated[Duration, Field(ge=1)]  # before each, so also the gap from train to val
+
+    @property
+    def episodes(self) -> list[Episode]:
+        episodes: list[Episode] = []
+        ticks_before = frames_before = 0
+        warm_up, longest = _ticks(self.warm_up_s), _ticks(self.episode_s)
+        for split, total in (("train", _ticks(self.train_s)), ("val", _ticks(self.val_s))):
+            for start in range(0, total, longest):
+                ticks = range(
+                    warm_up, warm_up + min(longest, total - start), _ticks(self.interval_s)
+                )
+                episodes.append(Episode(len(episodes), split, ticks, ticks_before, frames_before))
+                ticks_before, frames_before = ticks_before + ticks.stop, frames_before + len(ticks)
+        return episodes

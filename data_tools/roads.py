@@ -1,0 +1,92 @@
+"""A map as scenarios see it, whichever simulator it came from."""
+
+from collections import defaultdict, deque
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray
+
+
+@dataclass(frozen=True)
+class Roads:
+    """Lanes run between junctions. The ways through a junction are its lanes' successors."""
+
+    lines_m: dict[str, FloatArray]  # by lane, (points, 3) along its middle, in the world's frame
+    successors: dict[str, list[str]]
+
+    @cached_property
+    def lanes(self) -> list[str]:
+        return list(self.lines_m)
+
+    @cached_property
+    def predecessors(self) -> dict[str, list[str]]:
+        before = defaultdict(list)
+        for lane, onward in self.successors.items():
+            for successor in onward:
+                before[successor].append(lane)
+        return before
+
+    @cached_property
+    def bounds_m(self) -> FloatArray:
+        """(2, 2): the low and the high corner, from above."""
+        points_m = np.concatenate(list(self.lines_m.values()))[:, :2]
+        return np.array([points_m.min(axis=0), points_m.max(axis=0)])
+
+    def length_m(self, lane: str) -> float:
+        return float(self._stations_m[lane][-1])
+
+    def at(self, lane: str, along_m: float) -> tuple[FloatArray, float]:
+        """The position and heading at a distance from a lane's start."""
+        line_m, stations_m = self.lines_m[lane], self._stations_m[lane]
+        end = int(np.clip(np.searchsorted(stations_m, along_m), 1, len(line_m) - 1))
+        dx_m, dy_m, _ = line_m[end] - line_m[end - 1]
+        position_m = np.array([np.interp(along_m, stations_m, axis) for axis in line_m.T])
+        return position_m, float(np.arctan2(dy_m, dx_m))
+
+    def middle_m(self, lane: str) -> FloatArray:
+        return self.at(lane, self.length_m(lane) / 2)[0]
+
+    def by_distance(self, point_m: FloatArray) -> list[str]:
+        """The lanes, by how near their middles are to (x, y)."""
+        return sorted(self.lanes, key=lambda lane: np.hypot(*(self.middle_m(lane)[:2] - point_m)))
+
+    def random_lane(self, rng: np.random.Generator) -> str:
+        """Longer ones more often."""
+        lengths_m = np.array([self.length_m(lane) for lane in self.lanes])
+        return self.lanes[rng.choice(len(lengths_m), p=lengths_m / lengths_m.sum())]
+
+    def walk(
+        self, start: str, distance_m: float, rng: np.random.Generator, home: Collection[str] = ()
+    ) -> list[str]:
+        """A random route that goes this far past its first lane, unless it meets a dead end.
+
+        With a `home`, it keeps to those lanes where it can, and else comes back by the fewest.
+        """
+        route, steps_home = [start], self._steps_to(home)
+        while distance_m > 0 and (onward := self.successors[route[-1]]):
+            steps = [steps_home.get(lane, np.inf) for lane in onward]
+            if min(steps) == 0 or route[-1] not in home:
+                onward = [lane for lane, n in zip(onward, steps, strict=True) if n == min(steps)]
+            route.append(onward[rng.integers(len(onward))])
+            distance_m -= max(self.length_m(route[-1]), 1)
+        return route
+
+    def _steps_to(self, lanes: Collection[str]) -> dict[str, int]:
+        steps, queue = dict.fromkeys(lanes, 0), deque(lanes)
+        while queue:
+            lane = queue.popleft()
+            for before in self.predecessors[lane]:
+                if before not in steps:
+                    steps[before] = steps[lane] + 1
+                    queue.append(before)
+        return steps
+
+    @cached_property
+    def _stations_m(self) -> dict[str, FloatArray]:
+        return {
+            lane: np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
+            for lane, line_m in self.lines_m.items()
+        }

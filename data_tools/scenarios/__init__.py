@@ -1,0 +1,1 @@
+"""What the fleet does, in terms that any simulator can follow."""

@@ -1,0 +1,45 @@
+"""Vehicles differ in district and in LiDAR, so their data differ."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from v2x_fl.errors import UserError
+from v2x_fl.settings import Share
+
+from ..lidar import Channels, Lidar
+from ..roads import Roads
+from .town import Drive, Town, waiting_places
+
+_START_GAP_M = 15.0
+
+
+class Mixed(Town):
+    channels: Annotated[tuple[Channels, ...], Field(min_length=1)]  # dealt out in turn
+    district_share: Annotated[Share, Field(gt=0)]  # of the map's lanes
+
+    def lidar_of(self, vehicle: int) -> Lidar:
+        return self.lidar.model_copy(
+            update={"channels": self.channels[vehicle % len(self.channels)]}
+        )
+
+    def drives(self, roads: Roads, distance_m: float, rng: np.random.Generator) -> list[Drive]:
+        """Districts lie round the map's edge, and each vehicle keeps its own in every episode."""
+        drives, taken = [], set()
+        for vehicle in range(self.vehicles):
+            angle = 2 * np.pi * (vehicle / self.vehicles + 1 / 8)
+            outward_m = np.ptp(roads.bounds_m, axis=0) / 2 * [np.cos(angle), np.sin(angle)]
+            lanes = roads.by_distance(roads.bounds_m.mean(axis=0) + outward_m)
+            district = lanes[: int(np.ceil(self.district_share * len(lanes)))]
+            places = [
+                (lane, at_m)
+                for lane in district
+                for _, at_m in waiting_places(roads, [lane], 0, _START_GAP_M)
+            ]
+            if not (free := [place for place in places if place not in taken]):
+                raise UserError("A district has no room. Raise scenario.district_share.")
+            lane, along_m = free[rng.integers(len(free))]
+            taken.add((lane, along_m))
+            drives.append(Drive(roads.walk(lane, distance_m, rng, home=district), along_m))
+        return drives

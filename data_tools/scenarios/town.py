@@ -1,0 +1,106 @@
+"""The paper's scenario, and the base of every other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydantic import field_validator
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.seeding import generator
+from v2x_fl.settings import Count, PositiveCount, Real, Settings, Share
+
+from ..lidar import Lidar
+from ..recording import TICK_S, Episode
+from ..roads import Roads
+
+TOP_SPEED_MPS = 14.0  # no vehicle of the fleet drives faster
+_END_MARGIN_M = 3.0  # keeps a waiting car out of the junction
+_ROADSIDE_UNIT_M = (3.0, 5.0)  # to the right of a lane's middle, and above it
+
+
+class Traffic(Settings):
+    """The road users beside the fleet."""
+
+    cars: Count
+    vans: Count
+    trucks: Count
+    cyclists: Count
+    pedestrians: Count
+    parked_share: Share  # of the parking places
+
+
+@dataclass(frozen=True)
+class Drive:
+    """A vehicle waits at its start through the warm-up, follows the route, and then roams."""
+
+    route: Sequence[str]  # lanes
+    start_m: float  # of its centre, along the first
+    speed_mps: float | None = None  # at most; None leaves it to the driver
+
+
+class Town(Settings):
+    """The fleet roams in traffic. A subclass overrides `drives`, `lidar_of` or `landmark_m`."""
+
+    seed: Count
+    map: str | None
+    vehicles: PositiveCount
+    roadside_unit_m: tuple[Real, Real, Real] | None
+    traffic: Traffic
+    lidar: Lidar
+
+    @field_validator("map")
+    @classmethod
+    def _file_exists(cls, name: str | None) -> str | None:
+        if name and name.lower().endswith(".xodr") and not Path(name).is_file():
+            raise ValueError("there is no such file")
+        return name
+
+    def drives(
+        self, roads: Roads, distance_m: float, rng: np.random.Generator
+    ) -> Sequence[Drive | None]:
+        """One for each vehicle; None roams from anywhere. None goes further than `distance_m`."""
+        return [None] * self.vehicles
+
+    def lidar_of(self, vehicle: int) -> Lidar:
+        return self.lidar
+
+    def landmark_m(self, roads: Roads) -> FloatArray:
+        """(x, y) that the roadside unit stands near, unless it is placed."""
+        return roads.bounds_m.mean(axis=0)
+
+    @property
+    def vehicle_names(self) -> list[str]:
+        digits = len(str(self.vehicles - 1))
+        return [f"vehicle_{index:0{digits}d}" for index in range(self.vehicles)]
+
+    def plan(self, roads: Roads, episode: Episode) -> Sequence[Drive | None]:
+        distance_m = TOP_SPEED_MPS * TICK_S * episode.ticks.stop
+        return self.drives(roads, distance_m, generator(self.seed, "plan", episode.index))
+
+    def locate_roadside_unit_m(self, roads: Roads) -> FloatArray:
+        if self.roadside_unit_m:
+            return np.array(self.roadside_unit_m)
+        landmark_m = self.landmark_m(roads)
+        places = [
+            roads.at(lane, along_m)
+            for lane in roads.lanes
+            for along_m in np.arange(0, roads.length_m(lane), 4.0)
+        ]
+        position_m, heading = min(places, key=lambda place: np.hypot(*(place[0][:2] - landmark_m)))
+        right_m, up_m = _ROADSIDE_UNIT_M
+        return position_m + np.array([right_m * np.sin(heading), -right_m * np.cos(heading), up_m])
+
+
+def waiting_places(
+    roads: Roads, lanes: Sequence[str], first_m: float, gap_m: float
+) -> Iterator[tuple[int, float]]:
+    """Places a gap apart along lanes, clear of their ends: a lane's index, and how far into it."""
+    along_m = first_m
+    for index, lane in enumerate(lanes):
+        along_m = max(along_m, _END_MARGIN_M)
+        while along_m <= roads.length_m(lane) - _END_MARGIN_M:
+            yield index, along_m
+            along_m += gap_m
+        along_m -= roads.length_m(lane)

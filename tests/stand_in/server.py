@@ -1,0 +1,359 @@
+"""The calls that the collector makes, answered from the embedded world.
+
+A spawn takes over the next embedded actor of its kind, which then moves as SUMO drove it.
+"""
+
+import struct
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field, replace
+
+import carla
+import numpy as np
+
+from . import assets
+from .scene import MIRROR, listed, picture, staged, sweep, town, transform_of
+from .wire import Bare, Wire
+
+_WORLD_STREAM = 1
+_LIDAR, _CAMERA, _WORLD_STATE = 11, 13, 17
+_BUILDINGS, _POLES, _CAR = 3, 6, 14
+_SPAWN, _DESTROY = 0, 1
+_ORIGIN = [[0, 0, 0], [0, 0, 0]]
+_DEFAULT_SETTINGS = [False, False, [False], True, 0.01, 10, 0.0, False, 3000.0, 2000.0, True]
+_ACKNOWLEDGED = {"set_actor_simulate_physics", "set_actor_collisions", "set_light_day_night_cycle"}
+_EMPTY = {"query_lights_state", "get_vehicle_light_states"}
+
+
+@dataclass(frozen=True)
+class Quirks:
+    """Ticks count from the one after the spawning."""
+
+    version: str = carla.Client("127.0.0.1", 1).get_client_version()
+    first_episode: int = 0
+    stranger: bool = False
+    synchronous: bool = False
+    failing_spawns: int = 0
+    broken_bikes: bool = False
+    late_s: float = 0.0
+    lost_ticks: tuple = ()  # of the first LiDAR
+    stale_ticks: tuple = ()  # the first LiDAR's data comes only with the next tick's
+    silent: bool = False
+    dies_at: tuple | None = None  # episode, tick
+    drops_a_car_at: int | None = None
+    canned: bool = False  # repeats each LiDAR's first sweep, so that the client is what is timed
+
+
+@dataclass
+class Actor:
+    id: int
+    name: str
+    attributes: list
+    row: int | None = None  # among the stage's actors
+    origin_m: tuple = (0, 0, 0)  # of CARLA's actor, in the embedded one's frame
+    box: list = field(default_factory=lambda: [[0, 0, 0], [0, 0, 0], [0, 0, 0]])
+    parent: int = 0
+    mount: list | None = None
+    kept: bytes = b""
+
+    @property
+    def values(self):
+        return {key: value for key, _, value in self.attributes}
+
+
+class StandIn:
+    def __init__(self, scenario, episodes, sway_deg, quirks):
+        self._world, self._xodr, _ = town(scenario)
+        self._episodes, self._sway_deg, self._quirks = episodes, sway_deg, quirks
+        self._settings = [quirks.synchronous, *_DEFAULT_SETTINGS[1:]]
+        self._lock, self._calls, self._sensors_made = threading.RLock(), [], []
+        self._frame, self._loads, self._next_id, self._failing = 1000, 0, 100, quirks.failing_spawns
+        self._actors, self._moments, self._tick, self._hidden = {}, None, -1, set()
+        self._add("spectator")
+        if quirks.stranger:
+            self._add("vehicle.tesla.model3")
+        self._wire = Wire(self._answer)
+        threading.Thread(target=self._run_freely, daemon=True).start()
+
+    def port(self):
+        return self._wire.port
+
+    def close(self):
+        self._wire.close()
+
+    def report(self):
+        return {
+            "actors": [actor.name for actor in self._actors.values() if actor.name != "spectator"],
+            "settings_restored": self._settings[:3] == _DEFAULT_SETTINGS[:3]
+            and self._settings[5] == 10,
+            "loads": self._loads,
+            "calls": self._calls,
+            "sensors": self._sensors_made,
+        }
+
+    def _answer(self, method, arguments):
+        with self._lock:
+            self._calls.append(method)
+            if method in _ACKNOWLEDGED | _EMPTY:
+                return [] if method in _EMPTY else None
+            try:
+                return getattr(self, f"_on_{method}")(*arguments)
+            except Exception:
+                traceback.print_exc()
+                raise
+
+    def _on_version(self):
+        return self._quirks.version
+
+    def _on_get_episode_info(self):
+        return [self._loads + 1, [self._wire.token(_WORLD_STREAM)]]
+
+    def _on_get_sensor_token(self, stream):
+        return [self._wire.token(stream)]
+
+    def _on_get_episode_settings(self):
+        return self._settings
+
+    def _on_set_episode_settings(self, settings):
+        self._settings = settings
+        return self._frame
+
+    def _on_get_available_maps(self):
+        return ["/Game/Carla/Maps/Town01", "/Game/Carla/Maps/Town02"]
+
+    def _on_load_new_episode(self, name, reset_settings, layers):
+        if reset_settings:
+            self._settings = _DEFAULT_SETTINGS
+        episode = self._episodes[self._quirks.first_episode + self._loads]
+        self._episode = episode
+        self._stage, self._moments = staged(self._world, episode, self._sway_deg)
+        self._parked_rows = range(len(self._stage.actors))[-len(self._stage.parked) :]
+        self._loads, self._tick, self._actors, self._hidden = self._loads + 1, -1, {}, set()
+        self._add("spectator")
+
+    def _on_get_required_files(self, folder):
+        return ["StandIn/Nav/Town.bin"] if folder == "Nav" else []
+
+    def _on_request_file(self, name):
+        return assets.navigation_mesh()
+
+    def _on_get_map_info(self):
+        return ["Carla/Maps/Town02", [[[x, 0, 0.5], [0, 0, 0]] for x in range(100)]]
+
+    def _on_get_map_data(self):
+        return self._xodr
+
+    def _on_get_actor_definitions(self):
+        return assets.definitions()
+
+    def _on_get_actors_by_id(self, ids):
+        return [
+            [
+                a.id,
+                a.parent,
+                [0, a.name, a.attributes],
+                [*a.box, a.id],
+                b"",
+                self._wire.token(a.id) if a.mount else b"",
+            ]
+            for a in map(self._actors.get, ids)
+            if a
+        ]
+
+    def _on_get_actor_bounding_box(self, actor_id):
+        return [*self._actors[actor_id].box, actor_id]
+
+    def _on_get_environment_objects(self, tag):
+        """Each parked car is a body and a wheel, and every other body lies across its own axes."""
+        meshes = []
+        for row in self._parked_rows if tag == _CAR else []:
+            half_m = self._stage.actors[row].size_m / 2
+            centre, (_, yaw, _) = listed(
+                transform_of(self._moments[0].world_from_actor[row], (0, 0, half_m[2]))
+            )
+            body = (
+                [half_m[[1, 0, 2]].tolist(), [0, yaw - 90, 0]]
+                if row % 2
+                else [half_m.tolist(), [0, yaw, 0]]
+            )
+            meshes.append(
+                [_ORIGIN, [centre, [0.3, 0.1, 0.3], [0, 0, 0], 0], 10_000 + row, "wheel", tag]
+            )
+            meshes.append([_ORIGIN, [centre, *body, 0], row, "body", tag])
+        return meshes
+
+    def _on_enable_environment_objects(self, ids, enable):
+        self._hidden = self._hidden - set(ids) if enable else self._hidden | set(ids)
+
+    def _on_cast_ray(self, start, end):
+        clear = self._world.in_sight(np.array(start) * MIRROR, np.array(end) * MIRROR)
+        return [[start, _CAR], [end, _POLES], *([] if clear else [[end, _BUILDINGS]])]
+
+    def _on_apply_batch(self, commands, do_tick):
+        responses = Bare()
+        for ((kind, fields),) in commands:
+            if kind == _SPAWN:
+                actor = self._spawn(*fields[:3])
+                responses.append(
+                    [[1, actor.id]] if actor else [[0, ["Spawn failed because of collision"]]]
+                )
+            elif kind == _DESTROY and not self._actors.pop(fields[0], None):
+                responses.append([[0, ["unable to destroy actor: not found"]]])
+            else:
+                responses.append([[1, 0]])
+        return responses
+
+    def _on_tick_cue(self):
+        self._frame += 1
+        if self._tick >= 0 or any(actor.row is not None for actor in self._actors.values()):
+            self._tick += 1
+        if self._moments and (self._episode.index, self._tick) == self._quirks.dies_at:
+            self._wire.close()
+        if self._tick == self._quirks.drops_a_car_at:
+            del self._actors[
+                next(a.id for a in self._actors.values() if a.values["role_name"] == "autopilot")
+            ]
+        self._publish_world()
+        sensors = [actor for actor in self._actors.values() if actor.mount]
+        if not all(self._wire.subscribers[sensor.id] for sensor in sensors):
+            time.sleep(0.02)  # a real tick takes long enough for a listener to connect
+        threading.Timer(
+            self._quirks.late_s, self._publish_sensors, [sensors, self._frame, self._tick]
+        ).start()
+        return self._frame
+
+    def _add(self, name, attributes=None, **fields):
+        self._next_id += 1
+        actor = Actor(self._next_id, name, attributes or assets.attributes(name), **fields)
+        self._actors[actor.id] = actor
+        return actor
+
+    def _spawn(self, description, transform, parent):
+        _, name, attributes = description
+        if name.startswith(("sensor.", "controller.")):
+            actor = self._add(
+                name, attributes, parent=parent[1], mount=transform[0] if "sensor" in name else None
+            )
+            self._sensors_made += [actor.values] if actor.mount else []
+            return actor
+        role = next(value for key, _, value in attributes if key == "role_name")
+        if role != "parked" and self._failing:
+            self._failing -= 1
+            return None
+        taken = {actor.row for actor in self._actors.values()}
+        row = next((row for row in self._rows_for(name, role, transform) if row not in taken), None)
+        if row is None:
+            return None
+        body = self._stage.actors[row]
+        if body.name == "Van" and role == "parked":
+            name = "vehicle.mercedes.sprinter"
+            attributes = assets.attributes(name)
+        half_m = (body.size_m / 2).tolist()
+        origin_m = (
+            (0, 0, half_m[2])
+            if body.name == "Pedestrian"
+            else (-0.3 * (role != "hero" and body.name != "Cyclist"), 0, 0)
+        )
+        box = [[-origin_m[0], 0, half_m[2] - origin_m[2]], half_m, [0, 0, 0]]
+        if body.name == "Cyclist" and self._quirks.broken_bikes:
+            box = [[0, 1.5, 40], [half_m[0], 0, 40], [0, 0, 0]]
+        return self._add(name, attributes, row=row, origin_m=origin_m, box=box)
+
+    def _rows_for(self, name, role, transform):
+        fleet = self._world.scenario.vehicles
+        if role == "hero":
+            return range(fleet)
+        if role == "parked":
+            return [
+                row
+                for row in self._hidden & {*self._parked_rows}
+                if self._stands_at(row, transform)
+            ]
+        kind = assets.VEHICLES[name][2] if name in assets.VEHICLES else "Pedestrian"
+        return [
+            row
+            for row in range(fleet, self._parked_rows.start)
+            if self._stage.actors[row].name == kind
+        ]
+
+    def _stands_at(self, row, transform):
+        location, (_, yaw, _) = listed(
+            transform_of(self._moments[0].world_from_actor[row], (0, 0, 0.3))
+        )
+        return (
+            np.allclose(location, transform[0], atol=0.1)
+            and abs(np.sin(np.radians(yaw - transform[1][1]))) < 0.01
+        )
+
+    def _moment(self, tick):
+        return self._moments[min(tick, len(self._moments) - 1)]
+
+    def _header(self, kind, frame, transform=_ORIGIN):
+        return struct.pack("<QQd6f", kind, frame, frame / 10, *transform[0], *transform[1])
+
+    def _publish_world(self):
+        records = []
+        for actor in self._actors.values():
+            transform, velocity = _ORIGIN, [0, 0, 0]
+            if actor.row is not None:
+                moment = self._moment(self._tick)
+                if np.isnan(pose := moment.world_from_actor[actor.row]).any():
+                    continue
+                transform = listed(transform_of(pose, actor.origin_m))
+                if actor.row < len(moment.speeds_mps):
+                    velocity = pose[:, 0] * MIRROR * moment.speeds_mps[actor.row]
+            records.append(
+                struct.pack("<IB9f78x", actor.id, 1, *transform[0], *transform[1], *velocity)
+            )
+        body = struct.pack("<Qdf3iI", self._loads + 1, time.time(), 0.1, 0, 0, 0, 0)
+        self._wire.send(
+            _WORLD_STREAM, self._header(_WORLD_STATE, self._frame) + body + b"".join(records)
+        )
+
+    def _publish_sensors(self, sensors, frame, tick):
+        actors, quirks = dict(self._actors), self._quirks
+        if not sensors or quirks.silent:
+            return
+        moment = self._moment(tick)
+        shown = {actor.row for actor in actors.values()} | {*self._parked_rows} - self._hidden
+        absent = np.array([row not in shown for row in range(len(self._stage.actors))])
+        moment = replace(
+            moment,
+            world_from_actor=np.where(absent[:, None, None], np.nan, moment.world_from_actor),
+        )
+        for number, sensor in enumerate(sensors):
+            if sensor.parent not in actors or not self._wire.subscribers[sensor.id]:
+                continue
+            carrier = transform_of(moment.world_from_actor[actors[sensor.parent].row])
+            transform = carla.Transform(
+                carla.Location(carrier.transform(carla.Location(*sensor.mount))), carrier.rotation
+            )
+            if "camera" in sensor.name:
+                kind, body = _CAMERA, picture(sensor.values, frame)
+            elif quirks.canned and sensor.kept:
+                kind, body = _LIDAR, sensor.kept
+            else:
+                kind, body = (
+                    _LIDAR,
+                    sweep(
+                        self._stage, moment, transform, sensor.values, self._settings[2][-1], tick
+                    ),
+                )
+            message = self._header(kind, frame, listed(transform)) + body
+            if quirks.canned:
+                sensor.kept = body
+            elif number == 0 and tick in quirks.lost_ticks + quirks.stale_ticks:
+                sensor.kept = message if tick in quirks.stale_ticks else b""
+                continue
+            elif sensor.kept:
+                self._wire.send(sensor.id, sensor.kept)
+                sensor.kept = b""
+            self._wire.send(sensor.id, message)
+
+    def _run_freely(self):
+        while not self._wire.closed.wait(0.01):
+            with self._lock:
+                if not self._settings[0]:
+                    self._frame += 1
+                    self._publish_world()
