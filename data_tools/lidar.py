@@ -1,9 +1,10 @@
 """A spinning LiDAR, by the ray, intensity, drop-off and noise rules of CARLA's ray-cast sensor."""
 
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share

@@ -3,9 +3,10 @@
 import ctypes
 import platform
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import torch
+from typing_extensions import Self
 
 from v2x_fl.errors import UserError
 

@@ -1,4 +1,3 @@
-import tomllib
 from pathlib import Path
 
 import pytest
@@ -128,6 +127,7 @@ def test_a_model_is_the_same_under_every_experiment():
 
 
 def test_every_package_is_listed_for_the_wheel():
+    tomllib = pytest.importorskip("tomllib")
     found = {
         ".".join(("v2x_fl", *path.parent.relative_to(ROOT).parts[top == "v2x_fl" :]))
         for top in ("v2x_fl", "conf", "data_tools")

@@ -265,11 +265,9 @@ class StandIn:
         if role == "hero":
             return range(fleet)
         if role == "parked":
-            return [
-                row
-                for row in self._hidden & {*self._parked_rows}
-                if self._stands_at(row, transform)
-            ]
+            places_m = self._moments[0].world_from_actor[:, :, 3] * MIRROR
+            row = int(np.nanargmin(np.linalg.norm(places_m - transform[0], axis=1)))
+            return [row] if row in self._hidden and self._stands_at(row, transform) else []
         kind = assets.VEHICLES[name][2] if name in assets.VEHICLES else "Pedestrian"
         return [
             row

@@ -5,12 +5,13 @@ import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self, cast
+from typing import Annotated, Any, ClassVar, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf
 from pydantic import AfterValidator, ValidationError
+from typing_extensions import Self
 
 from v2x_fl.errors import UserError
 from v2x_fl.files import RUN_FILE

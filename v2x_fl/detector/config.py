@@ -1,9 +1,10 @@
 """The shape of a SECOND network."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.settings import Count, Interval, Positive, PositiveCount, Settings, Share

@@ -1,9 +1,9 @@
 """Rigid transforms."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from v2x_fl.arrays import FloatArray
 
