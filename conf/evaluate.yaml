@@ -10,3 +10,5 @@ split: val # train, all
 common: false # true scores every model on every vehicle's frames
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16
+model:
+  sparse_backend: auto # torch, spconv

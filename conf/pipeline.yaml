@@ -17,6 +17,7 @@ defaults:
   - experiment: demo
 
 data: null
+init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16

@@ -20,3 +20,14 @@ def smoke_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def smoke_data(smoke_run):
     return smoke_run / "data"
+
+
+@pytest.fixture
+def one_thread():
+    """spconv's sums are wrong on a CPU with more."""
+    import torch
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)

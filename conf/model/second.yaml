@@ -21,3 +21,4 @@ min_score: 0.1
 nms_candidates: 4096
 nms_iou: 0.01
 max_detections: 500
+sparse_backend: auto # ours: Numba on a CPU, torch elsewhere; or torch, or spconv

@@ -1,3 +1,4 @@
 _target_: v2x_fl.tasks.detection.task.Detection
 model: ${model}
 training: ${training}
+init: ${init}

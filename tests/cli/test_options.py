@@ -41,6 +41,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("run scenario.map=Town02", "OpenDRIVE"),
         ("run recording.interval_s=0.25", "multiple"),
         ("run data=nowhere", "not a folder"),
+        ("run init=lost.pth", "init=lost.pth"),
+        ("train data=. device=cpu model.sparse_backend=spconv", "cannot train on a CPU"),
         ("train", "needs data=DIR"),
         ("train data=.", "holds no KITTI folder"),
         ("train data=. scenario.vehicles=8", "no option scenario.vehicles"),

@@ -5,10 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import yaml
 from support import headline, read_csv, succeed
 
 from v2x_fl.cli.main import main
+from v2x_fl.detector.storage import load_detector
 from v2x_fl.federated import runs
 from v2x_fl.federated.rounds import Federation
 
@@ -131,6 +133,15 @@ def test_the_published_network_trains_and_scores_three_classes(smoke_data, tmp_p
     rows = read_csv(tmp_path / "run/ap.csv")
     assert {row["class"] for row in rows} == {"Car", "Pedestrian", "Cyclist"}
     assert {row["vehicle"] for row in rows} == {"'=SUM(1)"}  # stays text in a spreadsheet
+    succeed("convert", f"run={tmp_path}/run", f"out={tmp_path}/export")
+    succeed(
+        "train",
+        "experiment=paper",
+        *small,
+        f"data={data}",
+        f"init={tmp_path}/export/=SUM(1).pth",
+        f"out={tmp_path}/again",
+    )
 
 
 def test_a_users_solver_needs_one_function_and_one_file(smoke_data, tmp_path, monkeypatch):
@@ -161,3 +172,38 @@ def test_a_users_solver_needs_one_function_and_one_file(smoke_data, tmp_path, mo
     subprocess.run([*command, "solver.boost=3", "out=run"], cwd=tmp_path, check=True)
     (row,) = read_csv(tmp_path / "run/rounds.csv")
     assert (row["unconstrained"], float(row["power_w"])) == ("1", pytest.approx(0.09, rel=1e-4))
+
+
+def test_frames_without_labels_get_detections_and_no_ap(smoke_run, tmp_path, capsys):
+    data = shutil.copytree(smoke_run / "data/vehicle_0/training", tmp_path / "testing")
+    (data / "label_2/000013.txt").unlink()
+    succeed("evaluate", f"run={smoke_run}", f"data={data}", f"out={tmp_path}/some")
+    assert "1 frames have no label file" in capsys.readouterr().err
+    assert len(list((tmp_path / "some/detections/vehicle_0").iterdir())) == 2
+    bands = [
+        row
+        for row in read_csv(tmp_path / "some/ap_by_distance.csv")
+        if row["vehicle"] == "vehicle_0"
+    ]
+    assert (
+        sum(int(row["objects"]) for row in bands)
+        == 8 * int(headline(tmp_path / "some")["vehicle_0"]["objects"])
+        > 0
+    )
+    shutil.rmtree(data / "label_2")
+    succeed("evaluate", f"run={smoke_run}", f"data={data}", f"out={tmp_path}/none")
+    assert len(list((tmp_path / "none/detections/vehicle_0").iterdir())) == 14
+    assert not (tmp_path / "none/ap.csv").exists()
+
+
+def test_training_starts_from_a_given_model(smoke_run, tmp_path, capsys):
+    start = smoke_run / "models/vehicle_0.safetensors"
+    command = ["train", *SMOKE, "rounds=1", f"data={smoke_run}/data/vehicle_1", f"init={start}"]
+    succeed(*command, "training.learning_rate=1e-9", "aggregator=none", f"out={tmp_path}/a")
+    before, after = (
+        load_detector(path).backbone_3d.conv_input[0].weight
+        for path in (start, tmp_path / "a/models/vehicle_1.safetensors")
+    )
+    torch.testing.assert_close(before, after)
+    assert main([*command, "model=second", f"out={tmp_path}/b"]) == 1
+    assert "was trained with model=second_small" in capsys.readouterr().err

@@ -12,11 +12,8 @@ from v2x_fl.detector.anchors import (
     encode,
 )
 from v2x_fl.detector.augmentation import Cutout
-from v2x_fl.detector.backbones import birds_eye
 from v2x_fl.detector.loss import detection_loss
 from v2x_fl.detector.second import Predictions, Second
-from v2x_fl.detector.sparse.conv import SparseTensor
-from v2x_fl.detector.sparse.sites import Sites
 from v2x_fl.detector.storage import load_detector, save_detector
 from v2x_fl.geometry.boxes import contain
 from v2x_fl.geometry.overlap import iou
@@ -70,16 +67,6 @@ def test_anchors_run_by_row_column_class_and_heading():
     np.testing.assert_allclose(ANCHORS.boxes[0], [0, -40, -1, 3.9, 1.6, 1.56, 0])
     np.testing.assert_allclose(ANCHORS.boxes[9], [70.4 / 175, -40, 0.265, 0.8, 0.6, 1.73, 1.57])
     np.testing.assert_allclose(ANCHORS.boxes[-1, :2], [70.4, 40])
-
-
-def test_height_is_folded_into_channels_as_openpcdet_does():
-    x = SparseTensor(
-        torch.tensor([[1.0, 2, 3]]), Sites(np.array([[1, 1, 2, 3]], np.int32), (2, 4, 5))
-    )
-    overhead = birds_eye(x, 2, torch.float32)
-    assert overhead[1, :, 2, 3].tolist() == [0, 1, 0, 2, 0, 3]
-    assert overhead.sum() == 6
-    assert overhead.is_contiguous(memory_format=torch.channels_last)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -182,9 +169,13 @@ def test_the_small_network_sees_the_same_wherever_a_scene_lies():
     )
 
 
+@pytest.mark.parametrize("backend", ["auto", "torch"])
 @pytest.mark.parametrize("points", [0, 1])
-def test_a_nearly_empty_scan_trains_and_detects_nothing(points):
-    model, scan = Second(SMALL, PUBLISHED_SHAPES), cloud()[:points]
+def test_a_nearly_empty_scan_trains_and_detects_nothing(points, backend):
+    model, scan = (
+        Second(SMALL.model_copy(update={"sparse_backend": backend}), PUBLISHED_SHAPES),
+        cloud()[:points],
+    )
     assert not len(model.detect(scan).boxes)
     detection_loss(model.train()([scan]), [model.anchors.assign(street(0, count=0))]).backward()
     assert all(tensor.isfinite().all() for tensor in model.state_dict().values())

@@ -1,11 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from support import build, oracle
 
-from v2x_fl.detector.sparse.conv import SparseConv, SparseTensor, convolve_anywhere
-from v2x_fl.detector.sparse.sites import Sites
-from v2x_fl.detector.voxels import voxelise
+from v2x_fl.detector.cpu.products import convolve
+from v2x_fl.detector.cpu.sites import Sites
+from v2x_fl.detector.cpu.voxels import voxelise
+from v2x_fl.detector.layers import SparseConv
+from v2x_fl.detector.torch_backend import TorchBackend
 
 SHAPE = (7, 10, 9)
 LAYERS = {
@@ -16,22 +20,20 @@ LAYERS = {
 }
 
 
-@pytest.fixture
-def one_thread():
-    """spconv's sums are wrong on a CPU with more."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
 def example(layer, channels_in=16, channels_out=32):
     rng = np.random.default_rng(0)
     torch.manual_seed(0)
     cells = rng.permutation(np.argwhere(rng.random((2, *SHAPE)) < 0.3)).astype(np.int32)
     features = torch.randn(len(cells), channels_in, requires_grad=True)
     conv = SparseConv(channels_in, channels_out, **LAYERS[layer])
-    return conv, SparseTensor(features, Sites(np.ascontiguousarray(cells), SHAPE))
+    return conv, SimpleNamespace(features=features, sites=Sites(np.ascontiguousarray(cells), SHAPE))
+
+
+def apply(conv, x, dtype=torch.float32):
+    sites, rules = x.sites, x.sites.neighbours
+    if conv.stride:
+        sites, rules = sites.strided(conv.size, conv.stride, conv.padding)
+    return convolve(x.features, conv.weight.flatten(1, 3).permute(1, 2, 0), rules, dtype), sites
 
 
 def dense(features, cells, shape):
@@ -41,16 +43,19 @@ def dense(features, cells, shape):
 
 def assert_same_with_gradients(ours, theirs, leaves):
     torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=1e-4)
-    direction = torch.randn_like(ours)
+    direction = torch.randn_like(ours).bfloat16().float()
     gradients = (torch.autograd.grad(out, leaves, direction) for out in (ours, theirs))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("channels", [(4, 16), (16, 32), (64, 48), (5, 21)])
 @pytest.mark.parametrize("layer", LAYERS)
-def test_outputs_and_gradients_match_dense_conv3d(layer, channels):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_outputs_and_gradients_match_dense_conv3d(layer, channels, dtype):
     conv, x = example(layer, *channels)
-    out, sites = conv(x)
+    for factor in (conv.weight, x.features):  # so that rounding to `dtype` changes nothing
+        factor.data = factor.data.to(dtype).float()
+    out, sites = apply(conv, x, dtype)
     weight = conv.weight.permute(0, 4, 1, 2, 3)
     expected = torch.conv3d(
         dense(x.features, x.sites.cells, SHAPE), weight, None, conv.stride or 1, conv.padding
@@ -74,23 +79,11 @@ def test_outputs_and_gradients_match_spconv(layer, one_thread, monkeypatch):
     expected = theirs(
         spconv.SparseConvTensor(x.features, torch.from_numpy(x.sites.cells), SHAPE, 2)
     )
-    out, sites = conv(x)
+    out, sites = apply(conv, x)
     assert sorted(sites.cells.tolist()) == sorted(expected.indices.tolist())
     assert_same_with_gradients(
         dense(out, sites.cells, sites.shape), expected.dense(), [x.features, conv.weight]
     )
-
-
-def test_the_path_for_other_devices_gives_the_same():
-    conv, x = example("submanifold")
-    weights = conv.weight.flatten(1, 3).permute(1, 2, 0)
-    plain = convolve_anywhere(x.features, weights, x.sites.neighbours, len(x.features))
-    assert_same_with_gradients(conv(x).features, plain, [x.features, conv.weight])
-
-
-def test_layers_on_the_same_sites_share_one_table():
-    conv, x = example("submanifold", 16, 16)
-    assert conv(conv(x)).sites.neighbours is x.sites.neighbours
 
 
 @pytest.mark.parametrize("max_voxels", [500, 40_000])
@@ -100,7 +93,13 @@ def test_voxel_means_match_spconv(max_voxels, one_thread):
     points = rng.permutation((clumps + rng.normal(0, 0.04, (400, 50, 4))).reshape(-1, 4)).astype(
         np.float32
     )
-    features, cells = voxelise([points], build("model", "model=second"), max_voxels)
+    config = build("model", "model=second")
+    features, cells = voxelise([points], config, max_voxels)
+    in_torch, sites = TorchBackend(config, torch.device("cpu"), torch.float32).voxels(
+        [points], max_voxels
+    )
+    np.testing.assert_array_equal(sites.cells, cells)
+    np.testing.assert_allclose(in_torch, features, atol=2e-5)
 
     theirs = oracle("spconv.pytorch.utils").PointToVoxel(
         [0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 4, max_voxels, 5

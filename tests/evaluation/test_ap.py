@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import read_csv, real, succeed
 
-from v2x_fl.evaluation.ap import average_precision
+from v2x_fl.evaluation.ap import ap_by_distance, average_precision
 from v2x_fl.evaluation.frames import LidarView, ScoredFrame
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.labels import Labels
@@ -21,7 +21,10 @@ def labels(name="Car", y_m=0.0, x_m=15.0, heading=0.0, score=None):
 
 
 def frame(truth, detections, counts=True, in_region=True):
-    view = LidarView(np.full(len(truth.names), counts), np.full(len(detections.names), in_region))
+    distances_m = (np.hypot(*rows.camera_boxes[:, [3, 5]].T) for rows in (truth, detections))
+    view = LidarView(
+        np.full(len(truth.names), counts), np.full(len(detections.names), in_region), *distances_m
+    )
     return ScoredFrame(truth, detections, view)
 
 
@@ -37,9 +40,9 @@ def miss():
     return frame(labels(), labels(None, score=0))
 
 
-def ap(frames, difficulty, metric="3d", iou=0.7, recall_points=40):
+def ap(frames, difficulty, metric="3d", iou=0.7, recall_points=40, name="Car"):
     key = (metric, iou, difficulty, recall_points)
-    rows = average_precision("car", frames, ["Car"])
+    rows = average_precision("car", frames, [name])
     (row,) = (r for r in rows if (r.metric, r.iou, r.difficulty, r.recall_points) == key)
     return row.ap_percent
 
@@ -122,3 +125,22 @@ def test_the_overlap_threshold_and_orientation():
 
 def test_no_detections_score_zero_and_no_objects_score_nothing():
     assert (ap([miss()], "all"), ap([miss()], "easy"), ap([false_alarm(1)], "all")) == (0, 0, None)
+
+
+@pytest.mark.parametrize("name", ["Pedestrian", "Cyclist"])
+def test_the_other_classes_match_at_a_half_and_only_their_own(name):
+    frames = [frame(labels(name), labels(name, y_m=0.5, score=1e6 * i)) for i in range(-25, 25)]
+    frames += [frame(labels(name), labels("Car", score=1))] * 50
+    assert ap(frames, "all", iou=0.5, name=name) == ap(frames, "easy", iou=0.5, name=name) == 50
+    assert ap(frames, "all") is None
+
+
+def test_a_match_belongs_to_its_objects_band_and_a_false_alarm_to_its_own():
+    across = frame(labels(x_m=29.9), labels(x_m=30.1, score=0.5))
+    far, alarm = (
+        frame(labels(x_m=60), labels(x_m=60, score=0.4)),
+        frame(labels(None), labels(x_m=55, score=0.9)),
+    )
+    rows = ap_by_distance("car", [across, far, alarm], ["Car"])
+    bands = {near_m: (row.ap_percent, row.objects) for near_m, _, row in rows if row.is_headline}
+    assert bands == {0: (None, 0), 15: (100, 1), 30: (None, 0), 50: (50, 1)}

@@ -42,7 +42,7 @@ def test_with_one_list_the_rest_is_the_other(root):
 def test_a_missing_file_is_named_on_opening(root, lost):
     (root / "training" / lost).unlink()
     with pytest.raises(UserError, match=lost):
-        open_fleet(root)
+        open_fleet(root)[0].require_labels("all")
 
 
 def test_a_newer_format_is_refused(root):

@@ -2,7 +2,11 @@
 
 import struct
 
-_INT, _FLOAT, _STRING = 2, 3, 4
+import carla
+
+_INT, _FLOAT, _STRING = (
+    int(getattr(carla.ActorAttributeType, kind)) for kind in ("Int", "Float", "String")
+)
 VEHICLES = {  # base type, wheels, KITTI class
     "vehicle.tesla.model3": ("car", 4, "Car"),
     "vehicle.mini.cooper_s": ("", 4, "Car"),

@@ -17,7 +17,8 @@ from .scene import MIRROR, listed, picture, staged, sweep, town, transform_of
 from .wire import Bare, Wire
 
 _WORLD_STREAM = 1
-_LIDAR, _CAMERA, _WORLD_STATE = 11, 13, 17
+_VERSION = carla.Client("127.0.0.1", 1).get_client_version()
+_LIDAR, _CAMERA, _WORLD_STATE = 11, 13, 16 if _VERSION == "0.9.15" else 17
 _BUILDINGS, _POLES, _CAR = 3, 6, 14
 _SPAWN, _DESTROY = 0, 1
 _ORIGIN = [[0, 0, 0], [0, 0, 0]]
@@ -30,7 +31,7 @@ _EMPTY = {"query_lights_state", "get_vehicle_light_states"}
 class Quirks:
     """Ticks count from the one after the spawning."""
 
-    version: str = carla.Client("127.0.0.1", 1).get_client_version()
+    version: str = _VERSION
     first_episode: int = 0
     stranger: bool = False
     synchronous: bool = False

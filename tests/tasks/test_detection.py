@@ -6,6 +6,7 @@ import torch
 from support import build, headline, real, succeed
 
 from v2x_fl.compute import Compute
+from v2x_fl.errors import UserError
 from v2x_fl.federated.parameters import to_vector
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, fit_anchor_shapes
@@ -65,7 +66,10 @@ def test_anchors_follow_the_sensors_height(tmp_path):
         f"out={tmp_path}",
     )
     (folder,) = open_fleet(tmp_path)
-    shape = fit_anchor_shapes([TrainingFrames(folder, folder.ids("train"), ["Car"])])["Car"]
+    fleet = [TrainingFrames(folder, folder.ids("train"), ["Car"])]
+    with pytest.raises(UserError, match=r"Pass model.z_m=\[-4,0\]"):
+        fit_anchor_shapes(fleet, build("model", "model.z_m=[-1,3]"))
+    shape = fit_anchor_shapes(fleet, build("model"))["Car"]
     assert shape.bottom_z_m == pytest.approx(-2.55, abs=0.07)
     assert 4 < shape.length_m < 4.8
 

@@ -11,8 +11,10 @@ from pydantic import StrictBool
 
 from v2x_fl.cli.command import Command, Folder, digest, refuse_run_folder
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
+from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.storage import load_detector
-from v2x_fl.evaluation.ap import ApRow, write_ap
+from v2x_fl.evaluation.ap import ap_by_distance, average_precision, write_ap, write_ap_by_distance
+from v2x_fl.evaluation.frames import ScoredFrame
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.files import dump_record, read_record, require_empty, write_whole
@@ -20,11 +22,16 @@ from v2x_fl.kitti.folder import KittiFolder, Split, fleet_fingerprint, open_flee
 from v2x_fl.kitti.region import Region
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_ap
-from v2x_fl.tasks.detection.scoring import score_detector
+from v2x_fl.settings import Settings
+from v2x_fl.tasks.detection.scoring import detect_frames
 
 log = logging.getLogger(__name__)
 
 _EVALUATION_FILE = "evaluation.json"
+
+
+class ModelOptions(Settings):
+    sparse_backend: BackendName
 
 
 class Evaluate(Command):
@@ -34,6 +41,7 @@ class Evaluate(Command):
     split: Split
     common: StrictBool
     region: Region
+    model: ModelOptions
     device: Device
     precision: Precision
     executor: LocalExecutor
@@ -47,7 +55,10 @@ class Evaluate(Command):
         common = self.common or set(vehicles) != set(by_name)
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
         frames = sum(len(folder.ids(self.split)) for name in vehicles for folder in folders[name])
-        models = {name: load_detector(run.model(name)).to(compute.device) for name in vehicles}
+        models = {
+            name: load_detector(run.model(name), self.model.sparse_backend).to(compute.device)
+            for name in vehicles
+        }
         scoring: dict[str, Any] = {
             "fingerprint": fleet_fingerprint(fleet),
             "split": self.split,
@@ -60,9 +71,8 @@ class Evaluate(Command):
         threads, done = self.executor.threads(len(vehicles)), itertools.count(1)
         with self.executor.pool(threads) as parallel_map, progress("Evaluate", "frames") as report:
 
-            def score(name: str) -> list[ApRow]:
-                return score_detector(
-                    name,
+            def detect(name: str) -> list[ScoredFrame]:
+                return detect_frames(
                     models[name],
                     folders[name],
                     split=self.split,
@@ -72,13 +82,24 @@ class Evaluate(Command):
                     on_frame=lambda: report(next(done), frames),
                 )
 
-            rows = [row for rows in parallel_map(score, vehicles) for row in rows]
+            scored = dict(zip(vehicles, parallel_map(detect, vehicles), strict=True))
+        if unlabelled := sum(len(f.unlabelled.intersection(f.ids(self.split))) for f in fleet):
+            log.warning(
+                "%d frames have no label file. They get detections, and count in no AP.", unlabelled
+            )
+        print(f"Detections: {out / 'detections'}")
+        config = models[vehicles[0]].config
+        jobs = [(name, frames, config.classes) for name, frames in scored.items() if frames]
+        if not jobs:
+            return
+        rows = [row for job in jobs for row in average_precision(*job)]
         write_ap(out, rows)
+        write_ap_by_distance(out, [row for job in jobs for row in ap_by_distance(*job)])
         simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
         print_ap(
             rows,
             f"{'all vehicles’' if common else 'own'} frames, split {self.split}\n"
-            f"simulator {simulators}, model {models[vehicles[0]].config.name}, "
+            f"simulator {simulators}, model {config.name}, "
             f"device {compute.device} ({compute.precision})",
         )
         print(f"Every AP: {out / 'ap.csv'}")
@@ -108,6 +129,7 @@ class Evaluate(Command):
             if not (out / _EVALUATION_FILE).exists() and (out / "detections").exists():
                 require_empty(out)
         write_whole(out / _EVALUATION_FILE, dump_record(scoring))
-        (out / "ap.csv").unlink(missing_ok=True)
+        for stale in ("ap.csv", "ap_by_distance.csv"):
+            (out / stale).unlink(missing_ok=True)
         shutil.rmtree(out / "detections", ignore_errors=True)
         return out

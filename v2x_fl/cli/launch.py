@@ -21,7 +21,7 @@ from omegaconf.errors import OmegaConfBaseException
 from v2x_fl.cli.command import Command
 from v2x_fl.errors import UserError
 
-_PATH_KEYS = {"out", "data", "run", "labels", "detections", "ids", "scenario.map"}
+_PATH_KEYS = {"out", "data", "run", "labels", "detections", "ids", "init", "scenario.map"}
 
 
 def launch(name: str, summary: str, words: Sequence[str]) -> None:

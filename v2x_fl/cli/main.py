@@ -15,6 +15,7 @@ COMMANDS = {
     "train": "train a detector on each vehicle of data=DIR, and aggregate each round",
     "evaluate": "score each vehicle's model of run=DIR",
     "score": "score detections=DIR against labels=DIR by KITTI's rules",
+    "convert": "export the models of run=DIR as OpenPCDet checkpoints",
 }
 _USAGE = "usage: v2x-fl COMMAND [key=value ...] [--help | --cfg job | --multirun]\n\n" + "\n".join(
     f"  {name:9} {summary}" for name, summary in COMMANDS.items()

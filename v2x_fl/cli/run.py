@@ -3,7 +3,7 @@
 from typing import Any
 
 from v2x_fl.cli.collect import Collect
-from v2x_fl.cli.evaluate import Evaluate
+from v2x_fl.cli.evaluate import Evaluate, ModelOptions
 from v2x_fl.cli.train import Train
 from v2x_fl.compute import Compute
 from v2x_fl.federated.runs import RunFolder
@@ -29,6 +29,7 @@ class Run(Train, Collect):
             split="val",
             common=False,
             region=self.region,
+            model=ModelOptions(sparse_backend=self.model.sparse_backend),
             device=self.device,
             precision=self.precision,
             executor=self.executor,

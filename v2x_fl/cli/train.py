@@ -8,6 +8,7 @@ from statistics import fmean
 from typing import Any, ClassVar, Literal
 
 import torch
+from pydantic import FilePath
 
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
@@ -30,6 +31,7 @@ _PACKAGES = ("v2x-fl", "torch", "numpy", "numba")
 class Train(Command):
     config_name: ClassVar[str] = "pipeline"
     data: Folder | None
+    init: FilePath | None
     seed: Count
     rounds: PositiveCount
     device: Device

@@ -58,7 +58,9 @@ class Anchors:
     """In the order row (y), column (x), class, heading."""
 
     def __init__(self, config: SecondConfig, shapes: Mapping[str, AnchorShape]) -> None:
-        self.shapes = {name: AnchorShape(*shapes[name]) for name in config.classes}
+        self.shapes: dict[str, AnchorShape] = {
+            name: AnchorShape(*shapes[name]) for name in config.classes
+        }
         self._region = Region(x_m=config.x_m, y_m=config.y_m)
         _, rows, columns = config.map_shape
         if config.shift_invariant:  # a cell's field of view is centred on its first voxel
@@ -139,6 +141,13 @@ def decode(residuals: FloatArray, directions: IntArray, anchors: FloatArray) -> 
     sizes_m = anchors[:, 3:6] * np.exp(residuals[:, 3:6].clip(-_MAX_LOG_SIZE, _MAX_LOG_SIZE))
     axis = (anchors[:, 6] + residuals[:, 6] - _DIRECTION_OFFSET_RAD) % np.pi + _DIRECTION_OFFSET_RAD
     return np.column_stack([centres_m, sizes_m, wrap_angle(axis + np.pi * directions)])
+
+
+def recoding(old: FloatArray, new: FloatArray) -> tuple[FloatArray, FloatArray]:
+    """Residuals r from the old anchors are scale · r + shift from the new."""
+    scale = np.ones_like(old)
+    scale[:, :3] = _offset_scales_m(old) / _offset_scales_m(new)
+    return scale, encode(old, new)
 
 
 def direction_bins(headings_rad: FloatArray) -> IntArray:

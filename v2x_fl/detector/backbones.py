@@ -1,85 +1,71 @@
 """SECOND's sparse and bird's-eye backbones. Parameters have OpenPCDet's names."""
 
 from itertools import pairwise
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from v2x_fl.detector.config import LAST_STAGE_PADDING, SecondConfig
-from v2x_fl.detector.sparse.conv import SparseConv, SparseTensor
-
-_POINT_FEATURES = 4
-_NORM_EPS = 1e-3
+from v2x_fl.detector.layers import POINT_FEATURES, Backend, Norm, SparseConv
 
 
-class SparseUnit(nn.ModuleList):
-    """Convolution, batch norm and ReLU."""
-
-    def __init__(self, conv: SparseConv) -> None:
-        super().__init__([conv, nn.BatchNorm1d(len(conv.weight), _NORM_EPS)])
-
-    def forward(self, x: SparseTensor) -> SparseTensor:
-        conv, norm = self
-        features, sites = conv(x)
-        if self.training and len(features) < 2:  # too few for a variance
-            return SparseTensor(features.relu(), sites)
-        return SparseTensor(norm(features).relu_(), sites)
-
-
-class SparseBackbone(nn.Sequential):
+class SparseBackbone(nn.Module):
     def __init__(self, config: SecondConfig) -> None:
+        def unit(conv: SparseConv) -> nn.Module:
+            return nn.ModuleList([conv, Norm(len(conv.weight), config.norm_momentum)])
+
         super().__init__()
         channels = config.sparse_channels
-        self.conv_input = SparseUnit(SparseConv(_POINT_FEATURES, channels[0]))
-        self.conv1 = nn.Sequential(SparseUnit(SparseConv(channels[0], channels[0])))
+        self.conv_input = unit(SparseConv(POINT_FEATURES, channels[0]))
+        self.conv1 = nn.ModuleList([unit(SparseConv(channels[0], channels[0]))])
         for stage, (before, after) in enumerate(pairwise(channels), start=2):
             padding = LAST_STAGE_PADDING if stage == len(channels) else (1, 1, 1)
             convs = [SparseConv(before, after, stride=(2, 2, 2), padding=padding)]
             convs += [SparseConv(after, after) for _ in range(config.sparse_layers)]
-            self.add_module(f"conv{stage}", nn.Sequential(*map(SparseUnit, convs)))
-        self.conv_out = SparseUnit(
+            self.add_module(f"conv{stage}", nn.ModuleList(map(unit, convs)))
+        self.conv_out = unit(
             SparseConv(channels[-1], config.sparse_out_channels, (3, 1, 1), (2, 1, 1), (0, 0, 0))
         )
 
-
-def birds_eye(x: SparseTensor, batch_size: int, dtype: torch.dtype) -> Tensor:
-    """(batch, channels · depth, rows, columns), channels last. Channel c at z is c·depth + z."""
-    (depth, rows, columns), channels = x.sites.shape, x.features.shape[1]
-    batch, z, y, column = torch.from_numpy(x.sites.cells.T.astype(np.int64)).to(x.features.device)
-    dense = x.features.new_zeros(batch_size, rows, columns, channels, depth, dtype=dtype)
-    dense[batch, y, column, :, z] = x.features.to(dtype)
-    return dense.flatten(3).permute(0, 3, 1, 2)
+    def forward(self, x: Any, backend: Backend) -> Any:
+        for conv, norm in _units(self):
+            x = backend.sparse_unit(x, conv, norm)
+        return x
 
 
 class BevBackbone(nn.Module):
-    """Each block halves the map; all are brought back to full size and stacked."""
+    """Each block after the first halves the map, and each is brought back to full size."""
 
     def __init__(self, config: SecondConfig) -> None:
+        def unit(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
+            # OpenPCDet's ReLUs and its first padding are layers, which the names count.
+            return [conv, Norm(conv.out_channels, config.norm_momentum), nn.Identity()]
+
         super().__init__()
         self.blocks, self.deblocks = nn.ModuleList(), nn.ModuleList()
         channels = [config.sparse_out_channels * config.map_shape[0], *config.bev_channels]
         for level, (before, after) in enumerate(pairwise(channels)):
-            # OpenPCDet pads in a layer of its own at index 0.
             layers = [
                 nn.Identity(),
-                *_unit(nn.Conv2d(before, after, 3, 1 + (level > 0), 1, bias=False)),
+                *unit(nn.Conv2d(before, after, 3, 1 + (level > 0), 1, bias=False)),
             ]
             for _ in range(config.bev_layers):
-                layers += _unit(nn.Conv2d(after, after, 3, padding=1, bias=False))
-            self.blocks.append(nn.Sequential(*layers))
+                layers += unit(nn.Conv2d(after, after, 3, padding=1, bias=False))
+            self.blocks.append(nn.ModuleList(layers))
             up = nn.ConvTranspose2d(
                 after, config.upsampled_channels, 2**level, 2**level, bias=False
             )
-            self.deblocks.append(nn.Sequential(*_unit(up)))
+            self.deblocks.append(nn.ModuleList(unit(up)))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Any, backend: Backend) -> list[Any]:
         scales = []
         for block, deblock in zip(self.blocks, self.deblocks, strict=True):
-            x = block(x)
-            scales.append(deblock(x))
-        return torch.cat(scales, dim=1)
+            for conv, norm in _units(block):
+                x = backend.plane_unit(x, conv, norm)
+            scales += [backend.plane_unit(x, conv, norm) for conv, norm in _units(deblock)]
+        return scales
 
 
-def _unit(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
-    return [conv, nn.BatchNorm2d(conv.out_channels, _NORM_EPS), nn.ReLU(inplace=True)]
+def _units(module: nn.Module) -> list[tuple[Any, Norm]]:
+    """Each norm, with the convolution before it."""
+    return [(conv, norm) for conv, norm in pairwise(module.modules()) if isinstance(norm, Norm)]

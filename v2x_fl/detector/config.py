@@ -10,6 +10,7 @@ from v2x_fl.arrays import FloatArray
 from v2x_fl.settings import Count, Interval, Positive, PositiveCount, Settings, Share
 
 ClassName = Literal["Car", "Pedestrian", "Cyclist"]
+BackendName = Literal["auto", "torch", "spconv"]
 Zyx = tuple[int, int, int]
 
 # The published depth shrinks 41 → 21 → 11 → 5 → 2: the last stage has no padding in z.
@@ -41,6 +42,8 @@ class SecondConfig(Settings):
     nms_candidates: PositiveCount
     nms_iou: Share
     max_detections: PositiveCount
+    # It changes no result beyond rounding, so a model's file does not hold it.
+    sparse_backend: Annotated[BackendName, Field(exclude=True)] = "auto"
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
@@ -71,6 +74,12 @@ class SecondConfig(Settings):
         return z, y, x
 
     @property
+    def sparse_shape(self) -> Zyx:
+        """SECOND adds a layer on top of the grid."""
+        depth, rows, columns = self.grid_shape
+        return depth + 1, rows, columns
+
+    @property
     def stride(self) -> int:
         """Voxels to a cell of the bird's-eye map."""
         return 2 ** (len(self.sparse_channels) - 1)
@@ -78,8 +87,12 @@ class SecondConfig(Settings):
     @property
     def map_shape(self) -> Zyx:
         """Of the sparse backbone's output."""
-        depth, rows, columns = self.grid_shape
-        depth += 1
+        depth, rows, columns = self.sparse_shape
         for z_padding in [1] * (len(self.sparse_channels) - 2) + [0, 0]:
             depth = (depth + 2 * z_padding - 3) // 2 + 1
         return depth, rows // self.stride, columns // self.stride
+
+
+def strided_shape(shape: Zyx, size: Zyx, stride: Zyx, padding: Zyx) -> Zyx:
+    z, y, x = ((np.add(shape, np.multiply(2, padding)) - size) // stride + 1).tolist()
+    return z, y, x

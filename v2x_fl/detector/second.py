@@ -1,20 +1,24 @@
 """SECOND: voxel means → sparse backbone → bird's-eye backbone → anchor head."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from v2x_fl.arrays import FloatArray
-from v2x_fl.detector.anchors import HEADINGS_RAD, Anchors, AnchorShape, decode
-from v2x_fl.detector.backbones import BevBackbone, SparseBackbone, birds_eye
+from v2x_fl.detector.anchors import HEADINGS_RAD, Anchors, AnchorShape, decode, recoding
+from v2x_fl.detector.backbones import BevBackbone, SparseBackbone
 from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.sparse.conv import SparseTensor
-from v2x_fl.detector.sparse.sites import Sites
-from v2x_fl.detector.voxels import voxelise
+from v2x_fl.detector.cpu.backend import NumbaBackend
+from v2x_fl.detector.layers import POINT_FEATURES, Backend
+from v2x_fl.detector.torch_backend import TorchBackend
+from v2x_fl.errors import UserError
 from v2x_fl.geometry.overlap import suppress
 from v2x_fl.kitti.labels import Names
 
@@ -46,14 +50,14 @@ class AnchorHead(nn.Module):
         nn.init.constant_(self.conv_cls.bias, -math.log(99))  # every score starts at 0.01
         nn.init.normal_(self.conv_box.weight, std=0.001)
 
-    def forward(self, x: Tensor) -> Predictions:
+    def forward(self, scales: list[Any], backend: Backend) -> Predictions:
         convs = (self.conv_cls, self.conv_box, self.conv_dir_cls)
         # One product reads the map once.
         weight, bias = (torch.cat([getattr(c, key) for c in convs]) for key in ("weight", "bias"))
-        cells = nn.functional.conv2d(x, weight, bias).permute(0, 2, 3, 1)
+        cells = backend.head(scales, weight.flatten(1), bias)
         parts = cells.split([conv.out_channels for conv in convs], dim=-1)
-        anchors = x.shape[2] * x.shape[3] * self.anchors_per_cell
-        return Predictions(*(part.float().reshape(len(x), anchors, -1) for part in parts))
+        anchors = cells.shape[1] * cells.shape[2] * self.anchors_per_cell
+        return Predictions(*(part.reshape(len(cells), anchors, -1) for part in parts))
 
 
 class Second(nn.Module):
@@ -68,33 +72,69 @@ class Second(nn.Module):
     def forward(
         self, scans: Sequence[FloatArray], dtype: torch.dtype = torch.float32
     ) -> Predictions:
-        """`dtype` is that of the bird's-eye layers, which hold most of the arithmetic."""
-        config, device = self.config, self.dense_head.conv_cls.weight.device
-        max_voxels = config.max_voxels_train if self.training else config.max_voxels_test
-        features, cells = voxelise(scans, config, max_voxels)
-        depth, rows, columns = config.grid_shape
-        x = SparseTensor(
-            torch.from_numpy(features).to(device), Sites(cells, (depth + 1, rows, columns))
+        """Each scan is (points, 4). `dtype` is that of the convolutions' factors."""
+        scans = [np.ascontiguousarray(points, np.float32) for points in scans]
+        for points in scans:
+            if points.shape[1:] != (POINT_FEATURES,):
+                raise UserError(
+                    f"A scan needs rows of x, y, z and intensity, not the shape {points.shape}."
+                )
+        config = self.config
+        backend = backend_for(config, self.dense_head.conv_cls.weight.device, dtype)
+        x = backend.voxels(
+            scans, config.max_voxels_train if self.training else config.max_voxels_test
         )
-        overhead = birds_eye(self.backbone_3d(x), len(scans), dtype)
-        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            overhead = self.backbone_2d(overhead)
-            if self.training:
-                return self.dense_head(overhead)
-        return self.dense_head(overhead.float())  # bfloat16 scores would tie
+        x = backend.birds_eye(self.backbone_3d(x, backend), len(scans))
+        return self.dense_head(self.backbone_2d(x, backend), backend)
+
+    def load_checked(self, state: Mapping[str, Tensor], source: Path) -> None:
+        own = self.state_dict()
+        for key in own | dict(state):
+            found, wanted = (tuple(s[key].shape) if key in s else "absent" for s in (state, own))
+            if found != wanted:
+                raise UserError(
+                    f"{source} holds another network: its {key} is {found}, and that of "
+                    f"{self.config.name} is {wanted}. Set model and model.classes to suit."
+                )
+        self.load_state_dict(state)
+
+    @torch.no_grad()
+    def with_anchors(self, shapes: Mapping[str, AnchorShape]) -> "Second":
+        """A copy that gives the same boxes from other anchors. The box head absorbs the change."""
+        model = copy.deepcopy(self)
+        model.anchors, head = Anchors(self.config, shapes), model.dense_head.conv_box
+        old, new = (m.anchors.boxes[: self.dense_head.anchors_per_cell] for m in (self, model))
+        scale, shift = (head.weight.new_tensor(part).flatten() for part in recoding(old, new))
+        head.weight.mul_(scale[:, None, None, None])
+        cast(Tensor, head.bias).mul_(scale).add_(shift)
+        return model
 
     @torch.no_grad()
     def detect(self, points: FloatArray, dtype: torch.dtype = torch.float32) -> Detections:
         """Boxes in the frame of (points, 4)."""
         config = self.config
         logits, residuals, directions = (p[0].cpu() for p in self.eval()([points], dtype))
-        scores, classes = (values.numpy() for values in logits.sigmoid().max(dim=1))
-        best = np.flatnonzero(
-            (scores >= config.min_score) & residuals.isfinite().all(dim=1).numpy()
-        )
-        best = best[np.argsort(-scores[best], kind="stable")[: config.nms_candidates]]
-        bins = directions.numpy()[best].argmax(axis=1)
+        best = np.flatnonzero((logits.amax(dim=1).sigmoid() >= config.min_score).numpy())
+        best = best[np.isfinite(residuals.numpy()[best]).all(axis=1)]
+        scores, classes = (values.numpy() for values in logits[best].double().sigmoid().max(dim=1))
+        order = np.argsort(-scores, kind="stable")[: config.nms_candidates]
+        best, bins = best[order], directions.numpy()[best[order]].argmax(axis=1)
         boxes = decode(residuals.numpy()[best], bins, self.anchors.boxes[best])
         kept = suppress(boxes, config.nms_iou)[: config.max_detections]
-        names = np.array(config.classes)[classes[best[kept]]]
-        return Detections(boxes[kept], names, scores[best[kept]].astype(float))
+        return Detections(
+            boxes[kept], np.array(config.classes)[classes[order[kept]]], scores[order[kept]]
+        )
+
+
+def backend_for(config: SecondConfig, device: torch.device, dtype: torch.dtype) -> Backend:
+    if config.sparse_backend == "spconv":
+        if find_spec("spconv") is None:
+            raise UserError(
+                "model.sparse_backend=spconv needs spconv, such as `pip install spconv-cu126`."
+            )
+        from v2x_fl.detector.spconv_backend import SpconvBackend
+
+        return SpconvBackend(config, device, dtype)
+    if config.sparse_backend == "auto" and device.type == "cpu":
+        return NumbaBackend(config, device, dtype)
+    return TorchBackend(config, device, dtype)

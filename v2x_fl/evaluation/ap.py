@@ -1,7 +1,9 @@
 """Every average precision of one set of detections, and ap.csv."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
+from itertools import pairwise, product
 from pathlib import Path
 
 from v2x_fl.arrays import FloatArray
@@ -13,7 +15,10 @@ from v2x_fl.files import write_csv
 # The benchmark's overlap, then the loose one that is also reported for bev and 3d.
 MIN_IOU = {"Car": (0.7, 0.5), "Pedestrian": (0.5, 0.25), "Cyclist": (0.5, 0.25)}
 _COLUMNS = ("vehicle", "class", "metric", "iou", "difficulty", "recall_points", "ap", "objects")
+_BAND_EDGES_M = (0, 15, 30, 50, math.inf)
+_SPATIAL = ("3d", "bev")
 _NO_ALPHA = -10
+_Curve = tuple[str, float, str, int, FloatArray]  # metric, IoU, difficulty, objects, precision
 
 
 @dataclass(frozen=True)
@@ -36,33 +41,66 @@ def average_precision(
     vehicle: str, frames: Sequence[ScoredFrame], classes: Sequence[str]
 ) -> list[ApRow]:
     """Difficulty `all` is included when the frames come with their LiDAR view."""
-    rows = []
-    for name in classes:
-        for metric, min_iou, difficulty, objects, curve in _curves(frames, name):
-            for points, slots in ((40, curve[1:]), (11, curve[::4])):
-                ap = round(100 * float(slots.mean()), 4) if objects else None
-                rows.append(ApRow(vehicle, name, metric, min_iou, difficulty, points, ap, objects))
-    return rows
+    return [
+        row
+        for name in classes
+        for curve in _curves(frames, name)
+        for row in _rows(vehicle, name, *curve)
+    ]
+
+
+def ap_by_distance(
+    vehicle: str, frames: Sequence[ScoredFrame], classes: Sequence[str]
+) -> list[tuple[float, float, ApRow]]:
+    """Difficulty `all` in each band of distance from the LiDAR, after the band's two edges."""
+    return [
+        (near_m, far_m, row)
+        for name in classes
+        for near_m, far_m in pairwise(_BAND_EDGES_M)
+        for curve in _lidar_curves(LidarCurves(frames, name, (near_m, far_m)), name)
+        for row in _rows(vehicle, name, *curve)
+    ]
 
 
 def write_ap(out: Path, rows: Sequence[ApRow]) -> None:
-    cells = (dict(zip(_COLUMNS, astuple(row), strict=True)) for row in rows)
-    write_csv(out / "ap.csv", _COLUMNS, cells)
+    write_csv(out / "ap.csv", _COLUMNS, map(_cells, rows))
 
 
-def _curves(
-    frames: Sequence[ScoredFrame], name: str
-) -> Iterator[tuple[str, float, str, int, FloatArray]]:
-    strict = MIN_IOU[name][0]
-    spatial = [(metric, min_iou) for metric in ("3d", "bev") for min_iou in MIN_IOU[name]]
+def write_ap_by_distance(out: Path, rows: Sequence[tuple[float, float, ApRow]]) -> None:
+    cells = (_cells(row) | {"from_m": near_m, "to_m": far_m} for near_m, far_m, row in rows)
+    write_csv(out / "ap_by_distance.csv", (*_COLUMNS, "from_m", "to_m"), cells)
+
+
+def _cells(row: ApRow) -> dict[str, object]:
+    return dict(zip(_COLUMNS, astuple(row), strict=True))
+
+
+def _rows(
+    vehicle: str,
+    name: str,
+    metric: str,
+    min_iou: float,
+    difficulty: str,
+    objects: int,
+    precision: FloatArray,
+) -> Iterator[ApRow]:
+    for points, slots in ((40, precision[1:]), (11, precision[::4])):
+        ap = round(100 * float(slots.mean()), 4) if objects else None
+        yield ApRow(vehicle, name, metric, min_iou, difficulty, points, ap, objects)
+
+
+def _lidar_curves(lidar: LidarCurves, name: str) -> Iterator[_Curve]:
+    for metric, min_iou in product(_SPATIAL, MIN_IOU[name]):
+        yield metric, min_iou, "all", lidar.objects, lidar.precision(metric, min_iou)
+
+
+def _curves(frames: Sequence[ScoredFrame], name: str) -> Iterator[_Curve]:
     if all(frame.lidar_view for frame in frames):
-        lidar = LidarCurves(frames, name)
-        for metric, min_iou in spatial:
-            yield metric, min_iou, "all", lidar.objects, lidar.precision(metric, min_iou)
+        yield from _lidar_curves(LidarCurves(frames, name), name)
     oriented = not any((frame.detections.alpha_rad == _NO_ALPHA).any() for frame in frames)
     for difficulty in DIFFICULTIES:
         devkit = DevkitCurves(frames, name, difficulty)
-        for metric, min_iou in [*spatial, ("2d", strict)]:
+        for metric, min_iou in [*product(_SPATIAL, MIN_IOU[name]), ("2d", MIN_IOU[name][0])]:
             precision, orientation = devkit.curves(metric, min_iou)
             yield metric, min_iou, difficulty, devkit.objects, precision
             if metric == "2d" and oriented:

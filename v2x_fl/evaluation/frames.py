@@ -20,6 +20,8 @@ class LidarView:
 
     truth_counts: BoolArray  # in the region, with enough points
     detection_in_region: BoolArray
+    truth_distance_m: FloatArray
+    detection_distance_m: FloatArray
 
 
 @dataclass(frozen=True)

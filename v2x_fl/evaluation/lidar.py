@@ -11,20 +11,31 @@ from v2x_fl.kitti.labels import LOOKALIKES
 
 
 class LidarCurves:
-    """One class."""
+    """One class, in one band of distances.
 
-    def __init__(self, frames: Sequence[ScoredFrame], name: str) -> None:
+    A match belongs to its object's band, and a false alarm to its own.
+    """
+
+    def __init__(
+        self, frames: Sequence[ScoredFrame], name: str, band_m: tuple[float, float] = (0, np.inf)
+    ) -> None:
+        def in_band(distance_m: FloatArray) -> BoolArray:
+            return (distance_m >= band_m[0]) & (distance_m < band_m[1])
+
+        blamed = []
         self._frames = []
         self.objects = 0
         for frame in frames:
             view, names = frame.lidar_view, frame.truth.names
             assert view is not None
-            counted = (names == name) & view.truth_counts
+            counted = (names == name) & view.truth_counts & in_band(view.truth_distance_m)
             relevant = (names == name) | (names == LOOKALIKES.get(name, name))
             kept = np.flatnonzero((frame.detections.names == name) & view.detection_in_region)
             order = kept[np.argsort(-frame.scores[kept], kind="stable")]
             self._frames.append((frame, counted, relevant, order))
             self.objects += int(counted.sum())
+            blamed.append(in_band(view.detection_distance_m[order]))
+        self._blamed = np.concatenate(blamed)
 
     def precision(self, metric: str, min_iou: float) -> FloatArray:
         """The best precision at a recall of 0, 1/40, …, 1 or more."""
@@ -39,7 +50,7 @@ class LidarCurves:
         # No threshold parts equal scores, so they enter the curve together.
         last_of_score = np.diff(scores[order], append=-np.inf) < 0
         true = np.cumsum(outcomes[order] > 0)[last_of_score]
-        false = np.cumsum(outcomes[order] < 0)[last_of_score]
+        false = np.cumsum((outcomes[order] < 0) & self._blamed[order])[last_of_score]
         reached = true * RECALL_STEPS >= np.arange(RECALL_STEPS + 1)[:, None] * self.objects
         return (reached * true / np.maximum(true + false, 1)).max(axis=1, initial=0)
 

@@ -15,7 +15,7 @@ from v2x_fl.arrays import BoolArray, FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.files import read_record
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, Calibration, read_calibration
-from v2x_fl.kitti.labels import Labels, read_labels
+from v2x_fl.kitti.labels import NO_LABELS, Labels, read_labels
 from v2x_fl.kitti.region import within_fov
 from v2x_fl.kitti.scans import check_scan, read_scan
 from v2x_fl.kitti.text import ids_in, read_ids
@@ -57,6 +57,7 @@ class KittiFolder:
         self.root = frames_dir.parent if frames_dir.name == "training" else frames_dir
         self.name = self.root.name
         self._ids = self._read_splits()
+        self.unlabelled = {i for i in self._ids["all"] if not self.path("label_2", i).exists()}
         self.annotations = {frame_id: self._annotate(frame_id) for frame_id in self._ids["all"]}
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
         self.simulator: str = record.get("simulator", "external")
@@ -69,6 +70,13 @@ class KittiFolder:
                 f"List some in ImageSets/{split}.txt, or pass split=all."
             )
         return self._ids[split]
+
+    def require_labels(self, split: Split) -> None:
+        if absent := next((i for i in self.ids(split) if i in self.unlabelled), None):
+            raise UserError(
+                f"{self.path('label_2', absent)} is missing. A frame with no objects needs an "
+                "empty file. Otherwise list the labelled frames in ImageSets/train.txt and val.txt."
+            )
 
     def shared_ids(self, split: Split, other: Split) -> set[str]:
         return set(self._ids[split]) & set(self._ids[other])
@@ -100,7 +108,8 @@ class KittiFolder:
             raise UserError(f"{self.frames_dir / 'velodyne'} holds no .bin scans.")
         train, val = (self._read_list(split, set(ids)) for split in ("train", "val"))
         if train is None and val is None:
-            val = ids[-max(len(ids) // 5, 1) :]
+            has_labels = (self.frames_dir / "label_2").is_dir()
+            val = ids[-max(len(ids) // 5, 1) :] if has_labels else ids
         listed = {*(train or ()), *(val or ())}
         rest = [frame_id for frame_id in ids if frame_id not in listed]
         train, val = rest if train is None else train, rest if val is None else val
@@ -120,18 +129,19 @@ class KittiFolder:
 
     def _annotate(self, frame_id: str) -> Annotation:
         check_scan(self.path("velodyne", frame_id))
-        for kind in ("label_2", "calib"):
-            if not self.path(kind, frame_id).is_file():
-                raise UserError(
-                    f"{self.path(kind, frame_id)} is missing. "
-                    "Add it, or list the usable frames in ImageSets/train.txt and val.txt."
-                )
+        if not self.path("calib", frame_id).is_file():
+            raise UserError(
+                f"{self.path('calib', frame_id)} is missing. "
+                "Add it, or list the usable frames in ImageSets/train.txt and val.txt."
+            )
         image_px = KITTI_IMAGE_PX
         if self.path("image_2", frame_id).exists():
             with Image.open(self.path("image_2", frame_id)) as image:
                 image_px = image.size
         return Annotation(
-            read_labels(self.path("label_2", frame_id)),
+            NO_LABELS
+            if frame_id in self.unlabelled
+            else read_labels(self.path("label_2", frame_id)),
             read_calibration(self.path("calib", frame_id), image_px),
         )
 

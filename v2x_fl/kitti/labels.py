@@ -95,6 +95,11 @@ class Labels:
         return "".join(f"{line}\n" for line in lines)
 
 
+NO_LABELS = Labels(
+    np.array([], str), np.empty(0), np.empty(0), np.empty(0), np.empty((0, 4)), np.empty((0, 7))
+)
+
+
 def read_labels(path: Path, *, scored: bool = False) -> Labels:
     """Column 16 is the score of a detection. In ground truth it is someone's id, and unread."""
     names, rows = [], []

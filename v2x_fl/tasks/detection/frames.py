@@ -7,7 +7,8 @@ import numpy as np
 from v2x_fl.arrays import FloatArray
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES, AnchorShape, Objects
 from v2x_fl.detector.augmentation import Cutout
-from v2x_fl.detector.config import ClassName
+from v2x_fl.detector.config import ClassName, SecondConfig
+from v2x_fl.errors import UserError
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import LOOKALIKES
@@ -55,11 +56,18 @@ class TrainingFrames:
         return labelled_points(self._folder, frame_id, self._folder.scan(frame_id))
 
 
-def fit_anchor_shapes(fleet: Sequence[TrainingFrames]) -> dict[str, AnchorShape]:
+def fit_anchor_shapes(
+    fleet: Sequence[TrainingFrames], config: SecondConfig
+) -> dict[str, AnchorShape]:
     """Each class's mean size and ground height, so that any sensor height and car size suit."""
     shapes = dict(PUBLISHED_SHAPES)
-    for name in fleet[0].cutouts:
+    for name in config.classes:
         if boxes := [cutout.box for frames in fleet for cutout in frames.cutouts[name]]:
             _, _, z, length, width, height, _ = np.mean(boxes, axis=0).round(2).tolist()
+            if not config.z_m[0] < z < config.z_m[1]:
+                raise UserError(
+                    f"The data's {name} boxes lie at z = {z} m, outside the model's range. "
+                    f"Pass model.z_m=[{round(z) - 2},{round(z) + 2}]."
+                )
             shapes[name] = AnchorShape(length, width, height, z - height / 2)
     return shapes

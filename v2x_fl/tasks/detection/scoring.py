@@ -1,12 +1,12 @@
-"""Run a trained detector over frames, write its detections, and score them."""
+"""Run a trained detector over frames, and pair its detections with the truth."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from v2x_fl.detector.second import Second
-from v2x_fl.evaluation.ap import ApRow, average_precision
 from v2x_fl.evaluation.frames import LidarView, ScoredFrame
 from v2x_fl.files import write_whole
 from v2x_fl.kitti.folder import KittiFolder, Split
@@ -15,8 +15,7 @@ from v2x_fl.kitti.region import Region
 from v2x_fl.tasks.detection.frames import labelled_points
 
 
-def score_detector(
-    vehicle: str,
+def detect_frames(
     model: Second,
     folders: Sequence[KittiFolder],
     *,
@@ -25,8 +24,11 @@ def score_detector(
     dtype: torch.dtype,
     out: Path,
     on_frame: Callable[[], None],
-) -> list[ApRow]:
-    """Detections go to out/ID.txt, or to out/FOLDER/ID.txt where ids of folders could clash."""
+) -> list[ScoredFrame]:
+    """The labelled frames, ready to score.
+
+    Every frame's detections go to out/ID.txt, or to out/FOLDER/ID.txt where ids could clash.
+    """
     frames = []
     for folder in folders:
         for frame_id in folder.ids(split):
@@ -36,12 +38,16 @@ def score_detector(
             write_whole(
                 path, Labels.from_boxes(names, boxes, truth.calibration, scores=scores).text()
             )
+            on_frame()
+            if frame_id in folder.unlabelled:
+                continue
             view = LidarView(
                 region.counts(truth.boxes_lidar, scan)
                 & folder.labelled(frame_id, truth.boxes_lidar),
                 region.holds(boxes) & folder.labelled(frame_id, boxes),
+                np.hypot(*truth.boxes_lidar[:, :2].T),
+                np.hypot(*boxes[:, :2].T),
             )
             # Score the rounded file, so that any other evaluator gets the same digits from it.
             frames.append(ScoredFrame(truth.labels, read_labels(path, scored=True), view))
-            on_frame()
-    return average_precision(vehicle, frames, model.config.classes)
+    return frames

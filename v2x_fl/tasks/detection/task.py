@@ -15,7 +15,7 @@ from v2x_fl.detector.augmentation import Augmentation
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.detector.loss import detection_loss
 from v2x_fl.detector.second import Second
-from v2x_fl.detector.storage import save_detector
+from v2x_fl.detector.storage import load_initial, save_detector
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import fleet_fingerprint, open_fleet
 from v2x_fl.settings import NonNegative, Positive, PositiveCount, Settings, Share
@@ -52,19 +52,23 @@ class Training(Settings):
 class Detection(Settings):
     model: SecondConfig
     training: Training
+    init: Path | None
 
     def open(self, data: Path, compute: Compute) -> "DetectionTask":
-        return DetectionTask(self.model, self.training, data, compute)
+        return DetectionTask(self, data, compute)
 
 
 class DetectionTask:
-    def __init__(
-        self, config: SecondConfig, training: Training, data: Path, compute: Compute
-    ) -> None:
+    def __init__(self, settings: Detection, data: Path, compute: Compute) -> None:
+        config, training = settings.model, settings.training
         self._config, self._training, self._compute = config, training, compute
+        if (config.sparse_backend, compute.device) == ("spconv", "cpu"):
+            raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
+        self._initial = settings.init and load_initial(settings.init, config)
         fleet = open_fleet(data)
         self._frames = {}
         for folder in fleet:
+            folder.require_labels(training.split)
             self._frames[folder.name] = TrainingFrames(
                 folder, folder.ids(training.split), config.classes
             )
@@ -79,12 +83,14 @@ class DetectionTask:
                 f"No {' or '.join(config.classes)} box in {data} holds points to learn from. Check "
                 "the class names, and that labels are in the camera frame that calib describes."
             )
+        self._shapes = fit_anchor_shapes(list(self._frames.values()), config)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
 
     def make_model(self) -> nn.Module:
-        shapes = fit_anchor_shapes(list(self._frames.values()))
-        return Second(self._config, shapes).to(self._compute.device)
+        if self._initial:
+            return self._initial.with_anchors(self._shapes).to(self._compute.device)
+        return Second(self._config, self._shapes).to(self._compute.device)
 
     def make_optimiser(self, model: nn.Module) -> Optimizer:
         return AdamW(model.parameters(), weight_decay=self._training.weight_decay, fused=True)
@@ -105,7 +111,6 @@ class DetectionTask:
         count = training.steps * training.batch_size if training.steps else len(frames)
         drawn = np.resize(rng.permutation(len(frames)), count)
         batches = np.split(drawn, range(training.batch_size, count, training.batch_size))
-        norms = [m for m in model.modules() if isinstance(m, nn.BatchNorm1d | nn.BatchNorm2d)]
         losses = []
         for batch, at in zip(
             batches, np.linspace(*progress, len(batches), endpoint=False), strict=True
@@ -117,10 +122,6 @@ class DetectionTask:
                 )
                 scans.append(points)
                 targets.append(detector.anchors.assign(objects))
-            for norm in norms:
-                # A plain mean at first, or the initial statistics would linger through a short run.
-                steps = int(cast(int, norm.num_batches_tracked))
-                norm.momentum = max(self._config.norm_momentum, 1 / (steps + 1))
             learning_rate, beta_1 = training.one_cycle(float(at))
             optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
             loss = detection_loss(detector(scans, self._compute.dtype), targets)

@@ -6,23 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from v2x_fl.arrays import IntArray, kernel
-from v2x_fl.detector.config import Zyx
-from v2x_fl.detector.sparse.hashing import new_table, number_of
-
-
-@dataclass(frozen=True)
-class Rules:
-    """Offset k adds input row `inputs[k, p]` to output row `outputs[k, p]`, for p < `counts[k]`.
-
-    Offsets are in the weight's order: z, y, x.
-    """
-
-    inputs: IntArray
-    outputs: IntArray
-    counts: IntArray
-
-    def reversed(self) -> "Rules":
-        return Rules(self.outputs, self.inputs, self.counts)
+from v2x_fl.detector.config import Zyx, strided_shape
+from v2x_fl.detector.cpu.hashing import new_table, number_of
+from v2x_fl.detector.cpu.products import Rules
 
 
 @dataclass(frozen=True)
@@ -33,13 +19,13 @@ class Sites:
     @cached_property
     def neighbours(self) -> Rules:
         """Of a 3 × 3 × 3 submanifold convolution; built once for all layers on these sites."""
-        return Rules(*_neighbours(self.cells, self.shape))
+        return Rules(*_neighbours(self.cells, self.shape), len(self.cells), len(self.cells))
 
     def strided(self, size: Zyx, stride: Zyx, padding: Zyx) -> tuple["Sites", Rules]:
         """The cells of a regular convolution's output that any active input reaches."""
-        z, y, x = ((np.add(self.shape, np.multiply(2, padding)) - size) // stride + 1).tolist()
-        cells, *rules = _strided(self.cells, (z, y, x), size, stride, padding)
-        return Sites(cells, (z, y, x)), Rules(*rules)
+        shape = strided_shape(self.shape, size, stride, padding)
+        cells, inputs, outputs, counts = _strided(self.cells, shape, size, stride, padding)
+        return Sites(cells, shape), Rules(inputs, outputs, counts, len(self.cells), len(cells))
 
 
 @kernel

@@ -6,34 +6,29 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.sparse.hashing import new_table, number_of
+from v2x_fl.detector.cpu.hashing import new_table, number_of
 
 
 def voxelise(
     scans: Sequence[FloatArray], config: SecondConfig, max_voxels: int
 ) -> tuple[FloatArray, IntArray]:
-    """Features (voxels, 4), and sites (voxels, 4) of batch, z, y, x, in that order.
+    """Means (voxels, 4), and sites (voxels, 4) of batch, z, y, x, in that order.
 
     Under the caps on voxels and on points in a voxel, earlier points win.
     """
     low_m, voxel_m = config.bounds_m[0].astype(np.float32), np.array(config.voxel_m, np.float32)
     caps = (max_voxels, config.max_points_per_voxel)
-    all_features, all_sites = [], []
+    all_means, all_sites = [], []
     for batch_index, points in enumerate(scans):
-        points = np.ascontiguousarray(points, np.float32)
         means, keys = _means(points, low_m, voxel_m, config.grid_shape, *caps)
         order = np.argsort(keys)  # neighbours in space become neighbours in memory
         means, (z, y, x) = (
             means.take(order, axis=0),
             np.unravel_index(keys[order], config.grid_shape),
         )
-        if config.shift_invariant:
-            offsets = (means[:, :3] - low_m) / voxel_m - np.column_stack([x, y, z]) - 0.5
-            # The 1 marks the voxel as occupied even where the offsets are all zero.
-            means = np.column_stack([offsets, 1 + (means[:, 2] - low_m[2]) / np.ptp(config.z_m)])
-        all_features.append(means)
+        all_means.append(means)
         all_sites.append(np.column_stack([np.full_like(z, batch_index), z, y, x]))
-    return np.concatenate(all_features, dtype=np.float32), np.concatenate(all_sites, dtype=np.int32)
+    return np.concatenate(all_means, dtype=np.float32), np.concatenate(all_sites, dtype=np.int32)
 
 
 @kernel

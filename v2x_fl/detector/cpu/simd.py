@@ -1,14 +1,16 @@
-"""A vector of 16 floats that stays in registers inside a Numba kernel.
+"""A vector of floats that stays in registers inside a Numba kernel.
 
 Numba vectorises loops but keeps no accumulators in registers across one, which a matrix product
-needs. LLVM maps this vector onto whatever the CPU has: AVX-512, AVX2 or NEON.
-Arrays are flat, contiguous float32, and offsets are not checked.
+needs. Arrays are flat and contiguous, and offsets are not checked. An int32 array holds pairs of
+bfloat16, which one instruction multiplies and sums.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from llvmlite import ir
-from numba.core import cgutils, types
+from llvmlite import binding, ir
+from numba.core import cgutils, config, types
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import models, register_model
 
 if TYPE_CHECKING:
@@ -17,8 +19,11 @@ if TYPE_CHECKING:
 else:
     from numba.extending import intrinsic
 
-LANES = 16
+_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features()
+LANES = 32 if "+avx512f" in _FEATURES else 8  # eight such vectors must fit in the registers
+MULTIPLIES_BFLOAT16 = "+avx512bf16" in _FEATURES
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_ZEROS, _LANE = ir.Constant(_LLVM_VECTOR, None), ir.IntType(32)
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -31,7 +36,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 register_model(_VectorType)(_VectorModel)
-_VECTOR = _VectorType("float32x16")
+_VECTOR = _VectorType("float32_lanes")
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, target: Any) -> Any:
@@ -42,7 +47,7 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, target: Any)
 
 @intrinsic
 def zero(typing_context: Any) -> Any:
-    return _VECTOR(), lambda *_: ir.Constant(_LLVM_VECTOR, None)
+    return _VECTOR(), lambda *_: _ZEROS
 
 
 @intrinsic
@@ -55,7 +60,7 @@ def load(typing_context: Any, array: Any, offset: Any) -> Any:
 
 @intrinsic
 def add_into(typing_context: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """array[offset : offset + 16] += vector"""
+    """array[offset : offset + LANES] += vector"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         pointer = _pointer(context, builder, signature, args, _LLVM_VECTOR)
@@ -70,12 +75,29 @@ def multiply_add(typing_context: Any, array: Any, offset: Any, vector: Any, tota
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         scalar = builder.load(_pointer(context, builder, signature, args, ir.FloatType()))
-        empty, lane = ir.Constant(_LLVM_VECTOR, None), ir.IntType(32)
-        first = builder.insert_element(empty, scalar, lane(0))
-        spread = builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(lane, LANES), None))
+        spread = _lanes(builder, builder.insert_element(_ZEROS, scalar, _LANE(0)), [0] * LANES)
+        if array.dtype == types.int32:
+            return _sum_of_pairs(builder, spread, args[2], args[3])
         function_type = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR] * 3)
         name = f"llvm.fmuladd.v{LANES}f32"
         function = cgutils.get_or_insert_function(builder.module, function_type, name)
         return builder.call(function, [spread, args[2], args[3]])
 
     return _VECTOR(array, types.intp, _VECTOR, _VECTOR), emit
+
+
+def _sum_of_pairs(builder: Any, *operands: Any) -> Any:
+    """As assembly, because LLVM's own name for it changes type between versions."""
+    binding.initialize_native_asmparser()
+    register = ir.VectorType(ir.FloatType(), 16)
+    instruction = (ir.FunctionType(register, [register] * 3), "vdpbf16ps $2, $1, $0", "=v,v,v,0")
+    low, high = (
+        builder.asm(*instruction, [_lanes(builder, v, half) for v in operands], side_effect=False)
+        for half in (range(16), range(16, 32))
+    )
+    return _lanes(builder, low, range(32), high)
+
+
+def _lanes(builder: Any, vector: Any, lanes: Sequence[int], second: Any = None) -> Any:
+    mask = ir.Constant(ir.VectorType(_LANE, len(lanes)), list(lanes))
+    return builder.shuffle_vector(vector, second or vector, mask)

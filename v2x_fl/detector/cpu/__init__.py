@@ -1,0 +1,1 @@
+"""SECOND on a CPU, in Numba."""

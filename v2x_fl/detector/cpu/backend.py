@@ -1,0 +1,67 @@
+"""The layers of SECOND on rows of features. No empty cell is ever computed twice."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.detector.config import SecondConfig
+from v2x_fl.detector.cpu.maps import Map
+from v2x_fl.detector.cpu.norm import norm_relu
+from v2x_fl.detector.cpu.products import convolve
+from v2x_fl.detector.cpu.sites import Sites
+from v2x_fl.detector.cpu.voxels import voxelise
+from v2x_fl.detector.layers import Norm, SparseConv, voxel_features
+
+Volume = tuple[Tensor, Sites]
+Plane = tuple[Tensor, Map]
+
+
+class NumbaBackend:
+    def __init__(self, config: SecondConfig, device: torch.device, dtype: torch.dtype) -> None:
+        self._config, self._dtype = config, dtype
+
+    def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Volume:
+        means, cells = voxelise(scans, self._config, max_voxels)
+        features = voxel_features(torch.from_numpy(means), torch.from_numpy(cells), self._config)
+        return features, Sites(cells, self._config.sparse_shape)
+
+    def sparse_unit(self, x: Volume, conv: SparseConv, norm: Norm) -> Volume:
+        features, sites = x
+        if conv.stride is None:
+            rules = sites.neighbours
+        else:
+            sites, rules = sites.strided(conv.size, conv.stride, conv.padding)
+        dtype = conv.precision(self._dtype)
+        features = convolve(features, conv.weight.flatten(1, 3).permute(1, 2, 0), rules, dtype)
+        return norm_relu(features, np.ones(len(features), np.float32), norm), sites
+
+    def birds_eye(self, x: Volume, batch_size: int) -> Plane:
+        features, sites = x
+        (depth, *size), (batch, z, y, column) = sites.shape, sites.cells.T
+        rows = np.full((batch_size, *size), -1, np.int32)
+        rows[batch, y, column] = 0
+        count = int(np.count_nonzero(occupied := rows == 0))
+        rows[occupied] = np.arange(count)
+        stacked = features.new_zeros(count, features.shape[1], depth)
+        stacked[torch.from_numpy(rows[batch, y, column]), :, torch.from_numpy(z.copy())] = features
+        return stacked.flatten(1), Map(rows, np.ones(count, np.float32))
+
+    def plane_unit(self, x: Plane, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Plane:
+        features, plane = x
+        if isinstance(conv, nn.Conv2d):
+            (plane, rules), order = plane.convolved(conv.stride[0]), (2, 1, 0)
+        else:
+            (plane, rules), order = plane.upsampled(conv.stride[0]), (2, 0, 1)
+        features = convolve(features, conv.weight.flatten(2).permute(order), rules, self._dtype)
+        return norm_relu(features, plane.cells_per_row, norm), plane
+
+    def head(self, scales: Sequence[Plane], weight: Tensor, bias: Tensor) -> Tensor:
+        """It is linear, so each scale goes through its own columns before they are spread out."""
+        out = bias
+        for (features, plane), part in zip(scales, weight.chunk(len(scales), dim=1), strict=True):
+            rows = convolve(features, part.T[None], plane.upsampled(1)[1], self._dtype)
+            out = out + rows.index_select(0, torch.from_numpy(plane.rows).flatten())
+        return out.unflatten(0, scales[0][1].rows.shape)

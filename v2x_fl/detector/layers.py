@@ -1,0 +1,97 @@
+"""The parameters of SECOND's layers, and what a backend must do with them."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, Protocol, cast
+
+import torch
+from torch import Tensor, nn
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.detector.config import SecondConfig, Zyx
+
+POINT_FEATURES = 4
+
+
+class SparseConv(nn.Module):
+    """A dense convolution without bias, read at the output's active sites.
+
+    Without a stride it is a 3 × 3 × 3 submanifold convolution, which keeps the input's sites.
+    The weight has spconv 2's layout: (out, z, y, x, in).
+    """
+
+    def __init__(
+        self,
+        channels_in: int,
+        channels_out: int,
+        size: Zyx = (3, 3, 3),
+        stride: Zyx | None = None,
+        padding: Zyx = (1, 1, 1),
+    ) -> None:
+        super().__init__()
+        self.size, self.stride, self.padding = size, stride, padding
+        bound = 1 / math.sqrt(channels_in * math.prod(size))
+        weight = torch.empty(channels_out, *size, channels_in).uniform_(-bound, bound)
+        self.weight = nn.Parameter(weight)
+
+    def precision(self, wanted: torch.dtype) -> torch.dtype:
+        """The first layer reads positions, which bfloat16 would round by up to a quarter metre."""
+        return torch.float32 if self.weight.shape[-1] == POINT_FEATURES else wanted
+
+
+class Norm(nn.BatchNorm1d):
+    """Batch norm for rows or maps. Its running statistics start as a plain mean of the batches.
+
+    At the published momentum, 37% of their initial values would remain after 100 steps.
+    """
+
+    def __init__(self, channels: int, momentum: float) -> None:
+        super().__init__(channels, eps=1e-3, momentum=momentum)
+
+    def forward(self, x: Tensor) -> Tensor:
+        from_batch = self.training and x.numel() > x.shape[1]  # one value has no variance
+        momentum = self._step() if from_batch else 0.0
+        return nn.functional.batch_norm(
+            x, *self.statistics(), self.weight, self.bias, from_batch, momentum, self.eps
+        )
+
+    def statistics(self) -> tuple[Tensor, Tensor]:
+        return cast(Tensor, self.running_mean), cast(Tensor, self.running_var)
+
+    def track(self, mean: Tensor, variance: Tensor) -> None:
+        momentum = self._step()
+        for running, batch in zip(self.statistics(), (mean, variance), strict=True):
+            running.lerp_(batch.to(running), momentum)
+
+    def _step(self) -> float:
+        return max(
+            cast(float, self.momentum), 1 / int(cast(Tensor, self.num_batches_tracked).add_(1))
+        )
+
+
+def voxel_features(means: Tensor, cells: Tensor, config: SecondConfig) -> Tensor:
+    """What the first layer reads, from each voxel's mean point and its (batch, z, y, x)."""
+    if not config.shift_invariant:
+        return means
+    low_m, high_m = means.new_tensor(config.bounds_m)
+    offsets = (means[:, :3] - low_m) / means.new_tensor(config.voxel_m) - cells[:, 1:].flip(1) - 0.5
+    # The 1 marks the voxel as occupied even where the offsets are all zero.
+    return torch.cat([offsets, 1 + (means[:, 2:3] - low_m[2]) / (high_m - low_m)[2]], dim=1)
+
+
+class Backend(Protocol):
+    """A unit is a convolution, a norm and a ReLU. Each backend has its own form of `x`."""
+
+    def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
+        """Under the caps on voxels and on points in a voxel, earlier points win."""
+
+    def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any: ...
+
+    def birds_eye(self, x: Any, batch_size: int) -> Any:
+        """Fold height into channels: channel c at z becomes c·depth + z."""
+
+    def plane_unit(self, x: Any, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Any: ...
+
+    def head(self, scales: Sequence[Any], weight: Tensor, bias: Tensor) -> Tensor:
+        """(batch, y, x, out) in float32: a 1 × 1 convolution of the stacked scales."""
+        ...

@@ -1,1 +1,0 @@
-"""Sparse 3D convolution."""

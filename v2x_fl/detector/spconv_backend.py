@@ -1,0 +1,46 @@
+"""The sparse layers on spconv, in float32, with the same weights. The rest is plain torch."""
+
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import spconv.pytorch as spconv
+import torch
+from torch import Tensor
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.detector.layers import Norm, SparseConv
+from v2x_fl.detector.torch_backend import Sites, TorchBackend
+from v2x_fl.errors import UserError
+
+_twins: WeakKeyDictionary[SparseConv, Any] = WeakKeyDictionary()
+
+
+class SpconvBackend(TorchBackend):
+    def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
+        if self._device.type == "cpu" and (torch.get_num_threads() > 1 or torch.is_grad_enabled()):
+            raise UserError(
+                "On a CPU, spconv cannot train, and its sums are wrong on more than one thread. "
+                "Use model.sparse_backend=auto, or evaluate with executor.threads_per_update=1."
+            )
+        features, sites = super().voxels(scans, max_voxels)
+        return spconv.SparseConvTensor(features, sites.cells.int(), list(sites.shape), len(scans))
+
+    def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
+        if conv not in _twins:
+            kind = spconv.SparseConv3d if conv.stride else spconv.SubMConv3d
+            channels = conv.weight.shape[-1], len(conv.weight)
+            table = None if conv.stride else str(x.spatial_shape)
+            _twins[conv] = kind(
+                *channels, conv.size, conv.stride or 1, conv.padding, bias=False, indice_key=table
+            )
+        twin = _twins[conv].train(conv.training)
+        twin.weight = conv.weight
+        x = twin(x)
+        return x.replace_feature(norm(x.features).relu_())
+
+    def birds_eye(self, x: Any, batch_size: int) -> Tensor:
+        depth, rows, columns = x.spatial_shape
+        return super().birds_eye(
+            (x.features, Sites(x.indices.long(), (depth, rows, columns))), batch_size
+        )
