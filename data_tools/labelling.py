@@ -17,6 +17,7 @@ from .simulator import Bodies, Scan
 _MARGIN_M = 0.1
 # Blocked shares above which an object is partly (1) and largely (2) occluded.
 _OCCLUSION_LEVELS = (0.1, 0.5)
+_SECTORS = 1024
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,23 @@ def _upright_boxes(bodies: Bodies, lidar_from_world: Pose) -> FloatArray:
 
 def _ray_fates(boxes: FloatArray, points: FloatArray) -> IntArray:
     """(3, boxes): of the rays aimed through a box, how many end before, in and behind it."""
-    azimuths = np.arctan2(points[:, 1], points[:, 0])
-    order = np.argsort(azimuths)
-    # Three turns, so that a box's span of azimuths never wraps.
-    turns = np.concatenate([azimuths[order] + turn * 2 * np.pi for turn in (-1, 0, 1)])
+    sectors = _sector(np.arctan2(points[:, 1], points[:, 0])).astype(np.int16) % _SECTORS
+    order = np.argsort(sectors, kind="stable")  # a radix sort, at 16 bits
+    starts = np.append(0, np.bincount(sectors, minlength=_SECTORS).cumsum())
     bearing = np.arctan2(boxes[:, 1], boxes[:, 0])
     radius_m, distance_m = np.hypot(*boxes[:, 3:5].T) / 2, np.hypot(*boxes[:, :2].T)
     reach = np.arcsin(radius_m / np.maximum(distance_m, radius_m))
     reach[distance_m <= radius_m] = np.pi
-    spans = np.searchsorted(turns, np.column_stack([bearing - reach, bearing + reach]))
-    return _count_fates(boxes, points.take(order, axis=0).astype(float), spans)
+    first = _sector(bearing - reach).astype(int)
+    end = np.minimum(_sector(bearing + reach).astype(int) + 1, first + _SECTORS)
+    # Counted on through further turns, so that a span never wraps.
+    turns, within = np.divmod(np.column_stack([first, end]), _SECTORS)
+    return _count_fates(boxes, points.take(order, axis=0), turns * len(points) + starts[within])
+
+
+def _sector(azimuth_rad: FloatArray) -> FloatArray:
+    """Positive for any azimuth above −2π, so that casting rounds down."""
+    return (azimuth_rad / (2 * np.pi) + 1) * _SECTORS
 
 
 @kernel
@@ -71,9 +79,14 @@ def _count_fates(boxes: FloatArray, points: FloatArray, spans: IntArray) -> IntA
         x, y, z = boxes[b, 0], boxes[b, 1], boxes[b, 2]
         cos, sin = math.cos(boxes[b, 6]), math.sin(boxes[b, 6])
         centre = (cos * x + sin * y, cos * y - sin * x, z)
+        radius = math.sqrt(boxes[b, 3] ** 2 + boxes[b, 4] ** 2) / 2
+        # No ray that rises or falls more steeply than this can reach the box.
+        steepest = (abs(z) + boxes[b, 5] / 2) / max(math.hypot(x, y) - radius, 0.0)
         for index in range(spans[b, 0], spans[b, 1]):
-            p = index % len(points)
-            x, y, z = points[p, 0], points[p, 1], points[p, 2]
+            p = np.uint32(index) % np.uint32(len(points))
+            x, y, z = np.float64(points[p, 0]), np.float64(points[p, 1]), np.float64(points[p, 2])
+            if z * z > steepest**2 * (x * x + y * y):
+                continue
             ray = (cos * x + sin * y, cos * y - sin * x, z)
             enter, leave = 0.0, np.inf  # along the ray, which ends at 1
             for axis in range(3):

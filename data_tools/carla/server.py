@@ -54,7 +54,7 @@ class Server:
         try:
             yield self._load(town or _DEFAULT_TOWN)
         except RuntimeError as error:  # the client's only kind of error
-            answers = "time-out" not in str(error)
+            answers = not _timed_out(error)
             raise UserError(
                 f"The CARLA server at {self.address} "
                 f"{'failed' if answers else 'stopped answering'}: {error}\n"
@@ -93,12 +93,17 @@ class Server:
                 self._undo.pop()()
             except RuntimeError as error:
                 faults.append(error)
-                self.client.set_timeout(0.01)  # each later step would wait as long
+                if _timed_out(error):  # each later step would wait as long
+                    self.client.set_timeout(0.01)
         self.client.set_timeout(self.options.timeout_s)
         if faults:
             log.warning(
                 "Could not clean up on %s. It may still hold our actors and settings.", self.address
             )
+
+
+def _timed_out(error: RuntimeError) -> bool:
+    return "time-out" in str(error)
 
 
 def _sign_of_use(world: Any, settings: Any, timeout_s: float) -> str | None:

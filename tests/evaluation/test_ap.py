@@ -5,7 +5,7 @@ import pytest
 from support import read_csv, real, succeed
 
 from v2x_fl.evaluation.ap import ap_by_distance, average_precision
-from v2x_fl.evaluation.frames import LidarView, ScoredFrame
+from v2x_fl.evaluation.frames import Comparison, LidarView, ScoredFrame
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.labels import Labels
 
@@ -42,7 +42,7 @@ def miss():
 
 def ap(frames, difficulty, metric="3d", iou=0.7, recall_points=40, name="Car"):
     key = (metric, iou, difficulty, recall_points)
-    rows = average_precision("car", frames, [name])
+    rows = average_precision("car", Comparison(frames), [name])
     (row,) = (r for r in rows if (r.metric, r.iou, r.difficulty, r.recall_points) == key)
     return row.ap_percent
 
@@ -141,6 +141,6 @@ def test_a_match_belongs_to_its_objects_band_and_a_false_alarm_to_its_own():
         frame(labels(x_m=60), labels(x_m=60, score=0.4)),
         frame(labels(None), labels(x_m=55, score=0.9)),
     )
-    rows = ap_by_distance("car", [across, far, alarm], ["Car"])
+    rows = ap_by_distance("car", Comparison([across, far, alarm]), ["Car"])
     bands = {near_m: (row.ap_percent, row.objects) for near_m, _, row in rows if row.is_headline}
     assert bands == {0: (None, 0), 15: (100, 1), 30: (None, 0), 50: (50, 1)}

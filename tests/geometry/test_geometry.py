@@ -49,6 +49,7 @@ def test_suppression_matches_a_greedy_loop():
         if all((shape & shapes[k]).area <= 0.1 * (shape | shapes[k]).area for k in kept):
             kept.append(i)
     assert suppress(boxes, 0.1).tolist() == kept
+    assert suppress(boxes, 0.1, most=5).tolist() == kept[:5]
 
 
 def test_corners_of_a_box_that_faces_y():

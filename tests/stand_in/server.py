@@ -23,7 +23,7 @@ _BUILDINGS, _POLES, _CAR = 3, 6, 14
 _SPAWN, _DESTROY = 0, 1
 _ORIGIN = [[0, 0, 0], [0, 0, 0]]
 _DEFAULT_SETTINGS = [False, False, [False], True, 0.01, 10, 0.0, False, 3000.0, 2000.0, True]
-_ACKNOWLEDGED = {"set_actor_simulate_physics", "set_actor_collisions", "set_light_day_night_cycle"}
+_ACKNOWLEDGED = {"set_actor_simulate_physics", "set_actor_collisions", "set_actor_dead"}
 _EMPTY = {"query_lights_state", "get_vehicle_light_states"}
 
 
@@ -204,6 +204,10 @@ class StandIn:
             else:
                 responses.append([[1, 0]])
         return responses
+
+    def _on_destroy_actor(self, actor_id):
+        """The client destroys the controller of a walker that a car runs over."""
+        return self._actors.pop(actor_id, None) is not None
 
     def _on_tick_cue(self):
         self._frame += 1

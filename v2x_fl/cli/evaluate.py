@@ -14,7 +14,7 @@ from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.evaluation.ap import ap_by_distance, average_precision, write_ap, write_ap_by_distance
-from v2x_fl.evaluation.frames import ScoredFrame
+from v2x_fl.evaluation.frames import Comparison, ScoredFrame
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.files import dump_record, read_record, require_empty, write_whole
@@ -89,7 +89,9 @@ class Evaluate(Command):
             )
         print(f"Detections: {out / 'detections'}")
         config = models[vehicles[0]].config
-        jobs = [(name, frames, config.classes) for name, frames in scored.items() if frames]
+        jobs = [
+            (name, Comparison(frames), config.classes) for name, frames in scored.items() if frames
+        ]
         if not jobs:
             return
         rows = [row for job in jobs for row in average_precision(*job)]

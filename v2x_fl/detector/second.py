@@ -120,7 +120,7 @@ class Second(nn.Module):
         order = np.argsort(-scores, kind="stable")[: config.nms_candidates]
         best, bins = best[order], directions.numpy()[best[order]].argmax(axis=1)
         boxes = decode(residuals.numpy()[best], bins, self.anchors.boxes[best])
-        kept = suppress(boxes, config.nms_iou)[: config.max_detections]
+        kept = suppress(boxes, config.nms_iou, config.max_detections)
         return Detections(
             boxes[kept], np.array(config.classes)[classes[order[kept]]], scores[order[kept]]
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.evaluation.devkit import DIFFICULTIES, DevkitCurves
-from v2x_fl.evaluation.frames import ScoredFrame
+from v2x_fl.evaluation.frames import Comparison
 from v2x_fl.evaluation.lidar import LidarCurves
 from v2x_fl.files import write_csv
 
@@ -37,27 +37,25 @@ class ApRow:
         return astuple(self)[1:6] == ("Car", "3d", 0.5, "all", 40)
 
 
-def average_precision(
-    vehicle: str, frames: Sequence[ScoredFrame], classes: Sequence[str]
-) -> list[ApRow]:
+def average_precision(vehicle: str, comparison: Comparison, classes: Sequence[str]) -> list[ApRow]:
     """Difficulty `all` is included when the frames come with their LiDAR view."""
     return [
         row
         for name in classes
-        for curve in _curves(frames, name)
+        for curve in _curves(comparison, name)
         for row in _rows(vehicle, name, *curve)
     ]
 
 
 def ap_by_distance(
-    vehicle: str, frames: Sequence[ScoredFrame], classes: Sequence[str]
+    vehicle: str, comparison: Comparison, classes: Sequence[str]
 ) -> list[tuple[float, float, ApRow]]:
     """Difficulty `all` in each band of distance from the LiDAR, after the band's two edges."""
     return [
         (near_m, far_m, row)
         for name in classes
         for near_m, far_m in pairwise(_BAND_EDGES_M)
-        for curve in _lidar_curves(LidarCurves(frames, name, (near_m, far_m)), name)
+        for curve in _lidar_curves(LidarCurves(comparison, name, (near_m, far_m)), name)
         for row in _rows(vehicle, name, *curve)
     ]
 
@@ -94,12 +92,12 @@ def _lidar_curves(lidar: LidarCurves, name: str) -> Iterator[_Curve]:
         yield metric, min_iou, "all", lidar.objects, lidar.precision(metric, min_iou)
 
 
-def _curves(frames: Sequence[ScoredFrame], name: str) -> Iterator[_Curve]:
-    if all(frame.lidar_view for frame in frames):
-        yield from _lidar_curves(LidarCurves(frames, name), name)
-    oriented = not any((frame.detections.alpha_rad == _NO_ALPHA).any() for frame in frames)
+def _curves(comparison: Comparison, name: str) -> Iterator[_Curve]:
+    if comparison.lidar_view:
+        yield from _lidar_curves(LidarCurves(comparison, name), name)
+    oriented = not (comparison.detections.alpha_rad == _NO_ALPHA).any()
     for difficulty in DIFFICULTIES:
-        devkit = DevkitCurves(frames, name, difficulty)
+        devkit = DevkitCurves(comparison, name, difficulty)
         for metric, min_iou in [*product(_SPATIAL, MIN_IOU[name]), ("2d", MIN_IOU[name][0])]:
             precision, orientation = devkit.curves(metric, min_iou)
             yield metric, min_iou, difficulty, devkit.objects, precision

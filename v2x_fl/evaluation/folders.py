@@ -4,7 +4,7 @@ from pathlib import Path
 
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, ApRow, average_precision
-from v2x_fl.evaluation.frames import ScoredFrame
+from v2x_fl.evaluation.frames import Comparison, ScoredFrame
 from v2x_fl.kitti.labels import read_labels
 from v2x_fl.kitti.text import ids_in, read_ids
 
@@ -29,6 +29,6 @@ def score_folders(labels: Path, detections: Path, ids_file: Path | None = None) 
                 "a frame with nothing in it needs an empty file."
             )
         frames.append(ScoredFrame(read_labels(truth_path), read_labels(detected_path, scored=True)))
-    detected = {name for frame in frames for name in frame.detections.names}
-    classes = [name for name in MIN_IOU if name in detected] or ["Car"]
-    return average_precision(detections.name, frames, classes)
+    comparison = Comparison(frames)
+    classes = [name for name in MIN_IOU if name in comparison.detections.names] or ["Car"]
+    return average_precision(detections.name, comparison, classes)

@@ -1,17 +1,17 @@
-"""A frame's truth and detections, and how they overlap."""
+"""The truth and the detections of many frames, and which of them overlap."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray
-from v2x_fl.geometry.overlap import iou
+from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.geometry.overlap import paired_iou
 from v2x_fl.kitti.calibration import CAMERA_AXES
-from v2x_fl.kitti.labels import Labels
+from v2x_fl.kitti.labels import LOOKALIKES, Labels
 
-# What a row is to one class at one difficulty.
-COUNTED, IGNORED, IRRELEVANT = 0, 1, -1
+_FRAMES_AT_ONCE = 64  # bounds the memory that all pairs take
 
 
 @dataclass(frozen=True)
@@ -30,31 +30,72 @@ class ScoredFrame:
     detections: Labels
     lidar_view: LidarView | None = None
 
-    @property
-    def scores(self) -> FloatArray:
+
+class Pairs(NamedTuple):
+    """An object and a detection of one frame, in file order: by object, then by detection."""
+
+    objects: IntArray
+    detections: IntArray
+    overlaps: FloatArray
+
+
+class Comparison:
+    """All frames as one long one, in which only rows of the same frame can pair."""
+
+    def __init__(self, frames: Sequence[ScoredFrame]) -> None:
+        self.truth = _joined([frame.truth for frame in frames])
+        self.detections = _joined([frame.detections for frame in frames])
+        views = [frame.lidar_view for frame in frames if frame.lidar_view]
+        self.lidar_view = _joined(views) if len(views) == len(frames) else None
         assert self.detections.scores is not None
-        return self.detections.scores
+        self.scores = self.detections.scores
+        # The most of each detection's image box that one DontCare region covers.
+        self.dont_care_share = np.zeros(len(self.scores))
+        self._pairs = self._overlapping(
+            np.array([[len(f.truth.names), len(f.detections.names)] for f in frames])
+        )
 
-    @cached_property
-    def overlaps(self) -> dict[str, FloatArray]:
-        """Intersection over union by metric, each (truth, detections)."""
-        bev, full = iou(self.truth.boxes(CAMERA_AXES), self.detections.boxes(CAMERA_AXES))
-        shared = self._shared_px
-        union = _area(self.truth)[:, None] + _area(self.detections) - shared
-        return {"2d": shared / np.where(shared > 0, union, 1), "bev": bev, "3d": full}
+    def pairs(
+        self, metric: str, min_iou: float, objects: BoolArray, detections: BoolArray
+    ) -> Pairs:
+        """Among these rows, those that overlap by more than `min_iou`."""
+        i, j, overlaps = self._pairs[metric]
+        kept = (overlaps > min_iou) & objects[i] & detections[j]
+        return Pairs(i[kept], j[kept], overlaps[kept])
 
-    @cached_property
-    def dont_care_share(self) -> FloatArray:
-        """The most of each detection's image box that one DontCare region covers."""
-        shared = self._shared_px[~self.truth.is_object].max(axis=0, initial=0)
-        return shared / np.where(shared > 0, _area(self.detections), 1)
+    def relevant(self, name: str) -> BoolArray:
+        """The objects on which a detection of this class is no false alarm."""
+        return (self.truth.names == name) | (self.truth.names == LOOKALIKES.get(name, name))
 
-    @cached_property
-    def _shared_px(self) -> FloatArray:
-        a, b = self.truth.image_boxes_px[:, None], self.detections.image_boxes_px
-        sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-        return sides.clip(min=0).prod(axis=-1)
+    def _overlapping(self, counts: IntArray) -> dict[str, Pairs]:
+        boxes = self.truth.boxes(CAMERA_AXES), self.detections.boxes(CAMERA_AXES)
+        starts, is_object = counts.cumsum(axis=0) - counts, self.truth.is_object
+        found: dict[str, list[Pairs]] = {"2d": [], "bev": [], "3d": []}
+        for first in range(0, len(counts), _FRAMES_AT_ONCE):
+            sizes = counts[first : first + _FRAMES_AT_ONCE].prod(axis=1)
+            frame = first + np.repeat(np.arange(len(sizes)), sizes)
+            within = np.arange(sizes.sum()) - np.repeat(sizes.cumsum() - sizes, sizes)
+            i, j = starts[frame].T + np.divmod(within, counts[frame, 1])
+            a, b = self.truth.image_boxes_px[i].T, self.detections.image_boxes_px[j].T
+            shared = (np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2])).clip(min=0).prod(axis=0)
+            area_a, area_b = (
+                np.where(shared > 0, (box[2:] - box[:2]).prod(axis=0), 1) for box in (a, b)
+            )
+            np.maximum.at(self.dont_care_share, j, shared / area_b * ~is_object[i])
+            overlaps = (shared / (area_a + area_b - shared), *paired_iou(*boxes, i, j))
+            for pairs, overlap in zip(found.values(), overlaps, strict=True):
+                pairs.append(Pairs(i[overlap > 0], j[overlap > 0], overlap[overlap > 0]))
+        return {
+            metric: Pairs(*map(np.concatenate, zip(*pairs, strict=True)))
+            for metric, pairs in found.items()
+        }
 
 
-def _area(labels: Labels) -> FloatArray:
-    return (labels.image_boxes_px[:, 2:] - labels.image_boxes_px[:, :2]).prod(axis=1)
+_Rows = TypeVar("_Rows", Labels, LidarView)
+
+
+def _joined(parts: Sequence[_Rows]) -> _Rows:
+    names = [f.name for f in fields(parts[0]) if getattr(parts[0], f.name) is not None]
+    return type(parts[0])(
+        **{name: np.concatenate([getattr(p, name) for p in parts]) for name in names}
+    )

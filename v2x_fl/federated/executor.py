@@ -25,10 +25,11 @@ class LocalExecutor(Settings):
     def pool(self, threads: int) -> Iterator[Map]:
         cores = torch.get_num_threads()
         torch.set_num_threads(threads)  # new threads inherit it
-        pool = ThreadPoolExecutor(max(cores // threads, 1))
+        pool = ThreadPoolExecutor(workers := max(cores // threads, 1))
         try:
             with threadpool_limits(1, user_api="blas"):  # NumPy's would spin beside torch's
-                yield pool.map
+                # A lone worker would start a second OpenMP team, which slows both by a third.
+                yield pool.map if workers > 1 else map
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(cores)

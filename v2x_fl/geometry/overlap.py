@@ -4,47 +4,72 @@ import math
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray, kernel
+from v2x_fl.arrays import FloatArray, IntArray, kernel
 
 
 def iou(first: FloatArray, second: FloatArray) -> tuple[FloatArray, FloatArray]:
     """Bird's-eye and 3D intersection over union, each (first, second)."""
-    return _iou(np.ascontiguousarray(first, float), np.ascontiguousarray(second, float))
+    shape = len(first), len(second)
+    bev, full = paired_iou(first, second, *np.indices(shape).reshape(2, -1))
+    return bev.reshape(shape), full.reshape(shape)
 
 
-def suppress(boxes: FloatArray, max_iou: float) -> IntArray:
-    """Indices of the boxes that no earlier kept box overlaps by more than `max_iou` from above."""
-    return np.flatnonzero(_survivors(np.ascontiguousarray(boxes, float), float(max_iou)))
+def paired_iou(
+    first: FloatArray, second: FloatArray, i: IntArray, j: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    """The same for the pairs first[i[p]] and second[j[p]]."""
+    boxes = np.ascontiguousarray(first, float), np.ascontiguousarray(second, float)
+    return _iou(*boxes, np.ascontiguousarray(i), np.ascontiguousarray(j))
+
+
+def suppress(boxes: FloatArray, max_iou: float, most: int | None = None) -> IntArray:
+    """The first boxes that no earlier kept one overlaps, from above, by more than `max_iou`."""
+    return _survivors(np.ascontiguousarray(boxes, float), float(max_iou), most or len(boxes))
 
 
 @kernel
-def _iou(first: FloatArray, second: FloatArray) -> tuple[FloatArray, FloatArray]:
-    bev, full = np.zeros((len(first), len(second))), np.zeros((len(first), len(second)))
+def _iou(
+    first: FloatArray, second: FloatArray, i: IntArray, j: IntArray
+) -> tuple[FloatArray, FloatArray]:
+    bev, full = np.zeros(len(i)), np.zeros(len(i))
     scratch = np.empty((2, 16, 2))
-    for i in range(len(first)):
-        for j in range(len(second)):
-            a, b = first[i], second[j]
-            area = _shared_area(a, b, scratch)
-            if area > 0:
-                bev[i, j] = area / (a[3] * a[4] + b[3] * b[4] - area)
-                top = min(a[2] + a[5] / 2, b[2] + b[5] / 2)
-                volume = area * max(top - max(a[2] - a[5] / 2, b[2] - b[5] / 2), 0.0)
-                full[i, j] = volume / (a[3] * a[4] * a[5] + b[3] * b[4] * b[5] - volume)
+    for p in range(len(i)):
+        if not _near(first, i[p], second, j[p]):
+            continue
+        a, b = first[i[p]], second[j[p]]
+        area = _shared_area(a, b, scratch)
+        if area > 0:
+            bev[p] = area / (a[3] * a[4] + b[3] * b[4] - area)
+            top = min(a[2] + a[5] / 2, b[2] + b[5] / 2)
+            volume = area * max(top - max(a[2] - a[5] / 2, b[2] - b[5] / 2), 0.0)
+            full[p] = volume / (a[3] * a[4] * a[5] + b[3] * b[4] * b[5] - volume)
     return bev, full
 
 
 @kernel
-def _survivors(boxes: FloatArray, max_iou: float) -> BoolArray:
-    kept = np.ones(len(boxes), np.bool_)
+def _survivors(boxes: FloatArray, max_iou: float, most: int) -> IntArray:
+    kept, count = np.empty(most, np.int64), 0
     scratch = np.empty((2, 16, 2))
-    for i in range(len(boxes)):
-        if kept[i]:
-            for j in range(i + 1, len(boxes)):
-                if kept[j]:
-                    a, b = boxes[i], boxes[j]
-                    area = _shared_area(a, b, scratch)
-                    kept[j] = area <= max_iou * (a[3] * a[4] + b[3] * b[4] - area)
-    return kept
+    for j in range(len(boxes)):
+        if count == most:
+            break
+        for i in kept[:count]:
+            if _near(boxes, i, boxes, j):
+                a, b = boxes[i], boxes[j]
+                area = _shared_area(a, b, scratch)
+                if area > max_iou * (a[3] * a[4] + b[3] * b[4] - area):
+                    break
+        else:
+            kept[count] = j
+            count += 1
+    return kept[:count]
+
+
+@kernel
+def _near(a: FloatArray, i: int, b: FloatArray, j: int) -> bool:
+    """False only where the boxes' circumcircles are apart."""
+    reach = a[i, 3] ** 2 + a[i, 4] ** 2 + b[j, 3] ** 2 + b[j, 4] ** 2
+    return 2 * ((a[i, 0] - b[j, 0]) ** 2 + (a[i, 1] - b[j, 1]) ** 2) <= reach
 
 
 @kernel
@@ -54,8 +79,6 @@ def _shared_area(a: FloatArray, b: FloatArray, scratch: FloatArray) -> float:
     No two edges are ever intersected, so equal and touching boxes need no special case.
     """
     dx, dy = b[0] - a[0], b[1] - a[1]
-    if 2 * (dx * dx + dy * dy) > a[3] ** 2 + a[4] ** 2 + b[3] ** 2 + b[4] ** 2:
-        return 0.0  # their circumcircles are apart
     if min(a[3], a[4], b[3], b[4]) <= 0:
         return 0.0
     cos, sin = math.cos(a[6]), math.sin(a[6])

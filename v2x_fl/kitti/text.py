@@ -1,11 +1,15 @@
 """Lines and numbers of KITTI's text files."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from v2x_fl.errors import UserError
 from v2x_fl.files import read_text
+
+_DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
@@ -16,19 +20,14 @@ def numbered_lines(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def parse_numbers(fields: Sequence[str], place: str) -> list[float]:
-    numbers = []
-    for field in fields:
-        try:
-            number = float(field)
-        except ValueError:
-            number = math.nan
-        if not math.isfinite(number):
-            raise UserError(
-                f"{place}: {field!r} is not a finite number. "
-                "Write numbers such as -1.5, with a decimal point and spaces between them."
-            )
-        numbers.append(number)
-    return numbers
+    with suppress(ValueError):
+        if math.isfinite(sum(numbers := list(map(float, fields)))):
+            return numbers
+    culprit = next((field for field in fields if not _DECIMAL.fullmatch(field)), "a value")
+    raise UserError(
+        f"{place}: {culprit} is not a finite number. "
+        "Write numbers such as -1.5, with a decimal point and spaces between them."
+    )
 
 
 def read_ids(path: Path) -> list[str]:
