@@ -22,6 +22,7 @@ seed: 0
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16
 payload: model
+local_norm: false # true keeps each vehicle's batch norms to itself (FedBN)
 
 collector:
   _target_: v2x_fl.data_tools.collector.Collector

@@ -9,7 +9,7 @@ voxel_m: [0.2, 0.2, 0.2]
 max_points_per_voxel: 32
 max_voxels_train: 40000
 shift_invariant: true
-sparse_channels: [16, 32, 48]
+sparse_channels: [16, 32, 64]
 sparse_layers: 1
 sparse_out_channels: 32
 bev_channels: [32, 64]

@@ -1,14 +1,20 @@
 # One local epoch a round at batch 1, as in the paper; the rest is SECOND's published recipe.
 _target_: v2x_fl.tasks.detection.task.Training
 split: train # all trains on val too
+pooled: false # true trains one model on every vehicle's frames, with all their steps
 steps: null # a round; null is one epoch
 batch_size: 1
 learning_rate: 3.0e-3
 warm_up_share: 0.0
 weight_decay: 0.01
 max_gradient_norm: 10
+proximal_mu: 0 # above 0 is FedProx
 augmentation:
   fill_to: {Car: 20, Pedestrian: 15, Cyclist: 15}
   mirror_share: 0.5
   max_turn_deg: 45
-  max_scale_change: 0.05
+  scale: [0.95, 1.05]
+  max_lift_m: 0
+  max_slope_deg: 0
+  max_hill_m: 0
+  glass_share: 0

@@ -35,7 +35,8 @@ def hedge(length_m: float, rng: Rng) -> Mesh:
     width_m, height_m = rng.uniform(0.5, 1.2), rng.uniform(0.8, 1.9)
     high = np.array([length_m / 2, width_m / 2, height_m])
     leaves = rng.uniform(high * [-1, -1, 0], high, (int(25 * length_m), 3))
-    return join(slab(length_m, width_m / 2, 0, 0.8 * height_m), foliage(leaves, 0.22, rng))
+    core = slab(length_m, width_m * rng.uniform(0.2, 0.9), 0, height_m * rng.uniform(0.5, 0.95))
+    return join(core, foliage(leaves, rng.uniform(0.1, 0.25), rng))
 
 
 def tree(rng: Rng) -> Mesh:
@@ -50,6 +51,13 @@ def bush(rng: Rng) -> Mesh:
     centre = np.array([0, 0, 0.8 * radii_m[2]])
     return join(
         blob(centre, 0.7 * radii_m), foliage(centre + radii_m * _in_ball(90, rng), 0.22, rng)
+    )
+
+
+def weeds(rng: Rng) -> Mesh:
+    high = rng.uniform([1.5, 0.5, 0.1], [5, 2, 0.7])
+    return foliage(
+        rng.uniform(high * [-1, -1, 0], high, (int(50 * high[0] * high[1]), 3)), 0.13, rng
     )
 
 

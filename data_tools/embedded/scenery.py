@@ -23,8 +23,16 @@ _HORIZON_M = 1000.0
 
 Maker = Callable[[np.random.Generator], Mesh]
 _AT_KERB: list[Maker] = [props.lamp, props.lamp, props.sign, props.bollard, props.tree]
-_BEHIND_PATH: list[Maker] = [props.bench, props.shelter, props.cabinet, props.skip, props.bush]
-_IN_GARDENS: list[Maker] = [props.tree, props.tree, props.bush, props.bush, props.skip]
+_BEHIND_PATH: list[Maker] = [
+    props.bench,
+    props.shelter,
+    props.cabinet,
+    props.skip,
+    props.bush,
+    props.bush,
+    props.weeds,
+]
+_IN_GARDENS: list[Maker] = [props.tree, props.tree, props.bush, props.bush, props.skip, props.weeds]
 _BORDERS = [props.wall, props.wall, props.fence, props.hedge, props.hedge]
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import statistics
 import sys
+from functools import partial
 from pathlib import Path
 
 from support import REAL_DATA, read_csv
@@ -72,6 +73,7 @@ def inference_s(out, data):
     """Reading a scan, cropping it, the network, decoding and NMS, at the stock code's voxel cap."""
     from v2x_fl.compute import Compute, reuse_freed_memory
     from v2x_fl.detector.storage import load_detector
+    from v2x_fl.federated.executor import LocalExecutor
     from v2x_fl.tasks.detection.frames import labelled_points
 
     reuse_freed_memory()
@@ -80,12 +82,15 @@ def inference_s(out, data):
     model = load_detector(out / f"models/{folder.name}.safetensors").to(compute.device)
     # A barely trained model scores little, so NMS is given all 4,096 candidates instead.
     model.config = model.config.model_copy(update={"max_voxels_test": 16_000, "min_score": 0.0})
-    return statistics.median(
-        median_s(
-            lambda i=i: model.detect(labelled_points(folder, i, folder.scan(i)), compute.dtype), 2
+
+    def detect(frame_id):
+        model.detect(labelled_points(folder, frame_id, folder.scan(frame_id)), compute.dtype)
+
+    executor = LocalExecutor(threads_per_update=None)
+    with executor.pool(executor.threads(vehicles=1)):  # as `evaluate` runs it
+        return statistics.median(
+            median_s(partial(detect, i), 2) for i in folder.ids("all")[-FRAMES:]
         )
-        for i in folder.ids("all")[-FRAMES:]
-    )
 
 
 if __name__ == "__main__":

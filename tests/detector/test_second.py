@@ -147,11 +147,32 @@ def test_augmentation_keeps_every_objects_points_in_its_box():
     own = Objects(pool[0].box[None], np.zeros(1, int), np.zeros(1, bool))
     scan = np.vstack([pool[0].points, clutter[~contain(own.boxes, clutter)[0]]])
     for _ in range(6):
-        points, objects = build("training").augmentation(scan, own, {"Car": pool}, rng)
+        points, objects = build("training", "training=paper").augmentation(
+            scan, own, {"Car": pool}, rng
+        )
         assert 5 < len(objects.boxes) < 20
         assert not np.triu(iou(objects.boxes, objects.boxes)[0], 1).any()
         for inside in contain(objects.boxes, points):
             assert (inside.sum(), len(set(points[inside, 3]))) == (20, 1)
+
+
+def test_bent_ground_carries_objects_with_it_and_glass_loses_only_their_points():
+    rng, augment = np.random.default_rng(0), build("training").augmentation
+    cars = street(3, count=30)[np.arange(0, 30, 3)]
+    inner = rng.uniform(-0.3, 0.3, (10, 200, 3)) * cars.boxes[:, None, 3:6]
+    on_cars = [
+        Pose.upright(*box[:3], box[6]).apply(p) for box, p in zip(cars.boxes, inner, strict=True)
+    ]
+    ground = np.column_stack([rng.uniform([0, -40], [70, 40], (2000, 2)), np.full(2000, -3.0)])
+    scan = np.column_stack([np.vstack([*on_cars, ground]), np.arange(4000) < 2000]).astype(
+        np.float32
+    )
+    for _ in range(5):
+        points, objects = augment(scan, cars, {"Car": []}, rng)
+        is_car = points[:, 3] == 1
+        assert 1000 < is_car.sum() < (~is_car).sum() == 2000
+        np.testing.assert_array_equal(contain(objects.boxes, points).any(axis=0), is_car)
+        assert 0.3 < np.ptp(points[~is_car, 2]) < 4
 
 
 def test_the_small_network_sees_the_same_wherever_a_scene_lies():

@@ -38,15 +38,17 @@ class Regression:
         return LocalUpdate(32, loss.item())
 
 
-def play(aggregator, rounds=1):
-    federation = Federation(Regression(), aggregator, rounds, seed=0)
+def play(aggregator, rounds=1, **options):
+    federation = Federation(Regression(), aggregator, rounds, seed=0, **options)
     for _ in range(rounds):
         federation.play_round(map)
     return federation
 
 
 def models(federation):
-    return np.stack([to_vector(vehicle.model) for vehicle in federation.vehicles])
+    return np.stack(
+        [to_vector(vehicle.model, federation.layout) for vehicle in federation.vehicles]
+    )
 
 
 def aggregator(*overrides):
@@ -116,3 +118,14 @@ def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
     resumed.play_round(map)
     np.testing.assert_array_equal(models(resumed), models(play(smoothed, rounds=3)))
     assert [row["round"] for row in resumed.log] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+
+
+def test_local_norms_stay_with_their_vehicles():
+    alone, ideal = (play(aggregator(f"aggregator={name}")) for name in ("none", "ideal"))
+    for number, vehicle in enumerate(
+        play(aggregator("aggregator=ideal"), local_norm=True).vehicles
+    ):
+        for layer, source in enumerate((ideal, alone, ideal)):
+            torch.testing.assert_close(
+                vehicle.model[layer].state_dict(), source.vehicles[number].model[layer].state_dict()
+            )

@@ -3,24 +3,26 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import build, headline, real, succeed
+from support import build, headline, read_csv, real, succeed
+from torch.nn.utils import parameters_to_vector
 
 from v2x_fl.compute import Compute
 from v2x_fl.errors import UserError
-from v2x_fl.federated.parameters import to_vector
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, fit_anchor_shapes
 
 # Without augmentation a few frames are learned by heart in a few steps.
 BY_HEART = [
-    "rounds=12",
+    "training=paper",
+    "training.learning_rate=0.006",
+    "rounds=10",
     "training.split=all",
     "training.steps=10",
     "training.batch_size=2",
     "training.augmentation.fill_to.Car=0",
     "training.augmentation.mirror_share=0",
     "training.augmentation.max_turn_deg=0",
-    "training.augmentation.max_scale_change=0",
+    "training.augmentation.scale=[1,1]",
 ]
 
 
@@ -48,7 +50,7 @@ def test_a_vehicle_learns_from_its_own_training_frames_alone(smoke_data, tmp_pat
         task.train(
             "vehicle_1", model, task.make_optimiser(model), (0, 0.5), np.random.default_rng(0)
         )
-        return to_vector(model)
+        return parameters_to_vector(model.parameters()).detach()
 
     whole = build("task").open(smoke_data, Compute("cpu", "float32"))
     alone = shutil.copytree(smoke_data / "vehicle_1", tmp_path / "vehicle_1")
@@ -66,7 +68,7 @@ def test_anchors_follow_the_sensors_height(tmp_path):
         f"out={tmp_path}",
     )
     (folder,) = open_fleet(tmp_path)
-    fleet = [TrainingFrames(folder, folder.ids("train"), ["Car"])]
+    fleet = [TrainingFrames([folder], "train", ["Car"])]
     with pytest.raises(UserError, match=r"Pass model.z_m=\[-4,0\]"):
         fit_anchor_shapes(fleet, build("model", "model.z_m=[-1,3]"))
     shape = fit_anchor_shapes(fleet, build("model"))["Car"]
@@ -79,3 +81,37 @@ def test_the_schedule_is_the_published_one_cycle():
     expected = {0: (3e-4, 0.95), 0.4: (3e-3, 0.85), 0.7: (1.5e-3, 0.9), 1: (3e-8, 0.95)}
     for progress, values in expected.items():
         assert training.one_cycle(progress) == pytest.approx(values, rel=1e-4)
+
+
+def test_fedprox_adds_its_pull_towards_the_received_model(smoke_data):
+    """Two plain gradient steps differ from those without it by exactly −rate · μ · (w₁ − w₀)."""
+
+    def weights_after_each_step(mu):
+        options = [
+            "experiment=smoke",
+            f"training.proximal_mu={mu}",
+            "training.max_gradient_norm=1e9",
+        ]
+        task = build("task", *options).open(smoke_data / "vehicle_0", Compute("cpu", "float32"))
+        torch.manual_seed(0)
+        model = task.make_model()
+        optimiser, seen = torch.optim.SGD(model.parameters()), []
+        for register in (optimiser.register_step_pre_hook, optimiser.register_step_post_hook):
+            register(lambda *_: seen.append(parameters_to_vector(model.parameters()).detach()))
+        task.train("vehicle_0", model, optimiser, (0.1, 0.1), np.random.default_rng(0))
+        return seen
+
+    (start, first, _, plain), pulled = weights_after_each_step(0), weights_after_each_step(100)[-1]
+    assert (first - start).abs().max() > 1e-3
+    torch.testing.assert_close(pulled - plain, -0.006 * 100 * (first - start), atol=1e-6, rtol=1e-3)
+
+
+def test_pooled_training_takes_the_whole_fleets_frames_and_steps(smoke_run, tmp_path):
+    options = ["aggregator=none", "training.pooled=true", f"data={smoke_run}/data"]
+    succeed("run", "experiment=smoke", *options, f"out={tmp_path}")
+    assert [(row["vehicle"], row["frames"]) for row in read_csv(tmp_path / "rounds.csv")] == [
+        ("pooled", "16")
+    ] * 2
+    assert int(headline(tmp_path)["pooled"]["objects"]) == sum(
+        int(r["objects"]) for r in headline(smoke_run).values()
+    )

@@ -15,7 +15,7 @@ class Convert(Command):
 
     def __call__(self) -> None:
         run, out = RunFolder(self.run), self.out_folder()
-        vehicles = run.finished_record()["fingerprint"]
+        vehicles = run.finished_record()["vehicles"]
         require_empty(out)
         for vehicle in vehicles:
             export_checkpoint(load_detector(run.model(vehicle)), out / f"{vehicle}.pth")

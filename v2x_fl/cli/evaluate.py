@@ -51,7 +51,7 @@ class Evaluate(Command):
         run, compute = RunFolder(self.run), Compute.choose(self.device, self.precision)
         record = run.finished_record()
         fleet = open_fleet(self.data or run.path / record["data"])
-        vehicles, by_name = list(record["fingerprint"]), {folder.name: folder for folder in fleet}
+        vehicles, by_name = record["vehicles"], {folder.name: folder for folder in fleet}
         common = self.common or set(vehicles) != set(by_name)
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
         frames = sum(len(folder.ids(self.split)) for name in vehicles for folder in folders[name])
@@ -120,7 +120,8 @@ class Evaluate(Command):
 
     def _prepare_out(self, record: dict[str, Any], scoring: dict[str, Any]) -> Path:
         """The run's folder takes its own val AP alone. Any other scoring goes beside it."""
-        own = scoring | {"fingerprint": record["fingerprint"], "split": "val", "common": False}
+        pooled = set(record["vehicles"]) != set(record["fingerprint"])
+        own = scoring | {"fingerprint": record["fingerprint"], "split": "val", "common": pooled}
         if (self.run / _EVALUATION_FILE).exists():
             own = read_record(self.run / _EVALUATION_FILE)
         out = self.out or (

@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any, ClassVar, Literal
 
 import torch
-from pydantic import FilePath
+from pydantic import FilePath, StrictBool
 
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
@@ -46,6 +46,7 @@ class Train(Command):
     solver: Solver
     payload: Literal["model"]
     aggregator: Aggregator
+    local_norm: StrictBool
 
     def __call__(self) -> None:
         if self.data is None:
@@ -78,12 +79,13 @@ class Train(Command):
             "settings": self.settings,
             # Relative where it lies inside, so that the folder can move.
             "data": str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
+            "vehicles": list(task.samples),
             **conditions,
             "threads": threads,
             "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
             "versions": {name: version(name) for name in _PACKAGES},
         }
-        federation = Federation(task, self.aggregator, self.rounds, self.seed)
+        federation = Federation(task, self.aggregator, self.rounds, self.seed, self.local_norm)
         with self.executor.pool(threads) as parallel_map, progress("Train", "rounds") as report:
 
             def on_round() -> None:

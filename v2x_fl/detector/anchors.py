@@ -9,7 +9,6 @@ import numpy as np
 from v2x_fl.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.geometry.boxes import wrap_angle
-from v2x_fl.kitti.region import Region
 
 
 class AnchorShape(NamedTuple):
@@ -61,7 +60,7 @@ class Anchors:
         self.shapes: dict[str, AnchorShape] = {
             name: AnchorShape(*shapes[name]) for name in config.classes
         }
-        self._region = Region(x_m=config.x_m, y_m=config.y_m)
+        self._bounds_m = config.bounds_m
         _, rows, columns = config.map_shape
         if config.shift_invariant:  # a cell's field of view is centred on its first voxel
             self._x_m = (
@@ -88,7 +87,8 @@ class Anchors:
         classes = objects.classes[owner]
         matched = (overlap >= positive_iou[classes]) | (overlap >= best[owner] - 1e-9)
         near = matched | (overlap >= negative_iou[classes])
-        teaches = ~objects.ignored & self._region.holds(objects.boxes)
+        (low_m, high_m), centres_m = self._bounds_m, objects.boxes[:, :3]
+        teaches = ~objects.ignored & ((centres_m >= low_m) & (centres_m <= high_m)).all(axis=1)
         claims = np.flatnonzero(matched & teaches[owner])
         claims = claims[np.argsort(-overlap[claims], kind="stable")]
         positives, strongest = np.unique(anchor[claims], return_index=True)

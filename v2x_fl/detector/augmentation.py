@@ -1,4 +1,4 @@
-"""Make new training frames from old: paste objects in, then mirror, turn and scale."""
+"""Make new training frames from old: paste objects in, lose returns, and move the scene."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,10 +10,13 @@ from pydantic import Field
 from v2x_fl.arrays import FloatArray
 from v2x_fl.detector.anchors import Objects
 from v2x_fl.detector.config import ClassName
-from v2x_fl.geometry.boxes import contain
+from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.overlap import iou, suppress
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.settings import Count, NonNegative, Settings, Share
+from v2x_fl.settings import Count, NonNegative, Positive, Settings, Share
+
+_WAVE_PER_M = 2 * np.pi / 35  # hills are 25 m apart at the least
+_WINDOWS = (0.64, 0.92)  # shares of a box's height
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,12 @@ class Augmentation(Settings):
     fill_to: dict[ClassName, Count]  # objects to paste, less those that the frame has
     mirror_share: Share
     max_turn_deg: Annotated[NonNegative, Field(le=180)]
-    max_scale_change: Annotated[Share, Field(lt=1)]
+    scale: tuple[Positive, Positive]  # least and most
+    # The rest are not SECOND's. They bring level, cleanly scanned streets nearer to real ones.
+    max_lift_m: NonNegative
+    max_slope_deg: Annotated[NonNegative, Field(le=20)]
+    max_hill_m: NonNegative
+    glass_share: Share  # of objects, whose windows and paint return less
 
     def __call__(
         self,
@@ -44,7 +52,12 @@ class Augmentation(Settings):
                 drawn = [pool[i] for i in rng.choice(len(pool), wanted, replace=False)]
                 points, objects = _paste(points, objects, drawn, index)
 
-        scale = 1 + rng.uniform(-1, 1) * self.max_scale_change
+        if self.glass_share:
+            points = _lose_returns(
+                points, objects.boxes[rng.random(len(objects.boxes)) < self.glass_share], rng
+            )
+
+        scale = rng.uniform(*sorted(self.scale))
         turn = Pose.upright(0, 0, 0, np.radians(rng.uniform(-1, 1) * self.max_turn_deg))
         mirror = -1 if rng.random() < self.mirror_share else 1
         motion = Pose(scale * turn.rotation * [1, mirror, 1], np.zeros(3))
@@ -53,9 +66,36 @@ class Augmentation(Settings):
         on_points = np.eye(4, dtype=np.float32)
         on_points[:3, :3] = motion.rotation.T
         # Shuffled, because the caps on voxels keep whatever comes first.
-        return points.take(rng.permutation(len(points)), axis=0) @ on_points, replace(
-            objects, boxes=boxes
+        points = points.take(rng.permutation(len(points)), axis=0) @ on_points
+        self._bend_ground([points, boxes], rng)
+        return points, replace(objects, boxes=boxes)
+
+    def _bend_ground(self, arrays: list[FloatArray], rng: np.random.Generator) -> None:
+        """z += lift + slope · (x, y) + Σ hill · sin(wave · (x, y) + phase), in place."""
+        lift_m = float(rng.uniform(-1, 1) * self.max_lift_m)
+        slope_x, slope_y = np.tan(np.radians(rng.uniform(-1, 1, 2) * self.max_slope_deg)).tolist()
+        hills = rng.uniform(
+            [0, -_WAVE_PER_M, -_WAVE_PER_M, 0],
+            [self.max_hill_m, _WAVE_PER_M, _WAVE_PER_M, 2 * np.pi],
+            (2, 4),
         )
+        for rows in arrays:
+            x_m, y_m = rows[:, 0].copy(), rows[:, 1].copy()
+            rise_m = lift_m + slope_x * x_m + slope_y * y_m
+            for height_m, wave_x, wave_y, phase in hills.tolist():
+                rise_m += height_m * np.sin(wave_x * x_m + wave_y * y_m + phase)
+            rows[:, 2] += rise_m
+
+
+def _lose_returns(points: FloatArray, boxes: FloatArray, rng: np.random.Generator) -> FloatArray:
+    """A simulator's cars are opaque and bright. Real glass and dark paint return little."""
+    box, point = np.nonzero(contain(enlarged(boxes, 0.05), points))
+    height = (points[point, 2] - boxes[box, 2]) / boxes[box, 5] + 0.5
+    on_glass, on_paint = rng.uniform(0.4, 1, len(boxes)), 0.7 * rng.random(len(boxes)) ** 2
+    lost = np.where((height > _WINDOWS[0]) & (height < _WINDOWS[1]), on_glass[box], on_paint[box])
+    kept = np.ones(len(points), bool)
+    kept[point[rng.random(len(point)) < lost]] = False
+    return points.compress(kept, axis=0)
 
 
 def _paste(

@@ -114,15 +114,15 @@ class Second(nn.Module):
         """Boxes in the frame of (points, 4)."""
         config = self.config
         logits, residuals, directions = (p[0].cpu() for p in self.eval()([points], dtype))
-        best = np.flatnonzero((logits.amax(dim=1).sigmoid() >= config.min_score).numpy())
-        best = best[np.isfinite(residuals.numpy()[best]).all(axis=1)]
-        scores, classes = (values.numpy() for values in logits[best].double().sigmoid().max(dim=1))
-        order = np.argsort(-scores, kind="stable")[: config.nms_candidates]
-        best, bins = best[order], directions.numpy()[best[order]].argmax(axis=1)
-        boxes = decode(residuals.numpy()[best], bins, self.anchors.boxes[best])
+        top, best = logits.amax(dim=1).topk(min(config.nms_candidates, len(logits)))
+        scores = top.double().sigmoid()  # float32 would tie the surest at 1
+        sure = (scores >= config.min_score) & residuals[best].isfinite().all(dim=1)
+        best, scores = best[sure], scores[sure]
+        bins, classes = (part[best].argmax(dim=1).numpy() for part in (directions, logits))
+        boxes = decode(residuals[best].numpy(), bins, self.anchors.boxes[best.numpy()])
         kept = suppress(boxes, config.nms_iou, config.max_detections)
         return Detections(
-            boxes[kept], np.array(config.classes)[classes[order[kept]]], scores[order[kept]]
+            boxes[kept], np.array(config.classes)[classes[kept]], scores.numpy()[kept]
         )
 
 

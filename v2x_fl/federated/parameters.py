@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from v2x_fl.arrays import FloatArray
 
@@ -19,16 +19,21 @@ class Segment(NamedTuple):
     span: slice
 
 
-def layout_of(model: nn.Module) -> list[Segment]:
-    layout, start = [], 0
-    for name, tensor in _real_tensors(model).items():
+def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
+    """With `local_norm`, all of each batch norm is left out too."""
+    state, layout, start = model.state_dict(), [], 0
+    for name, tensor in state.items():
+        in_norm = f"{name.rpartition('.')[0]}.running_var" in state
+        if not tensor.is_floating_point() or (local_norm and in_norm):
+            continue
         kind = _STATISTICS.get(name.rpartition(".")[2], "parameter")
         layout.append(Segment(name, kind, slice(start, start := start + tensor.numel())))
     return layout
 
 
-def to_vector(model: nn.Module) -> FloatArray:
-    return torch.cat([t.flatten() for t in _real_tensors(model).values()]).float().cpu().numpy()
+def to_vector(model: nn.Module, layout: list[Segment]) -> FloatArray:
+    state = model.state_dict()
+    return torch.cat([state[segment.name].flatten() for segment in layout]).float().cpu().numpy()
 
 
 def load_vector(model: nn.Module, vector: FloatArray, layout: list[Segment]) -> None:
@@ -37,12 +42,10 @@ def load_vector(model: nn.Module, vector: FloatArray, layout: list[Segment]) -> 
     Noise can make one negative, and the model would then predict NaN. The vehicle can see that
     such a value is wrong, and keeps its own.
     """
-    for segment, tensor in zip(layout, _real_tensors(model).values(), strict=True):
+    state = model.state_dict()
+    for segment in layout:
+        tensor = state[segment.name]
         received = torch.from_numpy(vector[segment.span]).view_as(tensor).to(tensor)
         tensor.copy_(
             received.where(received > 0, tensor) if segment.kind == "variance" else received
         )
-
-
-def _real_tensors(model: nn.Module) -> dict[str, Tensor]:
-    return {name: t for name, t in model.state_dict().items() if t.is_floating_point()}

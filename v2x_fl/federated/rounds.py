@@ -30,12 +30,14 @@ class Vehicle:
 class Federation:
     """All the state of a run. Vehicles start from one model, then each keeps its own."""
 
-    def __init__(self, task: Task, aggregator: Aggregator, rounds: int, seed: int) -> None:
+    def __init__(
+        self, task: Task, aggregator: Aggregator, rounds: int, seed: int, local_norm: bool = False
+    ) -> None:
         self.task, self.aggregator, self.rounds, self.seed = task, aggregator, rounds, seed
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(generator(seed, "initial model").integers(2**63)))
             initial = task.make_model()
-        self.layout = layout_of(initial)
+        self.layout = layout_of(initial, local_norm)
         self.vehicles = []
         for number, name in enumerate(task.samples):
             model = copy.deepcopy(initial)
@@ -47,7 +49,7 @@ class Federation:
     def play_round(self, parallel_map: Map) -> None:
         index = self.rounds_done + 1
         rows = list(parallel_map(self._update, self.vehicles))
-        models = np.stack([to_vector(vehicle.model) for vehicle in self.vehicles])
+        models = np.stack([to_vector(vehicle.model, self.layout) for vehicle in self.vehicles])
         self._require_finite(models, "local training. Lower training.learning_rate")
 
         samples = np.array(list(self.task.samples.values()))

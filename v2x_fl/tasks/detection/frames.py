@@ -1,4 +1,4 @@
-"""One vehicle's frames, as the detector takes them."""
+"""The frames that one model learns from, as the detector takes them."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from v2x_fl.detector.augmentation import Cutout
 from v2x_fl.detector.config import ClassName, SecondConfig
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.boxes import contain, enlarged
-from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.folder import KittiFolder, Split
 from v2x_fl.kitti.labels import LOOKALIKES
 
 _MIN_POINTS = 5  # to teach from an object, or to paste it
@@ -26,13 +26,15 @@ def labelled_points(folder: KittiFolder, frame_id: str, scan: FloatArray) -> Flo
 class TrainingFrames:
     """Boxes and objects to paste stay in memory; scans are read when drawn."""
 
-    def __init__(self, folder: KittiFolder, ids: list[str], classes: Sequence[ClassName]) -> None:
-        self._folder, self._ids = folder, ids
+    def __init__(
+        self, folders: Sequence[KittiFolder], split: Split, classes: Sequence[ClassName]
+    ) -> None:
+        self._frames = [(folder, frame_id) for folder in folders for frame_id in folder.ids(split)]
         self.objects: list[Objects] = []
         self.cutouts: dict[ClassName, list[Cutout]] = {name: [] for name in classes}
-        names = np.concatenate([folder.annotations[frame_id].labels.names for frame_id in ids])
+        names = np.concatenate([folder.annotations[i].labels.names for folder, i in self._frames])
         every = {name: 1 + np.count_nonzero(names == name) // _MAX_CUTOUTS for name in classes}
-        for index, frame_id in enumerate(ids):
+        for index, (folder, frame_id) in enumerate(self._frames):
             annotation, points = folder.annotations[frame_id], self.points(index)
             is_object = annotation.labels.is_object
             names, boxes = annotation.labels.names[is_object], annotation.boxes_lidar[is_object]
@@ -49,11 +51,11 @@ class TrainingFrames:
             self.objects.append(Objects(boxes, numbers, ignored))
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self._frames)
 
     def points(self, index: int) -> FloatArray:
-        frame_id = self._ids[index]
-        return labelled_points(self._folder, frame_id, self._folder.scan(frame_id))
+        folder, frame_id = self._frames[index]
+        return labelled_points(folder, frame_id, folder.scan(frame_id))
 
 
 def fit_anchor_shapes(

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Annotated, Literal, cast
 
 import numpy as np
-from pydantic import Field
-from torch import nn
+from pydantic import Field, StrictBool
+from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
 from v2x_fl.compute import Compute
@@ -29,12 +29,14 @@ class Training(Settings):
     """A vehicle's local recipe."""
 
     split: Literal["train", "all"]
+    pooled: StrictBool
     steps: PositiveCount | None  # a round; None is one epoch
     batch_size: PositiveCount
     learning_rate: Positive  # at its peak
     warm_up_share: Annotated[Share, Field(lt=1)]
     weight_decay: NonNegative
     max_gradient_norm: Positive
+    proximal_mu: NonNegative
     augmentation: Augmentation
 
     def one_cycle(self, progress: float) -> tuple[float, float]:
@@ -66,18 +68,22 @@ class DetectionTask:
             raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
         self._initial = settings.init and load_initial(settings.init, config)
         fleet = open_fleet(data)
-        self._frames = {}
         for folder in fleet:
             folder.require_labels(training.split)
-            self._frames[folder.name] = TrainingFrames(
-                folder, folder.ids(training.split), config.classes
-            )
             if shared := folder.shared_ids(training.split, "val"):
                 log.warning(
                     "%s: train and val share %d frames, so its val AP is no test of new data.",
                     folder.name,
                     len(shared),
                 )
+        owners = (
+            {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
+        )
+        self._frames = {
+            name: TrainingFrames(folders, training.split, config.classes)
+            for name, folders in owners.items()
+        }
+        self._steps = (training.steps or 0) * len(fleet) // len(owners)
         if not any(pool for frames in self._frames.values() for pool in frames.cutouts.values()):
             raise UserError(
                 f"No {' or '.join(config.classes)} box in {data} holds points to learn from. Check "
@@ -108,10 +114,11 @@ class DetectionTask:
             self._frames[vehicle],
             self._training,
         )
-        count = training.steps * training.batch_size if training.steps else len(frames)
+        count = self._steps * training.batch_size or len(frames)
         drawn = np.resize(rng.permutation(len(frames)), count)
         batches = np.split(drawn, range(training.batch_size, count, training.batch_size))
-        losses = []
+        losses, parameters = [], list(model.parameters())
+        received = [p.detach().clone() for p in parameters if training.proximal_mu]
         for batch, at in zip(
             batches, np.linspace(*progress, len(batches), endpoint=False), strict=True
         ):
@@ -126,7 +133,12 @@ class DetectionTask:
             optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
             loss = detection_loss(detector(scans, self._compute.dtype), targets)
             loss.backward()
-            nn.utils.clip_grad_norm_(model.parameters(), training.max_gradient_norm, foreach=True)
+            # FedProx adds μ/2 ‖w − w₀‖², w₀ being the model that the round began with.
+            for parameter, start in zip(parameters, received, strict=False):
+                cast(Tensor, parameter.grad).add_(
+                    parameter.detach() - start, alpha=training.proximal_mu
+                )
+            nn.utils.clip_grad_norm_(parameters, training.max_gradient_norm, foreach=True)
             optimiser.step()
             optimiser.zero_grad()
             losses.append(loss.item())
