@@ -67,6 +67,12 @@ class Collector(Settings):
                     f"{name} found no room on the map. Lower scenario.vehicles or "
                     "scenario.traffic.cars, or raise recording.warm_up_s, with a new out=DIR."
                 )
+            if counts["missing_frames"]:
+                log.warning(
+                    "%s lacks %d frames: it was off the map, or sweeps were lost.",
+                    name,
+                    counts["missing_frames"],
+                )
         if (fewest := min(c["val_cars"] for c in dataset.counts.values())) < _ENOUGH_VAL_CARS:
             log.warning(
                 "A vehicle's val holds only %d counted cars, so its AP is rough. "

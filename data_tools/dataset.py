@@ -78,6 +78,9 @@ class Dataset:
         split = self.unfinished[0].split
         for vehicle, cars in written:
             self.counts[vehicle].update({f"{split}_frames": 1, f"{split}_cars": cars})
+        for counts in self.counts.values():
+            planned = sum(len(e.ticks) for e in self._episodes[: self._episodes_done + 1])
+            counts["missing_frames"] = planned - counts["train_frames"] - counts["val_frames"]
         self._episodes_done += 1
         self.list_frames()
         self._write_record()

@@ -30,6 +30,8 @@ class Compute:
             )
         if precision == "auto":  # emulated bfloat16 is slower than float32
             precision = "bfloat16" if _has_bfloat16(device) else "float32"
+        if device == "cuda":  # or float32 convolutions would keep only 10 bits
+            torch.backends.cudnn.allow_tf32 = precision != "float32"
         return cls(device, precision)
 
     @property

@@ -5,4 +5,4 @@ defaults:
   - override /model: second_small
   - override /training: demo
 
-rounds: 150
+rounds: 140

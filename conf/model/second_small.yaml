@@ -12,8 +12,9 @@ shift_invariant: true
 sparse_channels: [16, 32, 64]
 sparse_layers: 1
 sparse_out_channels: 32
-bev_channels: [32, 64]
+bev_channels: [64, 64]
 bev_layers: 2
-upsampled_channels: 32
+upsampled_channels: 64
 norm_momentum: 0.05
 min_score: 0.05
+vote_iou: 0.5

@@ -8,6 +8,8 @@ learning_rate: 3.0e-3
 warm_up_share: 0.0
 weight_decay: 0.01
 max_gradient_norm: 10
+box_weight: 2
+box_beta: 0.1111111111111111
 proximal_mu: 0 # above 0 is FedProx
 augmentation:
   fill_to: {Car: 20, Pedestrian: 15, Cyclist: 15}

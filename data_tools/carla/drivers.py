@@ -13,6 +13,7 @@ from .frames import to_location
 from .server import Server
 
 _KMH_PER_MPS = 3.6
+_BELOW_LIMIT_PERCENT = 30.0  # the default in CARLA's docs; that in its code is 0
 
 
 class Drivers:
@@ -27,12 +28,10 @@ class Drivers:
             raise UserError(
                 f"Port {self._port} is busy. Choose another simulator.traffic_manager_port."
             ) from None
-        server.on_leaving(lambda: self._manager.set_synchronous_mode(False))
+        server.on_leaving(self._shut_down)
         self._manager.set_synchronous_mode(True)
         self._manager.set_random_device_seed(seed)
-        self._manager.global_percentage_speed_difference(
-            0.0
-        )  # the docs and the code disagree on it
+        self._manager.global_percentage_speed_difference(_BELOW_LIMIT_PERCENT)
         self._manager.set_global_distance_to_leading_vehicle(2.5)
 
     def roam(self, ids: Sequence[int]) -> None:
@@ -53,3 +52,8 @@ class Drivers:
         self._manager.set_path(
             vehicle, [to_location(roads.middle_m(lane)) for lane in drive.route[1:]]
         )
+
+    def _shut_down(self) -> None:
+        """Its thread would otherwise run on, and meet destroyed actors and the next town's load."""
+        self._manager.set_synchronous_mode(False)
+        self._manager.shut_down()

@@ -46,13 +46,14 @@ class _Take:
     def __init__(self, server: Server, world: Any, scenario: Town, episode: Episode) -> None:
         self._server, self._world, self._episode = server, world, episode
         rng, traffic = generator(scenario.seed, "carla", episode.index), scenario.traffic
+        population = Population(server, world, rng)  # first, so that it is destroyed last
         self._drivers = Drivers(server, int(rng.integers(2**31)))
         world.set_pedestrians_seed(int(rng.integers(2**31)))
         self._roads = read_roads(world.get_map())
         self._roadside_unit_m = scenario.locate_roadside_unit_m(self._roads)
         parking = clear_parked(world)
 
-        population, drives = Population(server, world, rng), scenario.plan(self._roads, episode)
+        drives = scenario.plan(self._roads, episode)
         fleet = population.spawn_fleet(drives, self._roads)
         others = population.spawn_traffic(traffic)
         parked = population.spawn_parked(parking, traffic.parked_share)
@@ -66,6 +67,12 @@ class _Take:
         ]
         self._fleet = dict(zip(scenario.vehicle_names, fleet, strict=True))
 
+        for index, vehicle_id in enumerate(fleet):
+            box = world.get_actor(vehicle_id).bounding_box
+            if (roof_m := box.location.z + box.extent.z) + 0.1 > scenario.lidar_of(index).height_m:
+                raise UserError(
+                    f"The fleet's roof is {roof_m:.2f} m high. Raise scenario.lidar.height_m."
+                )
         sensors = [
             mount(population, i, scenario.lidar_of(k), server.options.camera)
             for k, i in enumerate(fleet)

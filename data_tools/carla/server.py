@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 _DEFAULT_TOWN = "Town02"
 _USERS_ACTORS = ("vehicle.", "walker.", "sensor.", "controller.")
 _PROBE_TIMEOUT_S = 5.0
+_STREAMING_TICKS = 10  # for a town's layers, and so its parked cars, to be listed
+_TILED_TOWNS = ("Town11", "Town12", "Town13")
 
 
 class Server:
@@ -44,25 +46,23 @@ class Server:
         self.client.set_timeout(options.timeout_s)
 
     def on_leaving(self, undo: Callable[[], Any]) -> None:
-        """Undone last first, however the episode ends."""
+        """Undone last first, however the episode ends, if the server still answers."""
         self._undo.append(undo)
 
     @contextmanager
     def fresh_world(self, town: str | None) -> Iterator[Any]:
         """Newly loaded, and stepped by our ticks alone."""
-        answers = True
         try:
             yield self._load(town or _DEFAULT_TOWN)
         except RuntimeError as error:  # the client's only kind of error
-            answers = not _timed_out(error)
             raise UserError(
                 f"The CARLA server at {self.address} "
-                f"{'failed' if answers else 'stopped answering'}: {error}\n"
+                f"{'stopped answering' if _timed_out(error) else 'failed'}: {error}\n"
                 "Finished frames are kept. Restart the server and run the same command to resume. "
                 "If it is only slow, raise simulator.timeout_s."
             ) from None
         finally:
-            self._leave(self.options.timeout_s if answers else min(self.options.timeout_s / 10, 1))
+            self._leave()
 
     def _load(self, town: str) -> Any:
         towns = {path.rpartition("/")[2]: path for path in self.client.get_available_maps()}
@@ -75,31 +75,53 @@ class Server:
         if not self.options.force and (sign := _sign_of_use(world, saved, self.options.timeout_s)):
             raise UserError(
                 f"The CARLA server at {self.address} {sign}, so someone may be using it. Loading a "
-                "town would end their work. If it is yours, pass simulator.force=true."
+                "town would end their work. If it is yours, or a killed run left it so, pass "
+                "simulator.force=true."
             )
         ours = world.get_settings()
         ours.synchronous_mode, ours.fixed_delta_seconds = True, TICK_S
         ours.substepping, ours.max_substep_delta_time, ours.max_substeps = True, 0.01, 16
         ours.no_rendering_mode = not self.options.camera
+        if (
+            saved == ours
+        ):  # left by a run that was killed; restoring it would keep the server frozen
+            saved.synchronous_mode, saved.fixed_delta_seconds = False, None
+            saved.no_rendering_mode, saved.max_substeps = False, carla.WorldSettings().max_substeps
         self.on_leaving(lambda: self.client.get_world().apply_settings(saved))
         world.apply_settings(ours)  # before loading, or the episode would not repeat
-        return self.client.load_world(town, reset_settings=False)
+        world = self.client.load_world(town, reset_settings=False)
+        for _ in range(_STREAMING_TICKS):
+            world.tick()
+        if town in _TILED_TOWNS:
+            log.warning(
+                "%s loads in tiles, and the parked cars of later tiles stay unlabelled.", town
+            )
+        return world
 
-    def _leave(self, timeout_s: float) -> None:
-        self.client.set_timeout(timeout_s)
-        faults = []
-        while self._undo:
+    def _leave(self) -> None:
+        steps, self._undo = self._undo[::-1], []
+        # On a dead server, waking the Traffic Manager's thread would abort this process.
+        tidy = self._answers()
+        for step in steps if tidy else []:
             try:
-                self._undo.pop()()
+                step()
             except RuntimeError as error:
-                faults.append(error)
+                tidy = False
                 if _timed_out(error):  # each later step would wait as long
-                    self.client.set_timeout(0.01)
-        self.client.set_timeout(self.options.timeout_s)
-        if faults:
+                    break
+        if steps and not tidy:
             log.warning(
                 "Could not clean up on %s. It may still hold our actors and settings.", self.address
             )
+
+    def _answers(self) -> bool:
+        self.client.set_timeout(min(self.options.timeout_s / 4, _PROBE_TIMEOUT_S))
+        try:
+            return bool(self.client.get_server_version())
+        except RuntimeError:
+            return False
+        finally:
+            self.client.set_timeout(self.options.timeout_s)
 
 
 def _timed_out(error: RuntimeError) -> bool:

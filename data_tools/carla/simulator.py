@@ -1,6 +1,7 @@
 """`simulator=carla`: its options. The client is an extra, so it is imported only to drive."""
 
 from collections.abc import Generator, Sequence
+from importlib.metadata import distributions
 from importlib.util import find_spec
 from typing import Annotated, Any
 
@@ -28,7 +29,12 @@ class Carla(Settings):
 
     def describe(self) -> dict[str, Any]:
         """Without the connection, so that collecting can resume on another server."""
-        return {"name": "carla", **self.model_dump(include={"fleet_blueprint", "camera"})}
+        release = next((found.version for found in distributions(name="carla")), None)
+        return {
+            "name": "carla",
+            "version": release,
+            **self.model_dump(include={"fleet_blueprint", "camera"}),
+        }
 
     def drive(self, scenario: Town, episodes: Sequence[Episode]) -> Generator[Tick, None, None]:
         if find_spec("carla") is None:

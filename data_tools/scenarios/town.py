@@ -15,7 +15,7 @@ from ..lidar import Lidar
 from ..recording import TICK_S, Episode
 from ..roads import Roads
 
-TOP_SPEED_MPS = 14.0  # no vehicle of the fleet drives faster
+TOP_SPEED_MPS = 18.0  # no vehicle of the fleet drives faster
 _END_MARGIN_M = 3.0  # keeps a waiting car out of the junction
 _ROADSIDE_UNIT_M = (3.0, 5.0)  # to the right of a lane's middle, and above it
 

@@ -4,12 +4,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import yaml
 from support import headline, read_csv, succeed
 
 from v2x_fl.cli.main import main
+from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.federated import runs
 from v2x_fl.federated.rounds import Federation
@@ -83,11 +85,12 @@ def test_an_interrupted_run_resumes_to_the_same_bits(smoke_run, tmp_path, monkey
     assert model_bytes(tmp_path) == model_bytes(smoke_run)
 
 
-@pytest.mark.parametrize("change", ["link.power_dbm=0", "scenario.vehicles=2", "labels"])
+@pytest.mark.parametrize("change", ["link.power_dbm=0", "scenario.vehicles=2", "calib"])
 def test_a_finished_run_is_not_overwritten(run, change, capsys):
     before, words, cause = model_bytes(run), [change], change.split("=")[0]
-    if change == "labels":
-        (run / "data/vehicle_2/training/label_2/000000.txt").write_text("")
+    if change == "calib":
+        calib = run / "data/vehicle_2/training/calib/000000.txt"
+        calib.write_text(calib.read_text().replace("6.21", "6.22"))
         words, cause = [], "fingerprint.vehicle_2"
     assert main(["run", *SMOKE, *words, f"out={run}"]) == 1
     assert cause in capsys.readouterr().err
@@ -207,3 +210,37 @@ def test_training_starts_from_a_given_model(smoke_run, tmp_path, capsys):
     torch.testing.assert_close(before, after)
     assert main([*command, "model=second", f"out={tmp_path}/b"]) == 1
     assert "was trained with model=second_small" in capsys.readouterr().err
+
+
+def test_a_finished_run_is_kept_even_without_its_checkpoint(run, capsys):
+    shutil.rmtree(run / "checkpoints")
+    before = [(run / name).read_bytes() for name in ("rounds.csv", "run.json", "ap.csv")]
+    succeed("run", *SMOKE, f"out={run}")
+    assert "nothing was trained" in capsys.readouterr().err
+    assert [(run / name).read_bytes() for name in ("rounds.csv", "run.json", "ap.csv")] == before
+
+
+def test_noisier_scans_are_other_data_and_a_failed_scoring_loses_nothing(
+    run, tmp_path, monkeypatch
+):
+    before, noisy = (
+        (run / "evaluation.json").read_bytes(),
+        shutil.copytree(run / "data", tmp_path / "noisy"),
+    )
+    scan = noisy / "vehicle_0/training/velodyne/000009.bin"
+    (np.fromfile(scan, np.float32) + np.float32(0.01)).tofile(scan)
+    succeed("evaluate", f"run={run}", f"data={noisy}")
+    assert len(list((run / "evaluations").iterdir())) == 1
+    monkeypatch.setattr(Second, "detect", lambda *_: (tmp_path / "lost").read_text())
+    assert main(["evaluate", f"run={run}", "device=cpu"]) == 1
+    assert (run / "evaluation.json").read_bytes() == before
+    assert (run / "ap.csv").exists()
+    assert len(list(run.glob("detections/*/*.txt"))) == 24
+
+
+@pytest.mark.parametrize("name", ["ap.csv", "evaluation.json", "detections/mine.txt"])
+def test_a_users_own_results_are_not_replaced(smoke_run, tmp_path, name):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text('{"mine": 1}')
+    assert main(["evaluate", f"run={smoke_run}", f"out={tmp_path}"]) == 1
+    assert (tmp_path / name).read_text() == '{"mine": 1}'

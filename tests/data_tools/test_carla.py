@@ -8,6 +8,7 @@ import socket
 import sys
 import threading
 import time
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -91,7 +92,7 @@ def assert_same_frames(fleet, embedded):
 
 def assert_sound(fleet):
     """What must hold of any server's data, a real one's included."""
-    counts = []
+    counts, spill = defaultdict(list), defaultdict(list)
     for folder in fleet:
         for frame_id, annotation in folder.annotations.items():
             points, boxes = folder.scan(frame_id), annotation.boxes_lidar
@@ -102,10 +103,16 @@ def assert_sound(fleet):
             assert not contain(
                 np.array([[0, 0, -0.9, 4.6, 2, 1.3, 0]]), points
             ).any()  # its own body
-            near = boxes[(annotation.labels.names == "Car") & (np.hypot(*boxes[:, :2].T) < 30)]
-            lifted = near + np.array([0, 0, 0.3, 0, 0, 0, 0])  # clear of the road's points
-            counts += contain(enlarged(lifted, 0.05), points).sum(axis=1).tolist()
-    assert np.median(counts) > 20
+            lifted = boxes + np.array([0, 0, 0.3, 0, 0, -0.3, 0])  # clear of the road's points
+            held, around = (contain(enlarged(lifted, m), points).sum(axis=1) for m in (0.06, 0.14))
+            for row in np.flatnonzero(
+                annotation.labels.is_object & (np.hypot(*boxes[:, :2].T) < 40)
+            ):
+                counts[annotation.labels.names[row]].append(held[row])
+                spill[annotation.labels.names[row]].append(around[row] - held[row])
+    assert np.median(counts["Car"]) > 10
+    for name in counts:  # a box that is too small, or misplaced, has points just outside it
+        assert sum(spill[name]) < 0.1 * sum(counts[name]), name
 
 
 def test_the_same_scene_gives_the_embedded_dataset_and_trains(serve, embedded, tmp_path):
@@ -205,7 +212,7 @@ def test_the_camera_gives_each_frame_its_own_picture(serve, tmp_path):
 
 def test_a_lost_or_stale_sweep_is_left_out_and_never_swapped(serve, embedded, tmp_path, capsys):
     succeed(*serve("simulator.timeout_s=2", lost_ticks=(10,), stale_ticks=(14,))[1])
-    assert "sent nothing" in capsys.readouterr().err
+    assert "vehicle_0 lacks 4 frames" in capsys.readouterr().err
     fleet = open_fleet(tmp_path / "data")
     assert [folder.ids("train") for folder in fleet] == [
         ["000001", "000003"],
@@ -234,6 +241,7 @@ def test_ticks_do_not_wait_for_the_disk(serve, monkeypatch):
         ([], {"version": "0.9.13"}, "version 0.9.13, and the client is"),
         (["scenario.map=Town99"], {}, "Town99: the CARLA server has Town01, Town02"),
         (["simulator.fleet_blueprint=vehicle.dmc.12"], {}, "no blueprint vehicle.dmc.12.*model3"),
+        (["scenario.lidar.height_m=1.55"], {}, "roof is 1.49 m high"),
         (["scenario.vehicles=3"], {}, "room for only 2"),
         (
             ["simulator.timeout_s=2"],
@@ -276,13 +284,14 @@ def test_a_busy_traffic_manager_port_is_named(serve, monkeypatch, capsys):
     assert_tidy(server)
 
 
-@pytest.mark.parametrize("sign", ["stranger", "synchronous"])
+@pytest.mark.parametrize("sign", ["stranger", "left_frozen"])
 def test_a_server_in_use_is_reloaded_only_by_force(serve, sign, capsys):
     server, command = serve(**{sign: True})
     assert main(command) == 1
     assert "simulator.force=true" in capsys.readouterr().err
     assert not {"load_new_episode", "set_episode_settings"} & {*server.report()["calls"]}
     succeed(*command, "simulator.force=true")
+    assert_tidy(server)
 
 
 def test_after_a_crash_the_frames_are_usable_and_the_command_resumes(
@@ -290,6 +299,8 @@ def test_after_a_crash_the_frames_are_usable_and_the_command_resumes(
 ):
     assert main(serve("simulator.timeout_s=2", dies_at=(1, 13))[1]) == 1
     assert "stopped answering" in capsys.readouterr().err
+    assert [call[0] for call in ClientWithoutManager.told].count("shut_down") == 1  # left asleep
+    ClientWithoutManager.told.clear()
     record = json.loads((tmp_path / "data/dataset.json").read_text())
     assert (record["complete"], record["episodes_done"]) == (False, 1)
     fleet = open_fleet(tmp_path / "data")
@@ -341,5 +352,11 @@ def test_a_real_server(tmp_path):
     fleet = open_fleet(tmp_path / "data")
     assert [len(folder.ids("all")) for folder in fleet] == [16] * 4
     assert max(state(fleet[0], i)["speed_mps"] for i in fleet[0].ids("all")) > 1
+    places_m = np.array([[state(f, i)["world_from_lidar"] for i in f.ids("all")] for f in fleet])[
+        ..., :2, 3
+    ]
+    assert (
+        np.linalg.norm(np.diff(places_m, axis=0), axis=2).max() < 50
+    )  # the platoon holds together
     assert_sound(fleet)
     succeed("run", "experiment=smoke", f"data={tmp_path}/data", f"out={tmp_path}/run")

@@ -7,7 +7,7 @@ from shapely import affinity
 from support import random_boxes
 
 from v2x_fl.geometry.boxes import EDGES, contain, corners
-from v2x_fl.geometry.overlap import iou, suppress
+from v2x_fl.geometry.overlap import iou, suppress, vote
 from v2x_fl.geometry.pose import Pose
 
 
@@ -50,6 +50,14 @@ def test_suppression_matches_a_greedy_loop():
             kept.append(i)
     assert suppress(boxes, 0.1).tolist() == kept
     assert suppress(boxes, 0.1, most=5).tolist() == kept[:5]
+
+
+def test_a_vote_averages_near_boxes_whichever_way_they_face():
+    boxes = np.array(
+        [[0, 0, 0, 4, 2, 1, 0], [0.4, 0, 0.2, 4.8, 2, 1, np.pi + 0.08], [3, 0, 0, 4, 2, 1, 0]]
+    )
+    voted = vote(boxes[:1], boxes, np.array([[3.0, 1, 9]]), min_iou=0.5)
+    np.testing.assert_allclose(voted, [[0.1, 0, 0.05, 4.2, 2, 1, 0.02]], atol=1e-12)
 
 
 def test_corners_of_a_box_that_faces_y():

@@ -29,6 +29,11 @@ class ClientWithoutManager(carla.Client):
         self.told.append(("port", port))
         return _Manager(self.told)
 
+    def load_world(self, *arguments, **options):
+        calls = [call[0] for call in self.told]
+        assert calls.count("port") == calls.count("shut_down"), "a live manager would crash here"
+        return super().load_world(*arguments, **options)
+
     def apply_batch_sync(self, commands):
         """The real one starts a Traffic Manager when it meets SetAutopilot."""
         autopilot = [c for c in commands if isinstance(c, carla.command.SetAutopilot)]

@@ -34,7 +34,7 @@ class Quirks:
     version: str = _VERSION
     first_episode: int = 0
     stranger: bool = False
-    synchronous: bool = False
+    left_frozen: bool = False  # as by a collector that was killed
     failing_spawns: int = 0
     broken_bikes: bool = False
     late_s: float = 0.0
@@ -67,7 +67,9 @@ class StandIn:
     def __init__(self, scenario, episodes, sway_deg, quirks):
         self._world, self._xodr, _ = town(scenario)
         self._episodes, self._sway_deg, self._quirks = episodes, sway_deg, quirks
-        self._settings = [quirks.synchronous, *_DEFAULT_SETTINGS[1:]]
+        self._settings = list(_DEFAULT_SETTINGS)
+        if quirks.left_frozen:
+            self._settings[:6] = [True, True, [True, 0.1], True, 0.01, 16]
         self._lock, self._calls, self._sensors_made = threading.RLock(), [], []
         self._frame, self._loads, self._next_id, self._failing = 1000, 0, 100, quirks.failing_spawns
         self._actors, self._moments, self._tick, self._hidden = {}, None, -1, set()

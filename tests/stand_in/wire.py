@@ -73,4 +73,4 @@ class Wire:
                     except Exception as error:
                         reply = [1, *call_id, f"{method}: {error!r}", None]
                     if kind == 0:  # 2 asks for no reply
-                        connection.sendall(msgpack.packb(reply, use_single_float=True))
+                        connection.sendall(msgpack.packb(reply))

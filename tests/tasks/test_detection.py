@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 from v2x_fl.compute import Compute
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
-from v2x_fl.tasks.detection.frames import TrainingFrames, fit_anchor_shapes
+from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
 
 # Without augmentation a few frames are learned by heart in a few steps.
 BY_HEART = [
@@ -70,7 +70,7 @@ def test_anchors_follow_the_sensors_height(tmp_path):
     (folder,) = open_fleet(tmp_path)
     fleet = [TrainingFrames([folder], "train", ["Car"])]
     with pytest.raises(UserError, match=r"Pass model.z_m=\[-4,0\]"):
-        fit_anchor_shapes(fleet, build("model", "model.z_m=[-1,3]"))
+        check_teachable("car", fleet[0], build("model", "model.z_m=[-1,3]"))
     shape = fit_anchor_shapes(fleet, build("model"))["Car"]
     assert shape.bottom_z_m == pytest.approx(-2.55, abs=0.07)
     assert 4 < shape.length_m < 4.8
@@ -115,3 +115,11 @@ def test_pooled_training_takes_the_whole_fleets_frames_and_steps(smoke_run, tmp_
     assert int(headline(tmp_path)["pooled"]["objects"]) == sum(
         int(r["objects"]) for r in headline(smoke_run).values()
     )
+
+
+def test_one_vehicle_whose_boxes_are_empty_is_named(smoke_data, tmp_path):
+    data = shutil.copytree(smoke_data, tmp_path / "data")
+    for scan in (data / "vehicle_2/training/velodyne").iterdir():
+        scan.write_bytes(b"")
+    with pytest.raises(UserError, match="No Car box of vehicle_2 holds points"):
+        build("task").open(data, Compute("cpu", "float32"))

@@ -14,7 +14,6 @@ from pydantic import AfterValidator, ValidationError
 from typing_extensions import Self
 
 from v2x_fl.errors import UserError
-from v2x_fl.files import RUN_FILE
 from v2x_fl.settings import Settings
 
 Folder = Annotated[Path, AfterValidator(Path.resolve)]
@@ -66,15 +65,8 @@ class Command(Settings):
         )
 
 
-def digest(settings: dict[str, Any]) -> str:
+def digest(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
-
-
-def refuse_run_folder(out: Path) -> None:
-    if (out / RUN_FILE).exists():
-        raise UserError(
-            f"out={out} is a run, and its ap.csv is for its own val frames. Choose another."
-        )
 
 
 def _build(group: DictConfig, name: str) -> Any:

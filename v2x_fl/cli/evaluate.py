@@ -2,22 +2,23 @@
 
 import itertools
 import logging
-import shutil
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import StrictBool
 
-from v2x_fl.cli.command import Command, Folder, digest, refuse_run_folder
+from v2x_fl.cli.command import Command, Folder, digest
+from v2x_fl.cli.scores_folder import choose_folder, replacing
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import BackendName
+from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.evaluation.ap import ap_by_distance, average_precision, write_ap, write_ap_by_distance
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.runs import RunFolder
-from v2x_fl.files import dump_record, read_record, require_empty, write_whole
 from v2x_fl.kitti.folder import KittiFolder, Split, fleet_fingerprint, open_fleet
 from v2x_fl.kitti.region import Region
 from v2x_fl.report.progress import progress
@@ -26,8 +27,6 @@ from v2x_fl.settings import Settings
 from v2x_fl.tasks.detection.scoring import detect_frames
 
 log = logging.getLogger(__name__)
-
-_EVALUATION_FILE = "evaluation.json"
 
 
 class ModelOptions(Settings):
@@ -54,21 +53,64 @@ class Evaluate(Command):
         vehicles, by_name = record["vehicles"], {folder.name: folder for folder in fleet}
         common = self.common or set(vehicles) != set(by_name)
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
-        frames = sum(len(folder.ids(self.split)) for name in vehicles for folder in folders[name])
         models = {
             name: load_detector(run.model(name), self.model.sparse_backend).to(compute.device)
             for name in vehicles
         }
-        scoring: dict[str, Any] = {
+        frames_scored: dict[str, Any] = {
             "fingerprint": fleet_fingerprint(fleet),
             "split": self.split,
-            "common": common,
             "region": self.region.model_dump(mode="json"),
+            "common": common,
         }
+        own = {
+            "fingerprint": record["fingerprint"],
+            "split": "val",
+            "region": record["region"],
+            "common": set(vehicles) != set(record["fingerprint"]),  # a pooled run has one model
+        }
+        models_scored = {
+            "run": digest([record["settings"], record["fingerprint"]]),
+            **asdict(compute),
+        }
+        scoring = frames_scored | models_scored | self.model.model_dump()
+        out = choose_folder(self.out, run.path, scoring, is_own=frames_scored == own)
         self._warn_of_training_frames(record, fleet, scoring["fingerprint"])
-        out = self._prepare_out(record, scoring)
+        if unlabelled := sum(len(f.unlabelled.intersection(f.ids(self.split))) for f in fleet):
+            log.warning(
+                "%d frames have no label file. They get detections, and count in no AP.", unlabelled
+            )
 
-        threads, done = self.executor.threads(len(vehicles)), itertools.count(1)
+        config = models[vehicles[0]].config
+        with replacing(out, scoring) as staging:
+            scored = self._detect(models, folders, compute, staging / "detections")
+            jobs = [
+                (name, Comparison(frames), config.classes)
+                for name, frames in scored.items()
+                if frames
+            ]
+            if rows := [row for job in jobs for row in average_precision(*job)]:
+                write_ap(staging, rows)
+                write_ap_by_distance(staging, [row for job in jobs for row in ap_by_distance(*job)])
+        simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
+        print_ap(
+            rows,
+            f"{'all vehicles’' if common else 'own'} frames, split {self.split}, "
+            f"x {list(self.region.x_m)} m, y {list(self.region.y_m)} m\n"
+            f"simulator {simulators}, model {config.name}, "
+            f"device {compute.device} ({compute.precision})",
+        )
+        print(f"Results: {out}")
+
+    def _detect(
+        self,
+        models: dict[str, Second],
+        folders: dict[str, list[KittiFolder]],
+        compute: Compute,
+        out: Path,
+    ) -> dict[str, list[ScoredFrame]]:
+        total = sum(len(folder.ids(self.split)) for own in folders.values() for folder in own)
+        threads, done = self.executor.threads(len(models)), itertools.count(1)
         with self.executor.pool(threads) as parallel_map, progress("Evaluate", "frames") as report:
 
             def detect(name: str) -> list[ScoredFrame]:
@@ -78,33 +120,11 @@ class Evaluate(Command):
                     split=self.split,
                     region=self.region,
                     dtype=compute.dtype,
-                    out=out / "detections" / name,
-                    on_frame=lambda: report(next(done), frames),
+                    out=out / name,
+                    on_frame=lambda: report(next(done), total),
                 )
 
-            scored = dict(zip(vehicles, parallel_map(detect, vehicles), strict=True))
-        if unlabelled := sum(len(f.unlabelled.intersection(f.ids(self.split))) for f in fleet):
-            log.warning(
-                "%d frames have no label file. They get detections, and count in no AP.", unlabelled
-            )
-        print(f"Detections: {out / 'detections'}")
-        config = models[vehicles[0]].config
-        jobs = [
-            (name, Comparison(frames), config.classes) for name, frames in scored.items() if frames
-        ]
-        if not jobs:
-            return
-        rows = [row for job in jobs for row in average_precision(*job)]
-        write_ap(out, rows)
-        write_ap_by_distance(out, [row for job in jobs for row in ap_by_distance(*job)])
-        simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
-        print_ap(
-            rows,
-            f"{'all vehicles’' if common else 'own'} frames, split {self.split}\n"
-            f"simulator {simulators}, model {config.name}, "
-            f"device {compute.device} ({compute.precision})",
-        )
-        print(f"Every AP: {out / 'ap.csv'}")
+            return dict(zip(models, parallel_map(detect, list(models)), strict=True))
 
     def _warn_of_training_frames(
         self, record: dict[str, Any], fleet: Sequence[KittiFolder], fingerprint: dict[str, str]
@@ -117,22 +137,3 @@ class Evaluate(Command):
                     folder.name,
                     len(shared),
                 )
-
-    def _prepare_out(self, record: dict[str, Any], scoring: dict[str, Any]) -> Path:
-        """The run's folder takes its own val AP alone. Any other scoring goes beside it."""
-        pooled = set(record["vehicles"]) != set(record["fingerprint"])
-        own = scoring | {"fingerprint": record["fingerprint"], "split": "val", "common": pooled}
-        if (self.run / _EVALUATION_FILE).exists():
-            own = read_record(self.run / _EVALUATION_FILE)
-        out = self.out or (
-            self.run if scoring == own else self.run / "evaluations" / digest(scoring)
-        )
-        if out != self.run or scoring != own:
-            refuse_run_folder(out)
-            if not (out / _EVALUATION_FILE).exists() and (out / "detections").exists():
-                require_empty(out)
-        write_whole(out / _EVALUATION_FILE, dump_record(scoring))
-        for stale in ("ap.csv", "ap_by_distance.csv"):
-            (out / stale).unlink(missing_ok=True)
-        shutil.rmtree(out / "detections", ignore_errors=True)
-        return out

@@ -7,7 +7,6 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 
 import hydra
 import yaml
@@ -24,6 +23,10 @@ from v2x_fl.errors import UserError
 _PATH_KEYS = {"out", "data", "run", "labels", "detections", "ids", "init", "scenario.map"}
 
 
+class _PastHydra(BaseException):
+    """Carries a user's error out of a job, where Hydra would print its overrides first."""
+
+
 def launch(name: str, summary: str, words: Sequence[str]) -> None:
     kind: type[Command] = getattr(import_module(f"v2x_fl.cli.{name}"), name.capitalize())
 
@@ -31,7 +34,10 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
         runtime = HydraConfig.get()
         if config.out is not None and runtime.mode == RunMode.MULTIRUN:
             config.out = _escaped(f"{config.out}/{runtime.job.num}")
-        kind.from_config(config, list(runtime.overrides.task))()
+        try:
+            kind.from_config(config, list(runtime.overrides.task))()
+        except (UserError, OSError) as error:
+            raise _PastHydra from error
 
     with tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
         own = [
@@ -46,6 +52,8 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
         try:
             with _as_process([f"v2x-fl {name}", *own, *overrides, *flags]):
                 hydra.main("pkg://v2x_fl.conf", kind.config_name, version_base="1.3")(job)()
+        except _PastHydra as carrier:
+            raise UserError(carrier.__cause__) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(
                 f"{_explained(error)}\n`v2x-fl {name} --help` lists the options."
@@ -59,7 +67,7 @@ def _with_literal_path(word: str) -> str:
         return word
     if not path:
         raise UserError(f"{key}= needs a path.")
-    return f"{key}={_quoted(_escaped(str(Path(path).expanduser())))}"
+    return f"{key}={_quoted(_escaped(os.path.expanduser(path)))}"  # noqa: PTH111
 
 
 def _quoted(text: str) -> str:

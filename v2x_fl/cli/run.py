@@ -7,6 +7,7 @@ from v2x_fl.cli.evaluate import Evaluate, ModelOptions
 from v2x_fl.cli.train import Train
 from v2x_fl.compute import Compute
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.kitti.folder import open_fleet
 
 
 class Run(Train, Collect):
@@ -20,6 +21,9 @@ class Run(Train, Collect):
         run.earlier_record(self.settings)
         if self.data is None:
             self.collect(run.data)
+        else:
+            for folder in open_fleet(self.data):
+                folder.ids("val")  # there must be some to score
         self.train(self.data or run.data, run)
         Evaluate(
             config={},

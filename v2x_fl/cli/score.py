@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import ClassVar
 
-from v2x_fl.cli.command import Command, Folder, refuse_run_folder
+from v2x_fl.cli.command import Command, Folder
+from v2x_fl.cli.scores_folder import EVALUATION_FILE
+from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import write_ap
 from v2x_fl.evaluation.folders import score_folders
+from v2x_fl.files import RUN_FILE
 from v2x_fl.report.tables import print_ap
 
 
@@ -17,7 +20,8 @@ class Score(Command):
 
     def __call__(self) -> None:
         out = self.out_folder()
-        refuse_run_folder(out)
+        if any((out / name).exists() for name in (RUN_FILE, EVALUATION_FILE)):
+            raise UserError(f"out={out} is for the ap.csv of a run's models. Choose another.")
         rows = score_folders(self.labels, self.detections, self.ids)
         write_ap(out, rows)
         print_ap(rows, "detection files name no simulator, model or device")

@@ -1,5 +1,7 @@
 """`v2x-fl train`"""
 
+import hashlib
+import logging
 import platform
 from dataclasses import asdict
 from importlib.metadata import version
@@ -18,12 +20,15 @@ from v2x_fl.federated.aggregators import Aggregator
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.kitti.region import Region
 from v2x_fl.report.progress import progress
 from v2x_fl.settings import Count, PositiveCount, require_same
 from v2x_fl.tasks.detection.task import Training
 from v2x_fl.tasks.interface import TaskSettings
 from v2x_fl.wireless.channels import Channel
 from v2x_fl.wireless.link import Link, Solver
+
+log = logging.getLogger(__name__)
 
 _PACKAGES = ("v2x-fl", "torch", "numpy", "numba")
 
@@ -47,6 +52,7 @@ class Train(Command):
     payload: Literal["model"]
     aggregator: Aggregator
     local_norm: StrictBool
+    region: Region  # of the run's own ap.csv
 
     def __call__(self) -> None:
         if self.data is None:
@@ -70,23 +76,44 @@ class Train(Command):
         compute = Compute.choose(self.device, self.precision)
         earlier = run.earlier_record(self.settings)
         task = self.task.open(data, compute)
-        conditions = {"fingerprint": task.fingerprint, **asdict(compute)}
-        if earlier:
-            require_same({key: earlier[key] for key in conditions}, conditions, run.path)
-        # Results repeat bit for bit only at the same number of threads.
-        threads = earlier["threads"] if earlier else self.executor.threads(len(task.samples))
+        conditions = {
+            "fingerprint": task.fingerprint,
+            "init": self.init and hashlib.sha256(self.init.read_bytes()).hexdigest()[:16],
+            **asdict(compute),
+        }
+        machine = {
+            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+            "versions": {name: version(name) for name in _PACKAGES},
+        }
         record = {
             "settings": self.settings,
             # Relative where it lies inside, so that the folder can move.
             "data": str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
             "vehicles": list(task.samples),
+            "region": self.region.model_dump(mode="json"),
             **conditions,
-            "threads": threads,
-            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-            "versions": {name: version(name) for name in _PACKAGES},
+            # Results repeat bit for bit only at the same number of threads.
+            "threads": earlier["threads"]
+            if earlier and compute.device == "cpu"
+            else self.executor.threads(len(task.samples)),
+            **machine,
         }
+        if earlier:
+            require_same({key: earlier[key] for key in conditions}, conditions, run.path)
+            if earlier["complete"]:
+                log.info(
+                    "%s is finished, so nothing was trained. A new out=DIR starts afresh.", run.path
+                )
+                if record["data"] != earlier["data"]:  # the same data, moved
+                    run.write_record(earlier | {"data": record["data"]})
+                return
+            if any(earlier[key] != machine[key] for key in machine):
+                log.warning("The CPU or the packages have changed, so the last bits will differ.")
         federation = Federation(task, self.aggregator, self.rounds, self.seed, self.local_norm)
-        with self.executor.pool(threads) as parallel_map, progress("Train", "rounds") as report:
+        with (
+            self.executor.pool(record["threads"]) as parallel_map,
+            progress("Train", "rounds") as report,
+        ):
 
             def on_round() -> None:
                 loss = fmean(row["loss"] for row in federation.log[-len(task.samples) :])

@@ -57,7 +57,7 @@ class Augmentation(Settings):
                 points, objects.boxes[rng.random(len(objects.boxes)) < self.glass_share], rng
             )
 
-        scale = rng.uniform(*sorted(self.scale))
+        scale = rng.uniform(min(self.scale), max(self.scale))
         turn = Pose.upright(0, 0, 0, np.radians(rng.uniform(-1, 1) * self.max_turn_deg))
         mirror = -1 if rng.random() < self.mirror_share else 1
         motion = Pose(scale * turn.rotation * [1, mirror, 1], np.zeros(3))
@@ -79,12 +79,13 @@ class Augmentation(Settings):
             [self.max_hill_m, _WAVE_PER_M, _WAVE_PER_M, 2 * np.pi],
             (2, 4),
         )
+        strength = rng.random() ** 2  # most streets are nearly level
         for rows in arrays:
             x_m, y_m = rows[:, 0].copy(), rows[:, 1].copy()
             rise_m = lift_m + slope_x * x_m + slope_y * y_m
             for height_m, wave_x, wave_y, phase in hills.tolist():
                 rise_m += height_m * np.sin(wave_x * x_m + wave_y * y_m + phase)
-            rows[:, 2] += rise_m
+            rows[:, 2] += strength * rise_m
 
 
 def _lose_returns(points: FloatArray, boxes: FloatArray, rng: np.random.Generator) -> FloatArray:

@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from v2x_fl.detector.config import LAST_STAGE_PADDING, SecondConfig
-from v2x_fl.detector.layers import POINT_FEATURES, Backend, Norm, SparseConv
+from v2x_fl.detector.layers import Backend, Norm, SparseConv, feature_count
 
 
 class SparseBackbone(nn.Module):
@@ -16,7 +16,7 @@ class SparseBackbone(nn.Module):
 
         super().__init__()
         channels = config.sparse_channels
-        self.conv_input = unit(SparseConv(POINT_FEATURES, channels[0]))
+        self.conv_input = unit(SparseConv(feature_count(config), channels[0]))
         self.conv1 = nn.ModuleList([unit(SparseConv(channels[0], channels[0]))])
         for stage, (before, after) in enumerate(pairwise(channels), start=2):
             padding = LAST_STAGE_PADDING if stage == len(channels) else (1, 1, 1)

@@ -41,6 +41,7 @@ class SecondConfig(Settings):
     min_score: Share
     nms_candidates: PositiveCount
     nms_iou: Share
+    vote_iou: Annotated[Share, Field(lt=1)] | None
     max_detections: PositiveCount
     # It changes no result beyond rounding, so a model's file does not hold it.
     sparse_backend: Annotated[BackendName, Field(exclude=True)] = "auto"

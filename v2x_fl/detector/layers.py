@@ -11,6 +11,7 @@ from v2x_fl.arrays import FloatArray
 from v2x_fl.detector.config import SecondConfig, Zyx
 
 POINT_FEATURES = 4
+_SHIFT_INVARIANT_FEATURES = 5
 
 
 class SparseConv(nn.Module):
@@ -36,7 +37,7 @@ class SparseConv(nn.Module):
 
     def precision(self, wanted: torch.dtype) -> torch.dtype:
         """The first layer reads positions, which bfloat16 would round by up to a quarter metre."""
-        return torch.float32 if self.weight.shape[-1] == POINT_FEATURES else wanted
+        return torch.float32 if self.weight.shape[-1] <= _SHIFT_INVARIANT_FEATURES else wanted
 
 
 class Norm(nn.BatchNorm1d):
@@ -69,14 +70,20 @@ class Norm(nn.BatchNorm1d):
         )
 
 
+def feature_count(config: SecondConfig) -> int:
+    return _SHIFT_INVARIANT_FEATURES if config.shift_invariant else POINT_FEATURES
+
+
 def voxel_features(means: Tensor, cells: Tensor, config: SecondConfig) -> Tensor:
     """What the first layer reads, from each voxel's mean point and its (batch, z, y, x)."""
     if not config.shift_invariant:
         return means
     low_m, high_m = means.new_tensor(config.bounds_m)
     offsets = (means[:, :3] - low_m) / means.new_tensor(config.voxel_m) - cells[:, 1:].flip(1) - 0.5
-    # The 1 marks the voxel as occupied even where the offsets are all zero.
-    return torch.cat([offsets, 1 + (means[:, 2:3] - low_m[2]) / (high_m - low_m)[2]], dim=1)
+    height_m = means[:, 2:3] - (low_m[2] + high_m[2]) / 2
+    return torch.cat(
+        [offsets, height_m, torch.ones_like(height_m)], dim=1
+    )  # the 1 marks it occupied
 
 
 class Backend(Protocol):

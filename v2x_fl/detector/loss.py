@@ -11,11 +11,15 @@ from v2x_fl.detector.anchors import Targets
 from v2x_fl.detector.second import Predictions
 
 _FOCAL_ALPHA = 0.25
-_BOX_WEIGHT, _BOX_BETA = 2.0, 1 / 9
 _DIRECTION_WEIGHT = 0.2
 
 
-def detection_loss(predictions: Predictions, targets: Sequence[Targets]) -> Tensor:
+def detection_loss(
+    predictions: Predictions,
+    targets: Sequence[Targets],
+    box_weight: float = 2.0,
+    box_beta: float = 1 / 9,
+) -> Tensor:
     """The batch's mean of each frame's summed loss over its number of positives."""
     logits = predictions.class_logits
 
@@ -40,11 +44,9 @@ def detection_loss(predictions: Predictions, targets: Sequence[Targets]) -> Tens
 
     error = predictions.residuals[frame, anchor] - joined("residuals").float()
     error = torch.cat([error[:, :6], error[:, 6:].sin()], dim=1)
-    box = functional.smooth_l1_loss(
-        error, torch.zeros_like(error), reduction="none", beta=_BOX_BETA
-    )
+    box = functional.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=box_beta)
     direction = functional.cross_entropy(
         predictions.direction_logits[frame, anchor], joined("directions"), reduction="none"
     )
-    at_positives = _BOX_WEIGHT * box.sum(dim=1) + _DIRECTION_WEIGHT * direction
+    at_positives = box_weight * box.sum(dim=1) + _DIRECTION_WEIGHT * direction
     return focal.sum(dim=(1, 2)) @ share + at_positives @ share[frame]

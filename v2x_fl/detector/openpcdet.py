@@ -1,7 +1,7 @@
 """Exchange weights with OpenPCDet's SECOND."""
 
 import io
-import pickle
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,17 @@ from v2x_fl.detector.second import Second
 from v2x_fl.errors import UserError
 from v2x_fl.files import write_whole
 
+log = logging.getLogger(__name__)
+
 _STEP_KEY = "global_step"
+# A checkpoint holds none of these, and its shapes may fit whatever they were.
+_SECOND_YAML = {
+    "classes": ("Car", "Pedestrian", "Cyclist"),
+    "x_m": (0, 70.4),
+    "y_m": (-40, 40),
+    "z_m": (-3, 1),
+    "voxel_m": (0.05, 0.05, 0.1),
+}
 # By the shape of the first layer, 4 → 16 channels: the axes that give (out, z, y, x, in).
 _SPCONV_LAYOUTS = {
     (16, 3, 3, 3, 4): (0, 1, 2, 3, 4),  # 2.2 and later
@@ -40,7 +50,7 @@ def import_checkpoint(path: Path, config: SecondConfig) -> Second:
             stored = torch.load(path, map_location="cpu", weights_only=True)
         state = {k: v for k, v in stored.get("model_state", stored).items() if k != _STEP_KEY}
         axes = _SPCONV_LAYOUTS[tuple(state["backbone_3d.conv_input.0.weight"].shape)]
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, AttributeError):
+    except Exception:  # unpickling a file of another kind raises almost anything
         raise UserError(
             f"{path} is not a checkpoint of OpenPCDet's SECOND that holds only tensors and "
             "numbers. Give such a .pth file, or a .safetensors file from a run's models folder."
@@ -48,6 +58,7 @@ def import_checkpoint(path: Path, config: SecondConfig) -> Second:
     state = {key: value.permute(axes) if value.ndim == 5 else value for key, value in state.items()}
     model = Second(config, PUBLISHED_SHAPES)
     model.load_checked(state, path)
+    _warn_unless_published(config, path)
     return model.eval()
 
 
@@ -64,3 +75,13 @@ def export_checkpoint(model: Second, path: Path) -> None:
     encoded = io.BytesIO()
     torch.save({"model_state": state}, encoded)
     write_whole(path, encoded.getvalue())
+    _warn_unless_published(config, path)
+
+
+def _warn_unless_published(config: SecondConfig, path: Path) -> None:
+    if changes := [
+        f"{key}={list(getattr(config, key))}"
+        for key, value in _SECOND_YAML.items()
+        if getattr(config, key) != value
+    ]:
+        log.warning("%s is right only if OpenPCDet's config also has %s.", path, ", ".join(changes))

@@ -19,7 +19,7 @@ from v2x_fl.detector.cpu.backend import NumbaBackend
 from v2x_fl.detector.layers import POINT_FEATURES, Backend
 from v2x_fl.detector.torch_backend import TorchBackend
 from v2x_fl.errors import UserError
-from v2x_fl.geometry.overlap import suppress
+from v2x_fl.geometry.overlap import suppress, vote
 from v2x_fl.kitti.labels import Names
 
 
@@ -121,6 +121,9 @@ class Second(nn.Module):
         bins, classes = (part[best].argmax(dim=1).numpy() for part in (directions, logits))
         boxes = decode(residuals[best].numpy(), bins, self.anchors.boxes[best.numpy()])
         kept = suppress(boxes, config.nms_iou, config.max_detections)
+        if config.vote_iou is not None:
+            alike = classes[kept, None] == classes
+            boxes[kept] = vote(boxes[kept], boxes, alike * scores.numpy() ** 2, config.vote_iou)
         return Detections(
             boxes[kept], np.array(config.classes)[classes[kept]], scores.numpy()[kept]
         )

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from v2x_fl.errors import UserError
 from v2x_fl.settings import PositiveCount, Settings
 
 Map = Callable[[Callable[[Any], Any], Sequence[Any]], Iterator[Any]]
@@ -30,6 +31,11 @@ class LocalExecutor(Settings):
             with threadpool_limits(1, user_api="blas"):  # NumPy's would spin beside torch's
                 # A lone worker would start a second OpenMP team, which slows both by a third.
                 yield pool.map if workers > 1 else map
+        except torch.OutOfMemoryError:
+            raise UserError(
+                f"The GPU ran out of memory with up to {workers} vehicles at once. Raise "
+                f"executor.threads_per_update, as far as {cores}, or lower training.batch_size."
+            ) from None
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(cores)

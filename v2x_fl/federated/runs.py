@@ -53,8 +53,11 @@ class RunFolder:
             raise UserError(f"Training in {self.path} was cut short. Run the same command again.")
         return record
 
+    def write_record(self, record: dict[str, Any]) -> None:
+        write_whole(self.path / RUN_FILE, dump_record(record))
+
     def begin(self, record: dict[str, Any], config: dict[str, Any]) -> None:
-        write_whole(self.path / RUN_FILE, dump_record(record | {"complete": False}))
+        self.write_record(record | {"complete": False})
         write_whole(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
 
     def play(self, federation: Federation, parallel_map: Map, on_round: Callable[[], None]) -> None:
@@ -77,8 +80,7 @@ class RunFolder:
             self._write_rounds(federation)
         for vehicle in federation.vehicles:
             federation.task.save(vehicle.model, self.model(vehicle.name))
-        record = read_record(self.path / RUN_FILE)
-        write_whole(self.path / RUN_FILE, dump_record(record | {"complete": True}))
+        self.write_record(read_record(self.path / RUN_FILE) | {"complete": True})
 
     def _write_rounds(self, federation: Federation) -> None:
         columns = dict.fromkeys([*_COLUMNS, *(key for row in federation.log for key in row)])

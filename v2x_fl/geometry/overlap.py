@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.geometry.boxes import wrap_angle
 
 
 def iou(first: FloatArray, second: FloatArray) -> tuple[FloatArray, FloatArray]:
@@ -25,6 +26,17 @@ def paired_iou(
 def suppress(boxes: FloatArray, max_iou: float, most: int | None = None) -> IntArray:
     """The first boxes that no earlier kept one overlaps, from above, by more than `max_iou`."""
     return _survivors(np.ascontiguousarray(boxes, float), float(max_iou), most or len(boxes))
+
+
+def vote(kept: FloatArray, boxes: FloatArray, weights: FloatArray, min_iou: float) -> FloatArray:
+    """Move each kept box to the mean of those that overlap it, by weights of (kept, boxes)."""
+    i, j = np.nonzero(iou(kept, boxes)[0] > min_iou)
+    change = boxes[j] - kept[i]
+    change[:, 6] = wrap_angle(2 * change[:, 6]) / 2  # a box that faces backwards lies the same way
+    total = np.zeros_like(kept)
+    np.add.at(total, i, weights[i, j, None] * change)
+    moved = kept + total / np.maximum(np.bincount(i, weights[i, j], len(kept)), 1e-300)[:, None]
+    return np.column_stack([moved[:, :6], wrap_angle(moved[:, 6])])
 
 
 @kernel

@@ -1,6 +1,7 @@
 """One vehicle's KITTI folder, for reading."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -66,8 +67,7 @@ class KittiFolder:
     def ids(self, split: Split) -> list[str]:
         if not self._ids[split]:
             raise UserError(
-                f"{self.root} has no {split} frames. "
-                f"List some in ImageSets/{split}.txt, or pass split=all."
+                f"{self.root} has no {split} frames. List some in ImageSets/{split}.txt."
             )
         return self._ids[split]
 
@@ -94,11 +94,16 @@ class KittiFolder:
         return within_fov(points_lidar, self.labelled_fov_deg)
 
     def fingerprint(self) -> str:
-        """Of the splits, the boxes and the scans' sizes."""
-        digest = hashlib.sha256(repr(self._ids).encode())
-        for frame_id, annotation in self.annotations.items():
-            size = self.path("velodyne", frame_id).stat().st_size
-            digest.update(f"{size} {annotation.labels.text()}".encode())
+        """Of the splits, the labels, the calibrations, and each scan's size and first points."""
+        digest = hashlib.sha256(json.dumps([self._ids, self.labelled_fov_deg]).encode())
+        for frame_id in self.annotations:
+            for kind in ("calib", "label_2", "velodyne"):
+                if (path := self.path(kind, frame_id)).exists():
+                    with path.open("rb") as file:
+                        digest.update(
+                            b"%d " % path.stat().st_size
+                            + file.read(4096 if kind == "velodyne" else -1)
+                        )
         return digest.hexdigest()[:16]
 
     def _read_splits(self) -> dict[Split, list[str]]:
@@ -161,7 +166,8 @@ def open_fleet(data: Path) -> list[KittiFolder]:
         raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
     for roots in ([data], sorted(data.iterdir())):
         if fleet := [KittiFolder(path) for root in roots if (path := _frames_dir(root))]:
-            _warn_if_cut_short(fleet[0].root.parent)
+            if (fleet[0].root / VEHICLE_FILE).exists():
+                _warn_if_cut_short(fleet[0].root.parent)
             return fleet
     raise UserError(
         f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "

@@ -58,6 +58,21 @@ class TrainingFrames:
         return labelled_points(folder, frame_id, folder.scan(frame_id))
 
 
+def check_teachable(vehicle: str, frames: TrainingFrames, config: SecondConfig) -> None:
+    """One vehicle with broken data would spoil the fleet's average unseen."""
+    heights_m = [cutout.box[2] for pool in frames.cutouts.values() for cutout in pool]
+    if not heights_m:
+        raise UserError(
+            f"No {' or '.join(config.classes)} box of {vehicle} holds points to learn from. Check "
+            "the class names, and that its labels are in the camera frame that calib describes."
+        )
+    if not config.z_m[0] < (z_m := float(np.median(heights_m))) < config.z_m[1]:
+        raise UserError(
+            f"The boxes of {vehicle} lie at z = {z_m:.1f} m, outside the model's range. "
+            f"Pass model.z_m=[{round(z_m) - 2},{round(z_m) + 2}]."
+        )
+
+
 def fit_anchor_shapes(
     fleet: Sequence[TrainingFrames], config: SecondConfig
 ) -> dict[str, AnchorShape]:
@@ -66,10 +81,5 @@ def fit_anchor_shapes(
     for name in config.classes:
         if boxes := [cutout.box for frames in fleet for cutout in frames.cutouts[name]]:
             _, _, z, length, width, height, _ = np.mean(boxes, axis=0).round(2).tolist()
-            if not config.z_m[0] < z < config.z_m[1]:
-                raise UserError(
-                    f"The data's {name} boxes lie at z = {z} m, outside the model's range. "
-                    f"Pass model.z_m=[{round(z) - 2},{round(z) + 2}]."
-                )
             shapes[name] = AnchorShape(length, width, height, z - height / 2)
     return shapes

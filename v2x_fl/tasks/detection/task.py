@@ -19,7 +19,7 @@ from v2x_fl.detector.storage import load_initial, save_detector
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import fleet_fingerprint, open_fleet
 from v2x_fl.settings import NonNegative, Positive, PositiveCount, Settings, Share
-from v2x_fl.tasks.detection.frames import TrainingFrames, fit_anchor_shapes
+from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
 from v2x_fl.tasks.interface import LocalUpdate
 
 log = logging.getLogger(__name__)
@@ -36,6 +36,8 @@ class Training(Settings):
     warm_up_share: Annotated[Share, Field(lt=1)]
     weight_decay: NonNegative
     max_gradient_norm: Positive
+    box_weight: Positive
+    box_beta: NonNegative  # below this error the box loss is quadratic
     proximal_mu: NonNegative
     augmentation: Augmentation
 
@@ -84,11 +86,8 @@ class DetectionTask:
             for name, folders in owners.items()
         }
         self._steps = (training.steps or 0) * len(fleet) // len(owners)
-        if not any(pool for frames in self._frames.values() for pool in frames.cutouts.values()):
-            raise UserError(
-                f"No {' or '.join(config.classes)} box in {data} holds points to learn from. Check "
-                "the class names, and that labels are in the camera frame that calib describes."
-            )
+        for name, frames in self._frames.items():
+            check_teachable(name, frames, config)
         self._shapes = fit_anchor_shapes(list(self._frames.values()), config)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
@@ -131,7 +130,12 @@ class DetectionTask:
                 targets.append(detector.anchors.assign(objects))
             learning_rate, beta_1 = training.one_cycle(float(at))
             optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
-            loss = detection_loss(detector(scans, self._compute.dtype), targets)
+            loss = detection_loss(
+                detector(scans, self._compute.dtype),
+                targets,
+                training.box_weight,
+                training.box_beta,
+            )
             loss.backward()
             # FedProx adds μ/2 ‖w − w₀‖², w₀ being the model that the round began with.
             for parameter, start in zip(parameters, received, strict=False):

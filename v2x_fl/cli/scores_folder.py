@@ -1,0 +1,45 @@
+"""Where an evaluation is written, so that it replaces no other result."""
+
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from v2x_fl.cli.command import digest
+from v2x_fl.errors import UserError
+from v2x_fl.files import RUN_FILE, dump_record, read_record, write_whole
+from v2x_fl.settings import require_same
+
+EVALUATION_FILE = "evaluation.json"
+_RESULTS = ("detections", "ap.csv", "ap_by_distance.csv")
+
+
+def choose_folder(out: Path | None, run: Path, scoring: dict[str, Any], is_own: bool) -> Path:
+    """The run's folder takes the first scoring of its own val frames. Any other goes beside it."""
+    if out is None:
+        marker = run / EVALUATION_FILE
+        fits = is_own and (not marker.exists() or read_record(marker) == scoring)
+        out = run if fits else run / "evaluations" / digest(scoring)
+    if (out / RUN_FILE).exists() and not (is_own and out == run):
+        raise UserError(
+            f"out={out} is a run, and its ap.csv is for its own val frames. Choose another."
+        )
+    if (out / EVALUATION_FILE).exists():
+        require_same(read_record(out / EVALUATION_FILE), scoring, out)
+    elif taken := next((name for name in _RESULTS if (out / name).exists()), None):
+        raise UserError(f"{out / taken} exists. Choose another folder with out=DIR.")
+    return out
+
+
+@contextmanager
+def replacing(out: Path, scoring: dict[str, Any]) -> Iterator[Path]:
+    """A folder to write in. Earlier results stay until the new ones are whole."""
+    out.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staging:
+        yield Path(staging)
+        write_whole(out / EVALUATION_FILE, dump_record(scoring))
+        shutil.rmtree(out / "detections", ignore_errors=True)
+        for path in Path(staging).iterdir():
+            path.replace(out / path.name)
