@@ -1,5 +1,6 @@
 """Vehicles differ in district and in LiDAR, so their data differ."""
 
+import math
 from typing import Annotated
 
 import numpy as np
@@ -31,7 +32,7 @@ class Mixed(Town):
             angle = 2 * np.pi * (vehicle / self.vehicles + 1 / 8)
             outward_m = np.ptp(roads.bounds_m, axis=0) / 2 * [np.cos(angle), np.sin(angle)]
             lanes = roads.by_distance(roads.bounds_m.mean(axis=0) + outward_m)
-            district = lanes[: int(np.ceil(self.district_share * len(lanes)))]
+            district = _district(roads, lanes, math.ceil(self.district_share * len(lanes)))
             places = [
                 (lane, at_m)
                 for lane in district
@@ -43,3 +44,14 @@ class Mixed(Town):
             taken.add((lane, along_m))
             drives.append(Drive(roads.walk(lane, distance_m, rng, home=district), along_m))
         return drives
+
+
+def _district(roads: Roads, nearest: list[str], least: int) -> list[str]:
+    """The nearest lanes on which a vehicle can drive for ever, from as few more as that takes."""
+    for count in range(least, len(nearest) + 1):
+        lanes = set(nearest[:count])
+        while exits := {lane for lane in lanes if lanes.isdisjoint(roads.successors[lane])}:
+            lanes -= exits
+        if lanes:
+            return sorted(lanes)
+    return nearest[:least]

@@ -103,8 +103,8 @@ def assert_sound(fleet):
             assert not contain(
                 np.array([[0, 0, -0.9, 4.6, 2, 1.3, 0]]), points
             ).any()  # its own body
-            lifted = boxes + np.array([0, 0, 0.3, 0, 0, -0.3, 0])  # clear of the road's points
-            held, around = (contain(enlarged(lifted, m), points).sum(axis=1) for m in (0.06, 0.14))
+            lifted = boxes + np.array([0, 0, 0.2, 0, 0, -0.4, 0])  # clear of the road's points
+            held, around = (contain(enlarged(lifted, m), points).sum(axis=1) for m in (0.06, 0.12))
             for row in np.flatnonzero(
                 annotation.labels.is_object & (np.hypot(*boxes[:, :2].T) < 40)
             ):

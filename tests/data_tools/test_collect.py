@@ -55,6 +55,9 @@ def test_folders_meet_openpcdets_loader(smoke_data):
             pixels = camera @ p2.reshape(3, 4)[:, :3].T + p2[3::4]
             pixels = (pixels[:, :2] / pixels[:, 2:]).clip(0, [1241, 374])
             for line in labels:
+                if line.startswith("DontCare"):
+                    assert labels == [line]
+                    continue
                 _, _, alpha, *box, h, w, length, x, y, z, turn = map(float, line.split(" ")[1:])
                 dx, dy, dz = (camera - [x, y - h / 2, z]).T
                 local = [

@@ -103,7 +103,8 @@ def test_the_fleet_meets_at_one_junction_from_different_arms_again_and_again(tmp
     distance_m = np.linalg.norm(cars[:, :4, :2] - world.scenario.landmark_m(world.roads), axis=2)
     assert sorted(np.round(cars[0, :4, 6] / (np.pi / 2)) % 4) == [0, 1, 2, 3]
     assert (np.abs(distance_m[0] - 38) < 6).all()
-    assert (distance_m[:50].min(axis=0) < 9).all()
+    assert (distance_m[:50].min(axis=0) < 15).all()  # in the junction, or giving way at its edge
+    assert (distance_m.min(axis=0) < 9).all()
     assert (np.diff((distance_m < 15).astype(int), axis=0) == 1).sum() > 4
 
 

@@ -11,18 +11,20 @@ from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
 
-# Without augmentation a few frames are learned by heart in a few steps.
+# Without augmentation, and with a gentle box loss, a few frames are learned by heart in a few steps.
 BY_HEART = [
-    "training=paper",
-    "training.learning_rate=0.006",
-    "rounds=10",
+    "rounds=15",
     "training.split=all",
     "training.steps=10",
-    "training.batch_size=2",
+    "training.box_weight=0.5",
+    "training.box_beta=0.11",
     "training.augmentation.fill_to.Car=0",
-    "training.augmentation.mirror_share=0",
-    "training.augmentation.max_turn_deg=0",
     "training.augmentation.scale=[1,1]",
+    *(f"training.augmentation.{key}=0" for key in ("mirror_share", "glass_share")),
+    *(
+        f"training.augmentation.max_{key}=0"
+        for key in ("turn_deg", "lift_m", "slope_deg", "hill_m")
+    ),
 ]
 
 
