@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LOSSES_IN_A_ROW = 3  # make a sensor silent; together they wait one timeout
+_LOSSES_IN_A_ROW = 3  # make a sensor silent; together they make one wait
 
 
 def play(options: "Carla", scenario: Town, episodes: Sequence[Episode]) -> Iterator[Tick]:
@@ -98,7 +98,7 @@ class _Take:
                 raise UserError(
                     f"Another client ticks the CARLA server at {self._server.address}. Stop it."
                 )
-            deadline_s = time.monotonic() + self._server.options.timeout_s / _LOSSES_IN_A_ROW
+            deadline_s = time.monotonic() + self._server.wait_s / _LOSSES_IN_A_ROW
             scans = {
                 name: scan
                 for name in self._fleet

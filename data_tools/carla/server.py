@@ -27,9 +27,12 @@ class Server:
     def __init__(self, options: "Carla") -> None:
         self.options, self.address = options, f"{options.host}:{options.port}"
         self._undo: list[Callable[[], Any]] = []
+        # A wait, and the probe that follows a failed one, together stay within the timeout.
+        self._probe_s = min(options.timeout_s / 4, _PROBE_TIMEOUT_S)
+        self.wait_s = options.timeout_s - self._probe_s
         try:
             self.client = carla.Client(options.host, options.port)
-            self.client.set_timeout(min(options.timeout_s, _PROBE_TIMEOUT_S))
+            self.client.set_timeout(self._probe_s)
             ours, theirs = self.client.get_client_version(), self.client.get_server_version()
         except RuntimeError:
             raise UserError(
@@ -43,7 +46,7 @@ class Server:
                 f"{ours}. Install the client that comes with the server. If they are the "
                 "same release under two names, pass simulator.check_version=false."
             )
-        self.client.set_timeout(options.timeout_s)
+        self.client.set_timeout(self.wait_s)
 
     def on_leaving(self, undo: Callable[[], Any]) -> None:
         """Undone last first, however the episode ends, if the server still answers."""
@@ -72,7 +75,7 @@ class Server:
             )
         world = self.client.get_world()
         saved = world.get_settings()
-        if not self.options.force and (sign := _sign_of_use(world, saved, self.options.timeout_s)):
+        if not self.options.force and (sign := _sign_of_use(world, saved, self.wait_s)):
             raise UserError(
                 f"The CARLA server at {self.address} {sign}, so someone may be using it. Loading a "
                 "town would end their work. If it is yours, or a killed run left it so, pass "
@@ -115,13 +118,13 @@ class Server:
             )
 
     def _answers(self) -> bool:
-        self.client.set_timeout(min(self.options.timeout_s / 4, _PROBE_TIMEOUT_S))
+        self.client.set_timeout(self._probe_s)
         try:
             return bool(self.client.get_server_version())
         except RuntimeError:
             return False
         finally:
-            self.client.set_timeout(self.options.timeout_s)
+            self.client.set_timeout(self.wait_s)
 
 
 def _timed_out(error: RuntimeError) -> bool:

@@ -211,7 +211,7 @@ def test_the_camera_gives_each_frame_its_own_picture(serve, tmp_path):
 
 
 def test_a_lost_or_stale_sweep_is_left_out_and_never_swapped(serve, embedded, tmp_path, capsys):
-    succeed(*serve("simulator.timeout_s=2", lost_ticks=(10,), stale_ticks=(14,))[1])
+    succeed(*serve("simulator.timeout_s=3", lost_ticks=(10,), stale_ticks=(14,))[1])
     assert "vehicle_0 lacks 4 frames" in capsys.readouterr().err
     fleet = open_fleet(tmp_path / "data")
     assert [folder.ids("train") for folder in fleet] == [

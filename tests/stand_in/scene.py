@@ -32,6 +32,7 @@ def town(scenario):
         f"--sumo-net-file={NETWORK_FILE}",
         "--opendrive-output=town.xodr",
     )
+    world.in_sight(np.zeros(3), np.ones(3))  # compiles the ray caster before a client waits on it
     return world, (world.folder / "town.xodr").read_text(), folder
 
 
