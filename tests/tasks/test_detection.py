@@ -11,7 +11,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
 
-# Without augmentation, and with a gentle box loss, a few frames are learned by heart in a few steps.
+# Without augmentation, and with a gentle box loss, a few frames are soon learned by heart.
 BY_HEART = [
     "rounds=15",
     "training.split=all",
