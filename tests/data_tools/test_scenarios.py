@@ -165,7 +165,9 @@ def test_scenarios_start_on_carlas_own_lanes_facing_the_traffic(name, scenario):
     for drive, start in zip(drives, starts, strict=True):
         lane = town.get_waypoint(start.location)
         assert not lane.is_junction
-        assert lane.transform.location.distance(start.location) < 0.1
+        # Sideways only: on a bend, CARLA's nearest waypoint slips along the lane.
+        off_centre = start.location - lane.transform.location
+        assert abs(lane.transform.get_right_vector().dot(off_centre)) < 0.1
         assert lane.transform.get_forward_vector().dot(start.get_forward_vector()) > 0.99
         assert sorted(other.location.distance(start.location) for other in starts)[1] > 3.4
         assert sum(map(roads.length_m, drive.route)) > 1000
