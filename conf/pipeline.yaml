@@ -12,6 +12,7 @@ defaults:
   - link: paper
   - channel: rayleigh
   - solver: agp
+  - payload: update
   - aggregator: aircomp
   - executor: local
   - experiment: demo
@@ -21,7 +22,6 @@ init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16
-payload: model
 local_norm: false # true keeps each vehicle's batch norms to itself (FedBN)
 
 collector:

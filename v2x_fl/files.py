@@ -9,7 +9,7 @@ from typing import Any
 
 from v2x_fl.errors import UserError
 
-# Of datasets, runs, checkpoints and models. Raising it needs a tested migration.
+# Of datasets, checkpoints and models. Raising it, or a run's, needs a tested migration.
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"  # marks a run's folder
 
@@ -35,15 +35,15 @@ def require_empty(folder: Path, but: str = "") -> None:
         raise UserError(f"{folder} holds other files. Choose a new or empty folder with out=DIR.")
 
 
-def dump_record(record: Mapping[str, Any]) -> str:
+def dump_record(record: Mapping[str, Any], version: int = FORMAT_VERSION) -> str:
     """JSON that carries the format version."""
-    return json.dumps({"format_version": FORMAT_VERSION, **record}, indent=1) + "\n"
+    return json.dumps({"format_version": version, **record}, indent=1) + "\n"
 
 
-def parse_record(text: str, source: Path) -> dict[str, Any]:
+def parse_record(text: str, source: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     try:
         record = json.loads(text)
-        newer = record.pop("format_version") > FORMAT_VERSION
+        newer = record.pop("format_version") > newest
     except (ValueError, KeyError, TypeError, AttributeError):
         raise UserError(f"{source} is damaged, or was not written by v2x-fl.") from None
     if newer:
@@ -51,8 +51,12 @@ def parse_record(text: str, source: Path) -> dict[str, Any]:
     return record
 
 
-def read_record(path: Path) -> dict[str, Any]:
-    return parse_record(read_text(path), path)
+def read_record(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
+    return parse_record(read_text(path), path, newest)
+
+
+def read_csv(path: Path) -> list[dict[str, str]]:
+    return list(csv.DictReader(io.StringIO(read_text(path))))
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:

@@ -4,5 +4,6 @@ defaults:
   - override /recording: paper
   - override /model: second
   - override /training: paper
+  - override /payload: model
 
 rounds: 30

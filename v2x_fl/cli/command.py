@@ -23,20 +23,26 @@ class Command(Settings):
     config_name: ClassVar[str]
     out: Folder | None
     config: dict[str, Any]  # the other fields as plain values, as Hydra composed them
+    overrides: tuple[str, ...] = ()  # as the user gave them
 
     @abstractmethod
     def __call__(self) -> None: ...
 
     @classmethod
     def option_names(cls) -> list[str]:
-        return [name for name in cls.model_fields if name != "config"]
+        return [name for name in cls.model_fields if name not in ("config", "overrides")]
+
+    @classmethod
+    def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
+        """Options that would do nothing under this config, and why."""
+        return {}
 
     @classmethod
     def from_config(cls, config: DictConfig, overrides: Sequence[str]) -> Self:
         names = cls.option_names()
-        for override in overrides:
+        keys = [key_of(override) for override in overrides]
+        for key in keys:
             # Commands share a config, so Hydra alone would accept an option that does nothing.
-            key = override.partition("=")[0].lstrip("+~")
             if key.partition(".")[0] not in (*names, "experiment"):
                 raise UserError(f"`v2x-fl {cls.__name__.lower()}` has no option {key}.")
         for name in names:
@@ -44,12 +50,16 @@ class Command(Settings):
                 raise UserError(f"`v2x-fl {cls.__name__.lower()}` needs {name}=…")
         plain = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
         plain = {name: plain[name] for name in names}
+        idle = cls.idle_options(plain)
+        for key in keys:
+            if reason := idle.get(key) or idle.get(key.partition(".")[0]):
+                raise UserError(f"{key} would do nothing: {reason}.")
         built = {
-            name: _build(config[name], name) if isinstance(value, dict) else value
+            name: build(config[name], name) if isinstance(value, dict) else value
             for name, value in plain.items()
         }
         try:
-            return cls(config=plain, **built)
+            return cls(config=plain, overrides=tuple(overrides), **built)
         except ValidationError as error:
             raise _refusal(error, ()) from None
 
@@ -65,11 +75,15 @@ class Command(Settings):
         )
 
 
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
 def digest(settings: object) -> str:
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def _build(group: DictConfig, name: str) -> Any:
+def build(group: DictConfig, name: str) -> Any:
     try:
         return instantiate(group, _convert_="all")
     except InstantiationException as error:

@@ -15,6 +15,7 @@ from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
+from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import ap_by_distance, average_precision, write_ap, write_ap_by_distance
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
 from v2x_fl.federated.executor import LocalExecutor
@@ -25,6 +26,7 @@ from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_ap
 from v2x_fl.settings import Settings
 from v2x_fl.tasks.detection.scoring import detect_frames
+from v2x_fl.tensors import read_tensors
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +51,8 @@ class Evaluate(Command):
         reuse_freed_memory()
         run, compute = RunFolder(self.run), Compute.choose(self.device, self.precision)
         record = run.finished_record()
+        if "anchors" not in read_tensors(run.model(record["vehicles"][0]))[1]:
+            raise UserError(f"run={run.path} trained no detector. Its scores are in rounds.csv.")
         fleet = open_fleet(self.data or run.path / record["data"])
         vehicles, by_name = record["vehicles"], {folder.name: folder for folder in fleet}
         common = self.common or set(vehicles) != set(by_name)

@@ -20,7 +20,19 @@ from omegaconf.errors import OmegaConfBaseException
 from v2x_fl.cli.command import Command
 from v2x_fl.errors import UserError
 
-_PATH_KEYS = {"out", "data", "run", "labels", "detections", "ids", "init", "scenario.map"}
+_PATH_KEYS = {
+    "out",
+    "data",
+    "run",
+    "labels",
+    "detections",
+    "ids",
+    "init",
+    "channels",
+    "variances",
+    "scenario.map",
+    "channel.file",
+}
 
 
 class _PastHydra(BaseException):

@@ -12,9 +12,12 @@ from v2x_fl.errors import UserError
 COMMANDS = {
     "run": "collect, train and evaluate",
     "collect": "drive a scenario, and write a KITTI folder for each vehicle",
-    "train": "train a detector on each vehicle of data=DIR, and aggregate each round",
+    "train": "train each vehicle of data=DIR, and aggregate each round",
     "evaluate": "score each vehicle's model of run=DIR",
     "score": "score detections=DIR against labels=DIR by KITTI's rules",
+    "beamform": "design F, t and r for channels=FILE or drawn ones, or compare solvers=[…]",
+    "rate": "the fewest bits that a digital uplink needs, for given variances or for run=DIR",
+    "reproduce": "recompute figure=2…7 or all of the UM-AirComp paper",
     "convert": "export the models of run=DIR as OpenPCDet checkpoints",
 }
 _USAGE = "usage: v2x-fl COMMAND [key=value ...] [--help | --cfg job | --multirun]\n\n" + "\n".join(

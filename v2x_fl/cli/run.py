@@ -8,6 +8,7 @@ from v2x_fl.cli.train import Train
 from v2x_fl.compute import Compute
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.tasks.detection.task import Detection
 
 
 class Run(Train, Collect):
@@ -15,6 +16,8 @@ class Run(Train, Collect):
         return Train.identity(self) | Collect.identity(self)
 
     def __call__(self) -> None:
+        if not isinstance(self.task, Detection):  # nothing to collect, and it scores itself
+            return Train.__call__(self)
         run = RunFolder(self.out_folder())
         # What training would refuse is refused before collecting.
         Compute.choose(self.device, self.precision)

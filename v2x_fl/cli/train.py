@@ -7,25 +7,30 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from pydantic import FilePath, StrictBool
 
+from v2x_fl.cli.collect import Collect
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import SecondConfig
-from v2x_fl.errors import UserError
-from v2x_fl.federated.aggregators import Aggregator
+from v2x_fl.federated.aggregators import OverTheLink
+from v2x_fl.federated.interface import Aggregator
+from v2x_fl.federated.payloads import Payload
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.kitti.region import Region
 from v2x_fl.report.progress import progress
+from v2x_fl.report.tables import print_scores
 from v2x_fl.settings import Count, PositiveCount, require_same
-from v2x_fl.tasks.detection.task import Training
-from v2x_fl.tasks.interface import TaskSettings
-from v2x_fl.wireless.channels import Channel
+from v2x_fl.tasks.detection.task import Detection, Training
+from v2x_fl.tasks.interface import Scored, TaskSettings
+from v2x_fl.wireless.channels import Channel, no_drive
+from v2x_fl.wireless.drive import RecordedDrive
 from v2x_fl.wireless.link import Link, Solver
 
 log = logging.getLogger(__name__)
@@ -49,17 +54,31 @@ class Train(Command):
     link: Link
     channel: Channel
     solver: Solver
-    payload: Literal["model"]
+    payload: Payload
     aggregator: Aggregator
     local_norm: StrictBool
     region: Region  # of the run's own ap.csv
 
     def __call__(self) -> None:
-        if self.data is None:
-            raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
         run = RunFolder(self.out_folder())
         self.train(self.data, run)
-        print(f"Score it with: v2x-fl evaluate run={run.path}")
+        if isinstance(self.task, Detection):
+            print(f"Score it with: v2x-fl evaluate run={run.path}")
+        else:
+            print(f"Results: {run.path / 'rounds.csv'}")
+
+    @classmethod
+    def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
+        if (
+            config["task"]
+            .get("_target_", "")
+            .startswith(("v2x_fl.tasks.mnist", "v2x_fl.tasks.regr"))
+        ):
+            detectors = {"model", "training", "init", "region", *Collect.option_names()}
+            return dict.fromkeys(
+                detectors - {"out", "seed"}, "only task=detection uses it. See task.*"
+            )
+        return {}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -71,14 +90,23 @@ class Train(Command):
     def identity(self) -> dict[str, Any]:
         return self.settings | {"data": str(self.data)}
 
-    def train(self, data: Path, run: RunFolder) -> None:
+    def train(self, data: Path | None, run: RunFolder) -> None:
         reuse_freed_memory()
         compute = Compute.choose(self.device, self.precision)
         earlier = run.earlier_record(self.settings)
         task = self.task.open(data, compute)
+        drive = (
+            RecordedDrive(data, list(task.samples))
+            if data and isinstance(self.task, Detection)
+            else no_drive
+        )
+        federation = Federation(
+            task, self.aggregator, self.rounds, self.seed, self.local_norm, drive
+        )
         conditions = {
             "fingerprint": task.fingerprint,
             "init": self.init and hashlib.sha256(self.init.read_bytes()).hexdigest()[:16],
+            "channels": self._rehearse_channels(federation),
             **asdict(compute),
         }
         machine = {
@@ -88,7 +116,8 @@ class Train(Command):
         record = {
             "settings": self.settings,
             # Relative where it lies inside, so that the folder can move.
-            "data": str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
+            "data": data
+            and str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
             "vehicles": list(task.samples),
             "region": self.region.model_dump(mode="json"),
             **conditions,
@@ -99,7 +128,11 @@ class Train(Command):
             **machine,
         }
         if earlier:
-            require_same({key: earlier[key] for key in conditions}, conditions, run.path)
+            require_same(
+                {key: earlier.get(key, now) for key, now in conditions.items()},
+                conditions,
+                run.path,
+            )
             if earlier["complete"]:
                 log.info(
                     "%s is finished, so nothing was trained. A new out=DIR starts afresh.", run.path
@@ -109,7 +142,6 @@ class Train(Command):
                 return
             if any(earlier[key] != machine[key] for key in machine):
                 log.warning("The CPU or the packages have changed, so the last bits will differ.")
-        federation = Federation(task, self.aggregator, self.rounds, self.seed, self.local_norm)
         with (
             self.executor.pool(record["threads"]) as parallel_map,
             progress("Train", "rounds") as report,
@@ -121,3 +153,23 @@ class Train(Command):
 
             run.begin(record, self.config)
             run.play(federation, parallel_map, on_round)
+        if isinstance(task, Scored):
+            scores = {vehicle.name: task.score(vehicle.model) for vehicle in federation.vehicles}
+            print_scores(
+                scores, f"task {type(self.task).__name__.lower()}, device {compute.device}"
+            )
+
+    def _rehearse_channels(self, federation: Federation) -> str | None:
+        """Draw every round's now, so that a fault stops the run before it starts.
+
+        Their digest notices changed poses or a changed file when the run carries on.
+        """
+        if not isinstance(self.aggregator, OverTheLink):
+            return None
+        digest = hashlib.sha256()
+        for this in map(federation.exchange.round, range(1, self.rounds + 1)):
+            channels = self.aggregator.channels(this)
+            problem = self.aggregator.link.problem(channels.h, channels.g, this.weights)
+            gains_db = 20 * np.log10(np.linalg.norm([problem.h, problem.g], axis=2))
+            digest.update(np.round(100 * gains_db).astype("<i8").tobytes())
+        return digest.hexdigest()[:16]

@@ -1,64 +1,68 @@
 """Ways to turn the vehicles' models into one model for each vehicle."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from abc import abstractmethod
+from functools import partial
 
 import numpy as np
 
 from v2x_fl.arrays import FloatArray
-from v2x_fl.federated.parameters import Segment
-from v2x_fl.seeding import generator
+from v2x_fl.errors import UserError
+from v2x_fl.federated.interface import Aggregation, Round
+from v2x_fl.federated.payloads import Payload, Update
 from v2x_fl.settings import Settings
-from v2x_fl.wireless.channels import Channel
-from v2x_fl.wireless.link import Link, Solver, check_design, predicted_mse
-from v2x_fl.wireless.transmission import transmit
+from v2x_fl.wireless.air import Air
+from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene
+from v2x_fl.wireless.link import Link, Solver
+from v2x_fl.wireless.solvers.agp import Agp
+
+# The same for every vehicle of a round, present or not.
+_SHARED_COSTS = ("analog_uses", "channel_uses", "airtime_s", "server_power_w", "server_energy_j")
 
 
-@dataclass(frozen=True)
-class Round:
-    index: int  # from 1
-    seed: int
-    vehicles: Sequence[str]  # who takes part, in the order of the rows
-    weights: FloatArray  # α_k = |D_k| / Σ|D_j|
-    layout: Sequence[Segment]
-    state: dict[str, FloatArray]  # the aggregator's own: kept between rounds, and checkpointed
+class OverTheLink(Settings):
+    """New channels each round. A vehicle that misses the round keeps its own model."""
 
-    def rng(self, purpose: str) -> np.random.Generator:
-        return generator(self.seed, purpose, self.index)
+    link: Link = Link()
+    channel: Channel = Rayleigh()
 
+    @abstractmethod
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
+        """The models of the vehicles that are present → their new ones."""
 
-@dataclass(frozen=True)
-class Aggregation:
-    models: FloatArray  # (vehicles, parameters)
-    costs: Mapping[str, FloatArray] = field(default_factory=dict)  # columns of rounds.csv
-
-
-# Takes (vehicles, parameters) float32.
-Aggregator = Callable[[FloatArray, Round], Aggregation]
-
-
-class AirComp(Settings):
-    """UM-AirComp: new channels, a new design, and the parameters sent through both."""
-
-    link: Link
-    channel: Channel
-    solver: Solver
-    payload: Literal["model"]
+    def channels(self, this: Round) -> Channels:
+        scene = Scene(this.index, len(this.vehicles), self.link.antennas, this.drive)
+        channels = self.channel(scene, this.rng("channel"))
+        if not isinstance(channels, Channels):
+            raise UserError("The channel must return Channels(h, g, true_h, true_g).")
+        return channels
 
     def __call__(self, models: FloatArray, this: Round) -> Aggregation:
-        h, g = self.channel(this.index, len(models), self.link.antennas, this.rng("channel"))
-        problem = self.link.problem(h, g, this.weights)
-        design = self.solver(problem, this.rng("solver"))
-        check_design(problem, design)
-        reception = transmit(problem, design, models, this.rng("noise"))
-        costs = {
-            "mse_predicted": predicted_mse(problem, design),
-            "mse_realised": reception.mse,
-            "power_w": reception.power_w,
-            "unconstrained": np.full(len(models), int(design.unconstrained)),
-        }
-        return Aggregation(reception.parameters, costs)
+        present = this.rng("misses").random(len(models)) >= self.link.miss_probability
+        costs = {key: np.zeros(len(models)) for key in (*_SHARED_COSTS, "power_w", "energy_j")}
+        if present.any():
+            air = Air(self.link, self.channels(this), this.weights, present)
+            if present.all():
+                models = self.exchange(models, this, air)
+            else:
+                models = models.copy()
+                models[present] = self.exchange(models[present], this, air)
+            for key, cost in air.bill().items():
+                column = costs.setdefault(key, np.full(len(models), None))
+                column[slice(None) if key in _SHARED_COSTS else present] = cost
+        return Aggregation(models, {"took_part": present.astype(int)} | costs)
+
+
+class AirComp(OverTheLink):
+    """UM-AirComp: the vehicles send at once, and the air adds."""
+
+    solver: Solver = Agp()
+    payload: Payload = Update()
+
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
+        rngs = this.rng("solver"), this.rng("noise")
+        return self.payload(
+            models, this, air, partial(air.superpose, solver=self.solver, rngs=rngs)
+        )
 
 
 class Ideal(Settings):

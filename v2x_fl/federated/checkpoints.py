@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,9 +12,8 @@ from v2x_fl.tensors import read_tensors, write_tensors
 
 
 def save_checkpoint(federation: Federation, path: Path) -> None:
-    tensors = {
-        f"aggregator/{key}": torch.tensor(v) for key, v in federation.aggregator_state.items()
-    }
+    tensors = {f"aggregator/{key}": torch.tensor(v) for key, v in federation.exchange.state.items()}
+    tensors["variances/rows"] = torch.tensor(np.array(federation.variances.rows))
     for vehicle in federation.vehicles:
         for key, tensor in vehicle.model.state_dict().items():
             tensors[f"model.{vehicle.number}/{key}"] = tensor
@@ -36,5 +36,6 @@ def load_checkpoint(federation: Federation, path: Path) -> None:
             parameter, key = name.split("/")
             state[int(parameter)][key] = tensor
         vehicle.optimiser.load_state_dict(vehicle.optimiser.state_dict() | {"state": state})
-    federation.aggregator_state = {key: t.numpy() for key, t in groups["aggregator"].items()}
-    federation.rounds_done, federation.log = record["rounds_done"], record["log"]
+    federation.exchange.state = {key: t.numpy() for key, t in groups["aggregator"].items()}
+    federation.variances.rows = list(groups["variances"].get("rows", torch.empty(0)).numpy())
+    federation.exchange.rounds_done, federation.log = record["rounds_done"], record["log"]

@@ -1,11 +1,13 @@
 """A model as one float32 vector. Integer counters are left out, so they never travel."""
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.arrays import FloatArray, IntArray
 
 Kind = Literal["parameter", "mean", "variance"]
 _STATISTICS: dict[str, Kind] = {"running_mean": "mean", "running_var": "variance"}
@@ -24,11 +26,15 @@ def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
     state, layout, start = model.state_dict(), [], 0
     for name, tensor in state.items():
         in_norm = f"{name.rpartition('.')[0]}.running_var" in state
-        if not tensor.is_floating_point() or (local_norm and in_norm):
+        if not (tensor.is_floating_point() and tensor.numel()) or (local_norm and in_norm):
             continue
         kind = _STATISTICS.get(name.rpartition(".")[2], "parameter")
         layout.append(Segment(name, kind, slice(start, start := start + tensor.numel())))
     return layout
+
+
+def sizes_of(layout: Sequence[Segment]) -> IntArray:
+    return np.array([segment.span.stop - segment.span.start for segment in layout])
 
 
 def to_vector(model: nn.Module, layout: list[Segment]) -> FloatArray:

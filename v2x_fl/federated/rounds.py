@@ -3,6 +3,7 @@
 import copy
 import time
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.errors import UserError
-from v2x_fl.federated.aggregators import Aggregator, Round
+from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.federated.exchange import Exchange
 from v2x_fl.federated.executor import Map
-from v2x_fl.federated.parameters import layout_of, load_vector, to_vector
+from v2x_fl.federated.interface import Aggregator
+from v2x_fl.federated.parameters import to_vector
+from v2x_fl.federated.variances import Variances
 from v2x_fl.seeding import generator
-from v2x_fl.tasks.interface import Task
+from v2x_fl.tasks.interface import Scored, Task
+from v2x_fl.wireless.channels import Drive, no_drive
 
 
 @dataclass(frozen=True)
@@ -31,56 +34,59 @@ class Federation:
     """All the state of a run. Vehicles start from one model, then each keeps its own."""
 
     def __init__(
-        self, task: Task, aggregator: Aggregator, rounds: int, seed: int, local_norm: bool = False
+        self,
+        task: Task,
+        aggregator: Aggregator,
+        rounds: int,
+        seed: int,
+        local_norm: bool = False,
+        drive: Drive = no_drive,
     ) -> None:
-        self.task, self.aggregator, self.rounds, self.seed = task, aggregator, rounds, seed
+        self.task, self.rounds, self.seed = task, rounds, seed
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(generator(seed, "initial model").integers(2**63)))
             initial = task.make_model()
-        self.layout = layout_of(initial, local_norm)
-        self.vehicles = []
-        for number, name in enumerate(task.samples):
-            model = copy.deepcopy(initial)
-            self.vehicles.append(Vehicle(name, number, model, task.make_optimiser(model)))
-        self.rounds_done = 0
-        self.aggregator_state: dict[str, FloatArray] = {}
+        names, models = list(task.samples), [copy.deepcopy(initial) for _ in task.samples]
+        self.vehicles = [
+            Vehicle(names[number], number, model, task.make_optimiser(model))
+            for number, model in enumerate(models)
+        ]
+        self.exchange = Exchange(
+            models,
+            aggregator,
+            list(task.samples.values()),
+            seed=seed,
+            names=names,
+            local_norm=local_norm,
+            drive=drive,
+        )
+        self.layout = self.exchange.layout
+        self.variances = Variances(self.layout, names)
         self.log: list[dict[str, Any]] = []  # the rows of rounds.csv
+
+    @property
+    def rounds_done(self) -> int:
+        return self.exchange.rounds_done
 
     def play_round(self, parallel_map: Map) -> None:
         index = self.rounds_done + 1
-        rows = list(parallel_map(self._update, self.vehicles))
-        models = np.stack([to_vector(vehicle.model, self.layout) for vehicle in self.vehicles])
-        self._require_finite(models, "local training. Lower training.learning_rate")
+        sample = self.variances.sample(generator(self.seed, "variances", index))
+        update = partial(self._update, places=np.concatenate(sample))
+        rows, changes = zip(*parallel_map(update, self.vehicles), strict=True)
+        costs = self.exchange()
+        self.variances.add(index, sample, np.stack(changes))
+        for vehicle, row, cost in zip(self.vehicles, rows, costs, strict=True):
+            self.log.append({"round": index, "vehicle": vehicle.name, **row, **cost})
+            if index == self.rounds and isinstance(self.task, Scored):
+                self.log[-1] |= self.task.score(vehicle.model)
 
-        samples = np.array(list(self.task.samples.values()))
-        names, weights = list(self.task.samples), samples / samples.sum()
-        result = self.aggregator(
-            models, Round(index, self.seed, names, weights, self.layout, self.aggregator_state)
-        )
-        if result.models.shape != models.shape:
-            raise UserError(f"The aggregator must return a model for each vehicle: {models.shape}.")
-        self._require_finite(result.models, "aggregation. Check the link and the solver")
-
-        for vehicle, row in zip(self.vehicles, rows, strict=True):
-            load_vector(vehicle.model, result.models[vehicle.number], self.layout)
-            costs = {
-                key: np.asarray(cost)[vehicle.number].item() for key, cost in result.costs.items()
-            }
-            self.log.append({"round": index, "vehicle": vehicle.name, **row, **costs})
-        self.rounds_done = index
-
-    def _update(self, vehicle: Vehicle) -> dict[str, Any]:
+    def _update(self, vehicle: Vehicle, places: IntArray) -> tuple[dict[str, Any], FloatArray]:
+        """Its columns of rounds.csv, and how its model changed at some places."""
+        before = to_vector(vehicle.model, self.layout)[places]
         start_s, done = time.perf_counter(), self.rounds_done
         rng = generator(self.seed, "local update", done + 1, vehicle.number)
         progress = (done / self.rounds, (done + 1) / self.rounds)
         update = self.task.train(vehicle.name, vehicle.model, vehicle.optimiser, progress, rng)
         train_s = round(time.perf_counter() - start_s, 4)
-        return {"frames": update.frames, "loss": update.loss, "train_s": train_s}
-
-    def _require_finite(self, models: FloatArray, stage_and_cure: str) -> None:
-        for vehicle, model in zip(self.vehicles, models, strict=True):
-            if not np.isfinite(model).all():
-                raise UserError(
-                    f"Round {self.rounds_done + 1}: {vehicle.name}'s model is not finite after "
-                    f"{stage_and_cure}."
-                )
+        row = {"frames": update.frames, "loss": update.loss, "train_s": train_s}
+        return row, to_vector(vehicle.model, self.layout)[places] - before

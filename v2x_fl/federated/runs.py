@@ -12,6 +12,7 @@ import yaml
 from v2x_fl.errors import UserError
 from v2x_fl.federated.checkpoints import load_checkpoint, save_checkpoint
 from v2x_fl.federated.executor import Map
+from v2x_fl.federated.migrations import RUN_FORMAT_VERSION, upgraded
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.files import RUN_FILE, dump_record, read_record, require_empty, write_csv, write_whole
 from v2x_fl.settings import require_same
@@ -39,8 +40,8 @@ class RunFolder:
         if not (self.path / RUN_FILE).exists():
             require_empty(self.path, but=self.data.name)
             return None
-        record = read_record(self.path / RUN_FILE)
-        require_same(record["settings"], settings, self.path)
+        record = self._read_record()
+        require_same(upgraded(record["settings"]), settings, self.path)
         return record
 
     def finished_record(self) -> dict[str, Any]:
@@ -48,13 +49,16 @@ class RunFolder:
             raise UserError(
                 f"run={self.path} has no {RUN_FILE}. Give the out=DIR of `train` or `run`."
             )
-        record = read_record(self.path / RUN_FILE)
+        record = self._read_record()
         if not record["complete"]:
             raise UserError(f"Training in {self.path} was cut short. Run the same command again.")
         return record
 
     def write_record(self, record: dict[str, Any]) -> None:
-        write_whole(self.path / RUN_FILE, dump_record(record))
+        write_whole(self.path / RUN_FILE, dump_record(record, RUN_FORMAT_VERSION))
+
+    def _read_record(self) -> dict[str, Any]:
+        return read_record(self.path / RUN_FILE, RUN_FORMAT_VERSION)
 
     def begin(self, record: dict[str, Any], config: dict[str, Any]) -> None:
         self.write_record(record | {"complete": False})
@@ -78,9 +82,10 @@ class RunFolder:
                     saved_s = time.monotonic()
         finally:
             self._write_rounds(federation)
+        federation.variances.write(self.path)
         for vehicle in federation.vehicles:
             federation.task.save(vehicle.model, self.model(vehicle.name))
-        self.write_record(read_record(self.path / RUN_FILE) | {"complete": True})
+        self.write_record(self._read_record() | {"complete": True})
 
     def _write_rounds(self, federation: Federation) -> None:
         columns = dict.fromkeys([*_COLUMNS, *(key for row in federation.log for key in row)])

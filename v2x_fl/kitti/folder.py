@@ -55,7 +55,7 @@ class KittiFolder:
     def __init__(self, frames_dir: Path) -> None:
         """`frames_dir` holds velodyne, label_2 and calib."""
         self.frames_dir = frames_dir
-        self.root = frames_dir.parent if frames_dir.name == "training" else frames_dir
+        self.root = _root(frames_dir)
         self.name = self.root.name
         self._ids = self._read_splits()
         self.unlabelled = {i for i in self._ids["all"] if not self.path("label_2", i).exists()}
@@ -161,14 +161,19 @@ class KittiFolder:
 
 
 def open_fleet(data: Path) -> list[KittiFolder]:
-    """One KITTI folder, or each one inside a folder, by name."""
+    fleet = [KittiFolder(path) for path in find_fleet(data).values()]
+    if (fleet[0].root / VEHICLE_FILE).exists():
+        _warn_if_cut_short(fleet[0].root.parent)
+    return fleet
+
+
+def find_fleet(data: Path) -> dict[str, Path]:
+    """One KITTI folder, or each one inside a folder: its name, and where its frames are."""
     if not data.is_dir():
         raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
     for roots in ([data], sorted(data.iterdir())):
-        if fleet := [KittiFolder(path) for root in roots if (path := _frames_dir(root))]:
-            if (fleet[0].root / VEHICLE_FILE).exists():
-                _warn_if_cut_short(fleet[0].root.parent)
-            return fleet
+        if found := [path for root in roots if (path := _frames_dir(root))]:
+            return {_root(path).name: path for path in found}
     raise UserError(
         f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "
         "training/calib in it, or in a folder for each vehicle inside it."
@@ -189,6 +194,10 @@ def _warn_if_cut_short(dataset: Path) -> None:
             record["episodes_done"],
             record["episodes"],
         )
+
+
+def _root(frames_dir: Path) -> Path:
+    return frames_dir.parent if frames_dir.name == "training" else frames_dir
 
 
 def _frames_dir(root: Path) -> Path | None:

@@ -47,6 +47,17 @@ def print_dataset(vehicles: Mapping[str, Mapping[str, int]], simulator: str) -> 
     )
 
 
+def print_scores(scores: Mapping[str, Mapping[str, float]], origin: str) -> None:
+    print_rows(origin, [{"vehicle": name, **figures} for name, figures in scores.items()])
+
+
+def print_rows(title: str, rows: Sequence[Mapping[str, object]]) -> None:
+    def text(cell: object) -> str:
+        return "-" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+
+    _print(title, list(rows[0]), ([text(cell) for cell in row.values()] for row in rows))
+
+
 def _heading(row: ApRow) -> str:
     return f"{row.metric} {row.iou}\n{'headline' if row.is_headline else row.difficulty}"
 

@@ -44,5 +44,12 @@ class Task(Protocol):
 
 
 @runtime_checkable
+class Scored(Protocol):
+    """A task that scores its own models. The last round's rows of rounds.csv get the figures."""
+
+    def score(self, model: nn.Module) -> dict[str, float]: ...
+
+
+@runtime_checkable
 class TaskSettings(Protocol):
-    def open(self, data: Path, compute: Compute) -> Task: ...
+    def open(self, data: Path | None, compute: Compute) -> Task: ...

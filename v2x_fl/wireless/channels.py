@@ -1,25 +1,181 @@
 """Radio channels between the vehicles and the server's antennas."""
 
+from abc import abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field, FilePath, StrictBool
+from scipy.special import j0
 
-from v2x_fl.arrays import ComplexArray
-from v2x_fl.settings import Settings
-from v2x_fl.wireless.link import Decibels
+from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.errors import UserError
+from v2x_fl.settings import NonNegative, Positive, Settings, Share
+from v2x_fl.wireless.channel_files import ChannelFile, read_channels
+from v2x_fl.wireless.link import Decibels, check_channels, per_vehicle
 
-# (round, vehicles, antennas, generator) → h and g, each (vehicles, antennas).
-Channel = Callable[[int, int, int, np.random.Generator], tuple[ComplexArray, ComplexArray]]
+_LIGHT_MPS = 299_792_458
+_NEAREST_M = 1.0  # the path loss formulas have no meaning closer in
 
 
-class Rayleigh(Settings):
-    """The paper's channel: every entry of h and g is CN(0, ϱ), drawn anew each round."""
+class Places(NamedTuple):
+    """Where the vehicles are at one moment."""
 
-    path_loss_db: Decibels  # −10 log₁₀ ϱ
+    from_server_m: FloatArray  # (K, 3), along the world's axes
+    speed_mps: FloatArray  # (K,)
+    line_of_sight: BoolArray  # (K,)
 
-    def __call__(
-        self, round_index: int, vehicles: int, antennas: int, rng: np.random.Generator
-    ) -> tuple[ComplexArray, ComplexArray]:
-        deviation = np.sqrt(10 ** (-self.path_loss_db / 10) / 2)
-        h, g = rng.normal(0, deviation, (2, vehicles, 2 * antennas)).view(complex)
-        return h, g
+
+# Seconds of driving → the fleet's places.
+Drive = Callable[[float], Places]
+
+
+def no_drive(driven_s: float) -> Places:
+    raise UserError(
+        "This channel follows the vehicles' recorded poses, and there are none. Train a detector "
+        "on data from `v2x-fl collect`, or choose channel=rayleigh or rician, with "
+        "channel.speed_mps if channel.delay_s is set."
+    )
+
+
+@dataclass(frozen=True)
+class Scene:
+    """All that a channel may depend on."""
+
+    round_index: int  # from 1
+    vehicles: int
+    antennas: int
+    drive: Drive = no_drive
+
+
+class Channels(NamedTuple):
+    """Each is (K, N), with h_k or g_k as row k."""
+
+    h: ComplexArray  # as estimated: the solver sees these two
+    g: ComplexArray
+    true_h: ComplexArray  # what the signal meets
+    true_g: ComplexArray
+
+
+Channel = Callable[[Scene, np.random.Generator], Channels]
+
+
+class Fading(Settings):
+    """The signal meets h = ρ ĥ + √(1 − ρ²) e, e being a fresh draw of the scattered part.
+
+    ρ is `correlation` times the ageing J₀(2π f_D τ), at Doppler shift f_D and delay τ.
+    """
+
+    correlation: Share = 1.0
+    delay_s: NonNegative = 0.0
+    speed_mps: NonNegative | None = None  # None is each vehicle's recorded speed
+    carrier_ghz: Annotated[Positive, Field(le=1000)] = 5.9
+    round_s: Positive = 3.0  # of recorded driving between rounds
+
+    def __call__(self, scene: Scene, rng: np.random.Generator) -> Channels:
+        estimates, scattered_gain = self.estimates(scene, rng)
+        rho = np.full(scene.vehicles, self.correlation)
+        if self.delay_s:
+            speed_mps = self.places(scene).speed_mps if self.speed_mps is None else self.speed_mps
+            doppler_hz = speed_mps * self.carrier_ghz * 1e9 / _LIGHT_MPS
+            rho *= j0(2 * np.pi * doppler_hz * self.delay_s)
+        true = estimates
+        if (rho < 1).any():
+            true = rho[:, None] * estimates + _scatter((1 - rho**2) * scattered_gain, scene, rng)
+        return Channels(*estimates, *true)
+
+    @abstractmethod
+    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+        """ĥ and ĝ as (2, K, N), and the mean square of their scattered parts, (K,) or (2, K)."""
+
+    def places(self, scene: Scene) -> Places:
+        return scene.drive((scene.round_index - 1) * self.round_s)
+
+
+class Rayleigh(Fading):
+    """The paper's channel: every entry of h_k and g_k is CN(0, ϱ_k), drawn anew each round."""
+
+    path_loss_db: Decibels | tuple[Decibels, ...] = 60  # −10 log₁₀ ϱ_k
+
+    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+        gain = self.gain(scene)
+        return _scatter(gain, scene, rng), gain
+
+    def gain(self, scene: Scene) -> FloatArray:
+        return 10 ** (-per_vehicle("channel.path_loss_db", self.path_loss_db, scene.vehicles) / 10)
+
+
+class Rician(Rayleigh):
+    """A direct ray from a random bearing, k_factor_db above the scattered part."""
+
+    k_factor_db: Decibels = 9
+
+    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+        cosines = np.cos(rng.uniform(0, 2 * np.pi, scene.vehicles))
+        return _rician(self.gain(scene), 10 ** (self.k_factor_db / 10), cosines, scene, rng)
+
+
+class Urban(Fading):
+    """3GPP TR 37.885's urban path loss along the recorded drive. Rician in line of sight."""
+
+    k_factor_db: Decibels = 9
+
+    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+        from_server_m, _, clear = self.places(scene)
+        distance_m = np.linalg.norm(from_server_m, axis=1).clip(_NEAREST_M)
+        log_d, log_f = np.log10(distance_m), np.log10(self.carrier_ghz)
+        loss_db = np.where(
+            clear, 38.77 + 16.7 * log_d + 18.2 * log_f, 36.85 + 30 * log_d + 18.9 * log_f
+        )
+        loss_db += rng.normal(0, np.where(clear, 3, 4))  # shadowing, the same in both directions
+        k_factor = clear * 10 ** (self.k_factor_db / 10)
+        return _rician(
+            10 ** (-loss_db / 10), k_factor, from_server_m[:, 0] / distance_m, scene, rng
+        )
+
+
+class Replay(Fading):
+    """The user's own channels: one draw for all rounds, or one for each."""
+
+    file: FilePath
+    repeat: StrictBool = False
+
+    @cached_property
+    def stored(self) -> ChannelFile:
+        return read_channels(self.file)
+
+    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+        draws = len(self.stored.h)
+        if 1 < draws < scene.round_index and not self.repeat:
+            raise UserError(
+                f"{self.file} holds {draws} draws, too few for {scene.round_index} rounds. "
+                "Lower `rounds`, or pass channel.repeat=true."
+            )
+        index = (scene.round_index - 1) % draws
+        both = {"h": self.stored.h[index], "g": self.stored.g[index]}
+        for name, channels in both.items():
+            check_channels(f"{name} in {self.file}", channels, (scene.vehicles, scene.antennas))
+        estimates = np.stack(list(both.values()))
+        return estimates, (np.abs(estimates) ** 2).mean(axis=2)
+
+
+def _scatter(gain: FloatArray, scene: Scene, rng: np.random.Generator) -> ComplexArray:
+    normals = rng.standard_normal((2, scene.vehicles, 2 * scene.antennas))
+    return (normals * np.sqrt(gain / 2)[..., None]).view(complex)
+
+
+def _rician(
+    gain: FloatArray,
+    k_factor: FloatArray | float,
+    cosines: FloatArray,
+    scene: Scene,
+    rng: np.random.Generator,
+) -> tuple[ComplexArray, FloatArray]:
+    """The array lies along x at half a wavelength's spacing: a_n = exp(iπ n cos ψ)."""
+    scattered_gain = gain / (1 + k_factor)
+    phases = np.pi * np.outer(cosines, np.arange(scene.antennas))
+    phases = phases + rng.uniform(0, 2 * np.pi, (2, scene.vehicles, 1))
+    direct = np.sqrt(k_factor * scattered_gain)[:, None] * np.exp(1j * phases)
+    return direct + _scatter(scattered_gain, scene, rng), scattered_gain

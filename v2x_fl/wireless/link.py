@@ -5,18 +5,20 @@ it heard, and vehicle k multiplies what it hears by r_k.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from v2x_fl.arrays import ComplexArray, FloatArray
-from v2x_fl.errors import UserError
-from v2x_fl.settings import Positive, PositiveCount, Real, Settings
+from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.errors import TooLargeError, UserError
+from v2x_fl.settings import Positive, PositiveCount, Real, Settings, Share
 
 Decibels = Annotated[Real, Field(ge=-300, le=300)]
+MOST_DENSE_ANTENNAS = 4096
 _TOLERANCE = 1e-6
+_MOST_GAIN_DB = 400  # products of four gains must fit in a float
 
 
 @dataclass(frozen=True)
@@ -30,33 +32,78 @@ class Problem:
     server_noise_w: float  # σ_b²
     vehicle_noise_w: FloatArray  # (K,) σ_k²
     gamma: float = 1.0
+    server_power_w: float | None = None  # if set, the link changes γ and r to radiate just this
+
+    def among(self, vehicles: BoolArray) -> "Problem":
+        weights = self.weights[vehicles]
+        return replace(
+            self,
+            h=self.h[vehicles],
+            g=self.g[vehicles],
+            weights=weights / weights.sum(),
+            vehicle_noise_w=self.vehicle_noise_w[vehicles],
+        )
 
 
 class Link(Settings):
-    antennas: Annotated[PositiveCount, Field(le=65_536)]
-    power_dbm: Decibels
-    server_noise_dbm: Decibels
-    vehicle_noise_dbm: Decibels
-    gamma: Positive
+    """The radios. The defaults are the paper's vehicle setting."""
 
-    def problem(self, h: ComplexArray, g: ComplexArray, weights: FloatArray) -> Problem:
+    antennas: Annotated[PositiveCount, Field(le=65_536)] = 500
+    power_dbm: Decibels = 14.7712
+    server_noise_dbm: Decibels = -90
+    vehicle_noise_dbm: Decibels | tuple[Decibels, ...] = -90
+    gamma: Positive = 1.0
+    server_power_dbm: Decibels | None = None
+    phase_bits: Annotated[PositiveCount, Field(le=24)] | None = None
+    miss_probability: Share = 0.0
+    bandwidth_hz: Positive = 10e6
+
+    def problem(
+        self, h: ComplexArray, g: ComplexArray, weights: FloatArray | None = None
+    ) -> Problem:
+        """Weights are scaled to sum to 1, and are equal if not given."""
+        weights = np.ones(len(h)) if weights is None else np.asarray(weights, float)
+        if weights.ndim != 1 or not (np.isfinite(weights).all() and (weights > 0).all()):
+            raise UserError("The weights must be one finite number above 0 for each vehicle.")
         for name, channels in (("h", h), ("g", g)):
-            if np.shape(channels) != (wanted := (len(weights), self.antennas)):
-                raise UserError(
-                    f"The channels {name} have shape {np.shape(channels)}. "
-                    f"They need a row for each vehicle and a column for each antenna: {wanted}."
-                )
-            if not (np.isfinite(channels).all() and np.any(channels, axis=1).all()):
-                raise UserError(f"A vehicle's channel {name} is zero, infinite or NaN.")
+            check_channels(name, channels, (len(weights), self.antennas))
+        noise_dbm = per_vehicle("link.vehicle_noise_dbm", self.vehicle_noise_dbm, len(weights))
         return Problem(
-            h,
-            g,
-            weights,
+            np.ascontiguousarray(h, complex),
+            np.ascontiguousarray(g, complex),
+            weights / weights.sum(),
             power_w=_watts(self.power_dbm),
             server_noise_w=_watts(self.server_noise_dbm),
-            vehicle_noise_w=np.full(len(weights), _watts(self.vehicle_noise_dbm)),
+            vehicle_noise_w=10 ** (noise_dbm / 10 - 3),
             gamma=self.gamma,
+            server_power_w=None if self.server_power_dbm is None else _watts(self.server_power_dbm),
         )
+
+
+def check_channels(name: str, channels: ComplexArray, shape: tuple[int, int]) -> None:
+    if np.shape(channels) != shape:
+        hint = " They seem to be transposed." if np.shape(channels) == shape[::-1] else ""
+        raise UserError(
+            f"The channels {name} have shape {np.shape(channels)}. They need a row for each "
+            f"vehicle and a column for each antenna (link.antennas): {shape}.{hint}"
+        )
+    peaks = np.abs(channels).max(axis=1)
+    for fault, rows in (
+        ("holds NaN or infinity", ~np.isfinite(peaks)),
+        ("is zero, so that vehicle has no link; leave it out", peaks == 0),
+        (
+            f"has a gain beyond ±{_MOST_GAIN_DB} dB",
+            abs(np.log10(peaks + 1e-300)) > _MOST_GAIN_DB / 20,
+        ),
+    ):
+        if rows.any():
+            raise UserError(f"Row {rows.argmax()} (from 0) of the channels {name} {fault}.")
+
+
+def per_vehicle(key: str, values: float | tuple[float, ...], vehicles: int) -> FloatArray:
+    if isinstance(values, tuple) and len(values) != vehicles:
+        raise UserError(f"{key} has {len(values)} values. Give one, or one for each of {vehicles}.")
+    return np.broadcast_to(np.asarray(values, float), vehicles)
 
 
 @dataclass(frozen=True)
@@ -80,6 +127,18 @@ class Design:
 
 
 Solver = Callable[[Problem, np.random.Generator], Design]
+
+
+def dense(network: Network, antennas: int) -> ComplexArray:
+    """F as an (N, N) matrix."""
+    if antennas > MOST_DENSE_ANTENNAS:
+        raise TooLargeError(
+            f"A fully connected network takes up to {MOST_DENSE_ANTENNAS:,} antennas, not "
+            f"{antennas:,}. Use solver=agp or agp_refined."
+        )
+    if isinstance(network, RankOne):
+        return np.outer(network.v, network.w.conj())
+    return np.eye(antennas, dtype=complex) if network is None else network
 
 
 def listening_rows(problem: Problem, network: Network) -> ComplexArray:
@@ -109,6 +168,47 @@ def predicted_mse(problem: Problem, design: Design) -> FloatArray:
     gains, noise_w = gains_and_noise(problem, design.network)
     misfit = design.r[:, None] * gains * design.t - problem.weights
     return (np.abs(misfit) ** 2).sum(axis=1) + noise_w * np.abs(design.r) ** 2
+
+
+def radiated_w(problem: Problem, design: Design, correlation: ComplexArray | None = None) -> float:
+    """The server's power, γ E‖F R‖².
+
+    Args:
+        correlation: (K, K) mean of s_i conj(s_j) before t is applied; None is the identity.
+    """
+    network, antennas = design.network, problem.h.shape[1]
+    arriving = problem.h * design.t[:, None]
+    if isinstance(network, RankOne):
+        sent = (arriving @ network.w.conj())[:, None] * np.linalg.norm(network.v)
+        noise_gain = (np.linalg.norm(network.v) * np.linalg.norm(network.w)) ** 2
+    elif network is None:
+        sent, noise_gain = arriving, np.float64(antennas)
+    else:
+        sent, noise_gain = arriving @ network.T, np.linalg.norm(network) ** 2
+    signal_w = np.vdot(sent, sent if correlation is None else correlation.T @ sent).real
+    return float(problem.gamma * (signal_w + problem.server_noise_w * noise_gain))
+
+
+def meet_server_power(
+    problem: Problem, design: Design, measured_w: float | None = None
+) -> tuple[Problem, Design]:
+    """γ such that the server radiates its limit, and the best r at that γ.
+
+    Args:
+        measured_w: what it would radiate at the problem's γ; by default, for uncorrelated senders.
+    """
+    if problem.server_power_w is None:
+        return problem, design
+    power_w = radiated_w(problem, design) if measured_w is None else measured_w
+    if power_w == 0:
+        return problem, design
+    problem = replace(problem, gamma=problem.gamma * problem.server_power_w / power_w)
+    return problem, replace(design, r=with_best_receivers(problem, design.network, design.t).r)
+
+
+def worst_mse(problem: Problem, design: Design) -> float:
+    """What solvers minimise: max_k mse_k, with the server at its power limit if it has one."""
+    return float(predicted_mse(*meet_server_power(problem, design)).max())
 
 
 def check_design(problem: Problem, design: Design) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.arrays import ComplexArray, FloatArray
 from v2x_fl.wireless.link import Design, Problem, listening_rows
 
 _CHUNK = 1 << 15  # even, and small enough to stay in cache
@@ -15,10 +15,22 @@ class Reception:
     parameters: FloatArray  # (K, M): each vehicle's own estimate of θ = Σ α_k x_k
     mse: FloatArray  # (K,) mean square error from θ, over η
     power_w: FloatArray  # (K,) really radiated: |t_k|² η_k / η
+    at_server: FloatArray | None  # (M,) the server's estimate, if it listened
+
+
+def symbol_products(parameters: FloatArray) -> ComplexArray:
+    """(K, K) mean of x_i conj(x_j) over paired parameters, halved: η_k lies on the diagonal."""
+    pairs = (_paired(parameters[:, chunk]) for chunk in _chunks(parameters))
+    return np.sum([(x @ x.conj().T).astype(complex) for x in pairs], axis=0) / parameters.shape[1]
 
 
 def transmit(
-    problem: Problem, design: Design, parameters: FloatArray, rng: np.random.Generator
+    problem: Problem,
+    design: Design,
+    parameters: FloatArray,
+    rng: np.random.Generator,
+    eta: float | None = None,
+    server_row: ComplexArray | None = None,
 ) -> Reception:
     """Vehicle k ends with r_k (Σ_j e_kj x_j + √(2η) (B Z + n)_k), x_j being paired parameters.
 
@@ -27,32 +39,51 @@ def transmit(
 
     Args:
         parameters: (K, M) float32; row k is x_k.
+        eta: the mean square that is sent at power |t_k|²; by default that of all parameters.
+        server_row: (N,) with which the server combines its antennas, to listen too.
     """
     vehicles, size = parameters.shape
-    chunks = [slice(start, start + _CHUNK) for start in range(0, size, _CHUNK)]
+    chunks = _chunks(parameters)
     energies = sum((_energy(parameters[:, chunk]) for chunk in chunks), np.zeros(vehicles))
-    eta = energies.mean() / size
+    eta = energies.mean() / size if eta is None else eta
 
-    rows = listening_rows(problem, design.network)
-    signal_mix = (design.r[:, None] * (rows @ problem.h.T) * design.t).astype(np.complex64)
-    covariance = problem.server_noise_w * rows @ rows.conj().T + np.diag(problem.vehicle_noise_w)
+    rows, r, own_noise_w = (
+        listening_rows(problem, design.network),
+        design.r,
+        problem.vehicle_noise_w,
+    )
+    if server_row is not None:
+        # At the vehicles' scale, or the eigenvalues below would lose it to rounding.
+        scale = np.linalg.norm(server_row) / np.linalg.norm(rows) or 1.0
+        rows, r = np.vstack([rows, server_row / scale]), np.append(r, scale)
+        own_noise_w = np.append(own_noise_w, 0)
+    signal_mix = (r[:, None] * (rows @ problem.h.T) * design.t).astype(np.complex64)
+    covariance = problem.server_noise_w * rows @ rows.conj().T + np.diag(own_noise_w)
     # Cholesky can fail here: under a rank-one F the covariance is nearly singular.
     variances, axes = np.linalg.eigh(covariance)
     # A complex draw with unit real and imaginary parts has variance 2, which leaves √η.
-    noise_mix = (design.r[:, None] * axes * np.sqrt(eta * variances.clip(0))).astype(np.complex64)
+    noise_mix = (r[:, None] * axes * np.sqrt(eta * variances.clip(0))).astype(np.complex64)
 
-    received, errors = np.empty_like(parameters), np.zeros(vehicles)
+    received, errors = np.empty((len(r), size), np.float32), np.zeros(vehicles)
     for chunk in chunks:
         sent = parameters[:, chunk]
         width = sent.shape[1]
-        symbols = np.pad(sent, ((0, 0), (0, width % 2))).view(np.complex64)
-        noise = rng.standard_normal((vehicles, width + width % 2), np.float32).view(np.complex64)
-        heard = (signal_mix @ symbols + noise_mix @ noise).view(np.float32)[:, :width]
+        noise = rng.standard_normal((len(r), width + width % 2), np.float32).view(np.complex64)
+        heard = (signal_mix @ _paired(sent) + noise_mix @ noise).view(np.float32)[:, :width]
         received[:, chunk] = heard
-        errors += _energy(heard - problem.weights @ sent)
+        errors += _energy(heard[:vehicles] - problem.weights @ sent)
     eta = eta or 1.0  # all zeros arrive as zeros
     power_w = np.abs(design.t) ** 2 * energies / size / eta
-    return Reception(received, errors / size / eta, power_w)
+    at_server = None if server_row is None else received[vehicles]
+    return Reception(received[:vehicles], errors / size / eta, power_w, at_server)
+
+
+def _chunks(parameters: FloatArray) -> list[slice]:
+    return [slice(start, start + _CHUNK) for start in range(0, parameters.shape[1], _CHUNK)]
+
+
+def _paired(rows: FloatArray) -> ComplexArray:
+    return (np.pad(rows, ((0, 0), (0, 1))) if rows.shape[1] % 2 else rows).view(np.complex64)
 
 
 def _energy(rows: FloatArray) -> FloatArray:

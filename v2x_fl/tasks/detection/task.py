@@ -58,7 +58,9 @@ class Detection(Settings):
     training: Training
     init: Path | None
 
-    def open(self, data: Path, compute: Compute) -> "DetectionTask":
+    def open(self, data: Path | None, compute: Compute) -> "DetectionTask":
+        if data is None:
+            raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
         return DetectionTask(self, data, compute)
 
 

@@ -12,14 +12,23 @@ _SMOOTHING = 0.01  # φ, for channels that are not independent
 _DEPENDENT_BELOW = 1e-6  # least eigenvalue of the channels' correlations
 
 
-class Agp(Settings):
-    outer_steps: PositiveCount
-    inner_steps: PositiveCount
+def uplink_rows(problem: Problem) -> ComplexArray:
+    """The a_k of w's max-min problem: h_k / α_k."""
+    return problem.h / problem.weights[:, None]
 
-    def __call__(self, problem: Problem, rng: np.random.Generator) -> Design:
-        w = np.exp(1j * np.angle(self.max_min_beam(problem.h / problem.weights[:, None])))
-        heard = problem.g / np.sqrt(problem.vehicle_noise_w)[:, None]
-        v = np.exp(1j * np.angle(self.max_min_beam(heard)))
+
+def downlink_rows(problem: Problem) -> ComplexArray:
+    """The a_k of v's: g_k / σ_k."""
+    return problem.g / np.sqrt(problem.vehicle_noise_w)[:, None]
+
+
+class Agp(Settings):
+    outer_steps: PositiveCount = 20
+    inner_steps: PositiveCount = 100
+
+    def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        beams = (self.max_min_beam(rows(problem)) for rows in (uplink_rows, downlink_rows))
+        w, v = (np.exp(1j * np.angle(beam)) for beam in beams)
         # t_k = c α_k / (wᴴ h_k), with c as large as the power limit allows.
         t = problem.weights / (problem.h @ w.conj())
         return with_best_receivers(
@@ -37,9 +46,16 @@ class Agp(Settings):
         independent = np.linalg.eigvalsh(gram / np.outer(norms, norms))[0] > _DEPENDENT_BELOW
         phi = 0.0 if independent else _SMOOTHING
         c, b = (1 / norms**2).astype(complex), np.full(len(a), 1 / len(a))
-        for _ in range(self.outer_steps):
+        best, best_gain = c, 0.0
+        for left in range(self.outer_steps, -1, -1):
             p = gram @ c
             p /= np.sqrt(np.vdot(c, p).real)  # p_k = a_kᴴ x, at ‖x‖ = 1
+            # Where path losses differ by tens of dB, the inner steps fall far short of their
+            # minimum, and an iterate can be a thousand times worse than the start.
+            if (gain := np.abs(p).min()) >= best_gain:
+                best, best_gain = c, gain
+            if not left:
+                break
             inner = p.conj()[:, None] * gram * p  # CᴴC, C having columns a_k a_kᴴ x
             real = np.ascontiguousarray(inner.real)
             # L = 2 λ_max(Re CᴴC) / √(φ² + λ_min(CᴴC)/K)  [43]
@@ -47,7 +63,7 @@ class Agp(Settings):
             step = np.sqrt(floor) / (2 * np.linalg.eigvalsh(real)[-1])
             b = _minimise_on_simplex(real, np.abs(p) ** 2, b, phi, step, self.inner_steps)
             c = p * b  # x ∝ C b  [35]
-        x = c @ a
+        x = best @ a
         return x / np.linalg.norm(x)
 
 

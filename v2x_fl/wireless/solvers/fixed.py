@@ -1,4 +1,4 @@
-"""Fixed beamforming: no phase shifters (F = I), so only t and r are chosen."""
+"""The paper's two benchmarks without phase shifters (F = I)."""
 
 import numpy as np
 from scipy.optimize import minimize
@@ -8,12 +8,19 @@ from v2x_fl.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, gains_and_noise, with_best_receivers
 
 
-class Fixed(Settings):
-    outer_steps: PositiveCount
+class Baseline(Settings):
+    """Every vehicle sends at full power, with no regard to its channel."""
 
-    def __call__(self, problem: Problem, rng: np.random.Generator) -> Design:
+    def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         full_power = np.full(len(problem.weights), np.sqrt(problem.power_w), dtype=complex)
-        design = with_best_receivers(problem, None, full_power)
+        return with_best_receivers(problem, None, full_power)
+
+
+class Fixed(Settings):
+    outer_steps: PositiveCount = 20
+
+    def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        design = Baseline()(problem)
         for _ in range(self.outer_steps):
             design = with_best_receivers(problem, None, best_transmitters(problem, design))
         return design

@@ -1,0 +1,7 @@
+# Changes, dithered and entropy-coded, over a digital array at its Shannon rate.
+_target_: v2x_fl.federated.digital.Digital
+link: ${link}
+channel: ${channel}
+relative_error: 0.04 # each vehicle's quantisation error, over the tensor's mean square change
+modulo: true # use the modulo code for a tensor where it pays
+max_drift: 0.05 # after missed rounds; see payload=update

@@ -1,0 +1,96 @@
+"""Rounds and bits to reach an accuracy, at a distortion D that is a total over dimensions."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from v2x_fl.coding.source import Source
+from v2x_fl.coding.sum_rate import least_sum_rate
+from v2x_fl.errors import UserError
+from v2x_fl.settings import Positive, Settings
+
+_GRID = 12
+
+
+class Convex(Settings):
+    """The averaged iterate's loss is within A √(2D/T) + L A²/T of the least  [4, 24].
+
+    The step size is 1/(L + 1/γ), with γ = A √(2/(D T)).
+    """
+
+    accuracy: Positive  # ε
+    smoothness: Positive  # L
+    radius: Positive  # A, from the start to the optimum
+
+    def rounds(self, distortion: float) -> float:
+        """T ≥ A² (√(D/(2ε²) + L/ε) + √(D/(2ε²)))²"""
+        noisy = distortion / (2 * self.accuracy**2)
+        return (
+            self.radius**2 * (math.sqrt(noisy + self.smoothness / self.accuracy) + noisy**0.5) ** 2
+        )
+
+    def distortion(self, rounds: int) -> float:
+        left = max(self.accuracy - self.smoothness * self.radius**2 / rounds, 0)
+        return rounds * (left / self.radius) ** 2 / 2
+
+
+class NonConvex(Settings):
+    """With steps of 1/L, the mean of E‖∇F‖² over the rounds is at most 2 L (F₀ − F*)/T + D.
+
+    [27] gives only the order. The constants follow from E F(w⁺) ≤ F(w) − (‖∇F‖² − D)/(2L).
+    """
+
+    accuracy: Positive  # ε, on E‖∇F‖²
+    smoothness: Positive  # L
+    loss_gap: Positive  # F₀ − F*
+
+    def rounds(self, distortion: float) -> float:
+        if distortion >= self.accuracy:
+            raise UserError(
+                f"For a non-convex loss, accuracy={self.accuracy:g} must be above the distortion, "
+                f"{distortion:g}, whatever the rounds."
+            )
+        return 2 * self.smoothness * self.loss_gap / (self.accuracy - distortion)
+
+    def distortion(self, rounds: int) -> float:
+        return self.accuracy - 2 * self.smoothness * self.loss_gap / rounds
+
+
+@dataclass(frozen=True)
+class Plan:
+    distortion: float
+    rounds: int
+    total_bits: float
+
+
+def plan_at(source: Source, goal: Convex | NonConvex, distortion: float) -> Plan:
+    rounds = math.ceil(goal.rounds(distortion) * (1 - 1e-12))
+    return Plan(distortion, rounds, rounds * least_sum_rate(source, distortion).sum_rate_bits)
+
+
+def cheapest_plan(source: Source, goal: Convex | NonConvex, max_rounds: int) -> Plan:
+    """Rounds rise with D as the rate falls. Their product may fall for ever, hence the cap."""
+    floor = source.distortion_floor
+    fewest = math.floor(goal.rounds(floor * (1 + 1e-9))) + 1
+    if fewest > max_rounds:
+        raise UserError(
+            f"max_rounds={max_rounds} is too few. Even at the distortion floor of {floor:.10g}, "
+            f"this accuracy takes {fewest} rounds."
+        )
+
+    @cache
+    def plan(rounds: int) -> Plan:
+        distortion = min(goal.distortion(rounds), 1e9 * floor)
+        return Plan(distortion, rounds, rounds * least_sum_rate(source, distortion).sum_rate_bits)
+
+    low, high = fewest, max_rounds
+    while True:  # zoom a grid in on its best point
+        spaced = np.geomspace if high - low >= _GRID else np.linspace
+        offsets = {round(offset) - 1 for offset in spaced(1.0, float(high - low + 1), _GRID)}
+        grid = sorted(low + min(offset, high - low) for offset in offsets)
+        best = min(range(len(grid)), key=lambda i: plan(grid[i]).total_bits)
+        if high - low < _GRID:
+            return plan(grid[best])
+        low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]

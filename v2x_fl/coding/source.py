@@ -1,0 +1,80 @@
+"""The paper's model of a gradient: each device sees it plus its own Gaussian noise  [5]."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from typing_extensions import Self
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.errors import UserError
+
+_SMALLEST, _LARGEST = 1e-60, 1e60
+_MOST_ENTRIES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Source:
+    """G groups of equal dimensions, seen by K devices."""
+
+    signal_var: FloatArray  # (G,) σ_X²
+    noise_var: FloatArray  # (G, K) σ_k²
+    dimensions: FloatArray  # (G,) in each group
+
+    @classmethod
+    def of(
+        cls,
+        signal_var: ArrayLike,
+        noise_var: ArrayLike,
+        devices: int | None = None,
+        dimensions: ArrayLike = 1,
+    ) -> Self:
+        """`noise_var` is one number, one for each device, or a row of those for each group."""
+        try:
+            signal, counts = (
+                np.array(x, float, ndmin=1, copy=None) for x in (signal_var, dimensions)
+            )
+            noise = np.array(noise_var, float, ndmin=2, copy=None)
+            shape = np.broadcast_shapes(
+                (*signal.shape, 1), (*counts.shape, 1), noise.shape, (devices or 1,)
+            )
+        except ValueError:
+            shape = ()
+        if len(shape) != 2 or 0 in shape or devices not in (None, shape[1]):
+            raise UserError(
+                "The sizes disagree. signal_var and dimensions take one value, or one for each "
+                "group of dimensions. noise_var takes one value, one for each of the devices, or "
+                "a row of those for each group."
+            )
+        if shape[0] * shape[1] > _MOST_ENTRIES:
+            raise UserError(f"Groups times devices must not exceed {_MOST_ENTRIES:,}.")
+        for name, values, least in (
+            ("signal_var", signal, 0),
+            ("noise_var", noise, _SMALLEST),
+            ("dimensions", counts, 1),
+        ):
+            if not least <= values.min() <= values.max() <= _LARGEST:
+                raise UserError(f"{name} must lie between {least:g} and {_LARGEST:g}.")
+        signal, counts = (np.broadcast_to(values, shape[:1]).copy() for values in (signal, counts))
+        return cls(signal, np.broadcast_to(noise, shape), counts)
+
+    @property
+    def floors(self) -> FloatArray:
+        """(G,) 1/Σ_k σ_k⁻²: one dimension's error if the server had every device's exact view."""
+        return 1 / (1 / self.noise_var).sum(axis=1)
+
+    @property
+    def distortion_floor(self) -> float:
+        return float(self.dimensions @ self.floors)
+
+    def excess(self, distortion: float) -> float:
+        """How far a total distortion lies above the floor. It must."""
+        floor = self.distortion_floor
+        if not distortion > floor * (1 + 1e-12):
+            raise UserError(
+                f"distortion={distortion:g} is at or under the floor of {floor:.10g}, which the "
+                "devices' own noise leaves at any rate. Both are totals over the dimensions."
+            )
+        if not distortion <= floor * 1e9:
+            raise UserError(f"distortion={distortion:g} is over 1e9 times the floor of {floor:g}.")
+        return distortion - floor

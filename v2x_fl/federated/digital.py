@@ -1,0 +1,63 @@
+"""Aggregation over a digital link, to set beside UM-AirComp on the same channels."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, StrictBool
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.coding.uplink import deliver_mean
+from v2x_fl.federated.aggregators import OverTheLink
+from v2x_fl.federated.interface import Round
+from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
+from v2x_fl.settings import Positive, Real
+from v2x_fl.wireless.air import Air
+
+RelativeError = Annotated[Real, Field(ge=1e-4, le=100)]
+_DOWNLINK_STEP = 0.5  # so the one broadcast adds a quarter of the uplink's error
+
+
+class Float32(OverTheLink):
+    """The usual baseline: whole models up, and their mean down, uncompressed."""
+
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
+        air.report(32 * models.shape[1])
+        air.broadcast(32 * models.shape[1])
+        air.costs |= {"mse_predicted": 0.0, "mse_realised": 0.0}
+        return np.tile(air.true.weights.astype(np.float32) @ models, (len(models), 1))
+
+
+class Digital(OverTheLink):
+    """Each vehicle's change, dithered and entropy-coded; their mean comes back the same way."""
+
+    relative_error: RelativeError = 0.04  # Δ²/12 over the tensor's mean square change
+    modulo: StrictBool = True
+    max_drift: Positive | None = 0.05
+
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
+        changes = Changes(this, air.present)
+        sent, weights = changes.since_reference(models), air.true.weights
+        rngs = [this.rng("dither", vehicle) for vehicle in np.flatnonzero(air.present).tolist()]
+        downlink_rng = this.rng("downlink dither")
+        heard, by_modulo = np.zeros(sent.shape[1], np.float32), np.zeros(len(sent))
+        error, moving = 0.0, 0
+        for (_, _, span), rms in zip(this.layout, reported_rms(sent, this, air), strict=True):
+            if rms == 0:
+                continue
+            steps = np.full(len(sent), rms * np.sqrt(12 * self.relative_error))
+            up = deliver_mean(sent[:, span], weights, steps, rngs, self.modulo)
+            down_step = _DOWNLINK_STEP * np.linalg.norm(weights) * steps[:1]
+            down = deliver_mean(up.estimate[None], np.ones(1), down_step, [downlink_rng])
+            heard[span], by_modulo = down.estimate, by_modulo + up.modulo_values
+            air.report(8.0 * up.uplink_bytes)
+            air.broadcast(8.0 * (up.feedback_bytes + down.uplink_bytes[0]))
+            miss = (down.estimate - weights.astype(np.float32) @ sent[:, span]) / rms
+            error, moving = error + np.square(miss).sum(), moving + len(miss)
+        changes.apply(np.broadcast_to(heard, sent.shape), heard)
+        air.costs |= {
+            "mse_predicted": self.relative_error * (weights @ weights) * (1 + _DOWNLINK_STEP**2),
+            "mse_realised": error / max(moving, 1),
+            "modulo_share": by_modulo / len(heard),
+        }
+        # Only a missed round sets a vehicle apart.
+        return bound_drift(this, air, self.max_drift if self.link.miss_probability else None)

@@ -1,0 +1,32 @@
+"""Bring the settings in an older run.json up to date, so that the run can carry on."""
+
+from typing import Any
+
+RUN_FORMAT_VERSION = 2
+
+# Under these values format 2 does what format 1 did.
+_ADDED_IN_2: dict[str, dict[str, Any]] = {
+    "v2x_fl.wireless.link.Link": {
+        "server_power_dbm": None,
+        "phase_bits": None,
+        "miss_probability": 0.0,
+        "bandwidth_hz": 10e6,
+    },
+    "v2x_fl.wireless.channels.Rayleigh": {
+        "correlation": 1.0,
+        "delay_s": 0.0,
+        "speed_mps": None,
+        "carrier_ghz": 5.9,
+        "round_s": 3.0,
+    },
+}
+
+
+def upgraded(settings: Any, key: str = "") -> Any:
+    """Settings of the current format come back unchanged."""
+    if (key, settings) == ("payload", "model"):
+        return {"_target_": "v2x_fl.federated.payloads.WholeModel"}
+    if not isinstance(settings, dict):
+        return settings
+    added = _ADDED_IN_2.get(settings.get("_target_", ""), {})
+    return added | {name: upgraded(value, name) for name, value in settings.items()}

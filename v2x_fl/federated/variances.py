@@ -1,0 +1,57 @@
+"""A record of how the vehicles' local updates agree and differ, tensor by tensor."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.coding.statistics import fit
+from v2x_fl.federated.parameters import Segment
+from v2x_fl.files import write_csv
+
+VARIANCES_FILE = "variances.csv"
+DIAGNOSTICS = ("excess_kurtosis", "noise_correlation", "size_correlation")
+NOISE_PREFIX = "noise_var:"
+_MOST_VALUES = 4096  # of a tensor; more are sampled at random
+
+
+class Variances:
+    def __init__(self, layout: Sequence[Segment], vehicles: Sequence[str]) -> None:
+        self._tensors = [segment for segment in layout if segment.kind == "parameter"]
+        self._vehicles = vehicles
+        # Round, tensor, signal variance, the diagnostics, and each vehicle's noise variance.
+        self.rows: list[FloatArray] = []
+
+    def sample(self, rng: np.random.Generator) -> list[IntArray]:
+        """Places in the model's vector, for each tensor."""
+        return [
+            rng.integers(span.start, span.stop, _MOST_VALUES)
+            if span.stop - span.start > _MOST_VALUES
+            else np.arange(span.start, span.stop)
+            for _, _, span in self._tensors
+        ]
+
+    def add(self, round_index: int, sample: list[IntArray], updates: FloatArray) -> None:
+        """`updates` is (vehicles, places) at the sample's places. A lone vehicle tells nothing."""
+        if len(updates) == 1:
+            return
+        ends = np.cumsum([len(places) for places in sample])
+        for tensor, values in enumerate(np.split(updates, ends[:-1], axis=1)):
+            signal_var, noise_var, *diagnostics = fit(values)
+            self.rows.append(np.array([round_index, tensor, signal_var, *diagnostics, *noise_var]))
+
+    def write(self, folder: Path) -> None:
+        measured = ["signal_var", *DIAGNOSTICS, *(NOISE_PREFIX + name for name in self._vehicles)]
+
+        def cells(row: FloatArray) -> dict[str, object]:
+            name, _, span = self._tensors[int(row[1])]
+            figures = (f"{value:.6g}" for value in row[2:])
+            return {"round": int(row[0]), "tensor": name, "size": span.stop - span.start} | {
+                key: None if text == "nan" else float(text)
+                for key, text in zip(measured, figures, strict=True)
+            }
+
+        if self.rows:
+            columns = ["round", "tensor", "size", *measured]
+            write_csv(folder / VARIANCES_FILE, columns, map(cells, self.rows))

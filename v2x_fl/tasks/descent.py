@@ -1,0 +1,82 @@
+"""Plain gradient descent on samples held in memory, as in the paper's two small tasks."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import SGD, Optimizer
+
+from v2x_fl.compute import Compute
+from v2x_fl.tasks.interface import LocalUpdate
+from v2x_fl.tensors import write_tensors
+
+Samples = tuple[Tensor, Tensor]  # inputs and targets
+_CHUNK = 1000  # samples in memory at once
+
+
+class DescentTask(ABC):
+    """Each local step follows the mean gradient over all of a vehicle's samples, in float32."""
+
+    def __init__(
+        self, shares: Sequence[Samples], steps: int, learning_rate: float, compute: Compute
+    ) -> None:
+        named = {f"vehicle_{k}": share for k, share in enumerate(shares)}
+        self.samples = {name: len(inputs) for name, (inputs, _) in named.items()}
+        self.fingerprint = {
+            name: hashlib.sha256(b"".join(part.numpy().tobytes() for part in share)).hexdigest()[
+                :16
+            ]
+            for name, share in named.items()
+        }
+        self.device = compute.device
+        self._shares = {
+            name: (x.to(self.device), y.to(self.device)) for name, (x, y) in named.items()
+        }
+        self._steps, self._learning_rate = steps, learning_rate
+
+    @abstractmethod
+    def make_model(self) -> nn.Module: ...
+
+    def make_optimiser(self, model: nn.Module) -> Optimizer:
+        return SGD(model.parameters(), self._learning_rate)
+
+    def train(
+        self,
+        vehicle: str,
+        model: nn.Module,
+        optimiser: Optimizer,
+        progress: tuple[float, float],
+        rng: np.random.Generator,
+    ) -> LocalUpdate:
+        total = 0.0
+        for _ in range(self._steps):
+            for chunk in _chunks(self._shares[vehicle]):
+                loss = _summed_loss(model, chunk) / self.samples[vehicle]
+                loss.backward()
+                total += loss.item()
+            optimiser.step()
+            optimiser.zero_grad()
+        return LocalUpdate(self._steps * self.samples[vehicle], total / self._steps)
+
+    @torch.no_grad()
+    def score(self, model: nn.Module) -> dict[str, float]:
+        """Λ, the mean loss over every vehicle's samples."""
+        chunks = (chunk for share in self._shares.values() for chunk in _chunks(share))
+        total = sum(_summed_loss(model, chunk).item() for chunk in chunks)
+        return {"fleet_loss": total / sum(self.samples.values())}
+
+    def save(self, model: nn.Module, path: Path) -> None:
+        write_tensors(path, model.state_dict(), {})
+
+
+def _chunks(samples: Samples) -> list[Samples]:
+    return list(zip(samples[0].split(_CHUNK), samples[1].split(_CHUNK), strict=True))
+
+
+def _summed_loss(model: nn.Module, samples: Samples) -> Tensor:
+    """Θ = ‖f(input) − target‖²/2"""
+    return (model(samples[0]) - samples[1]).square().sum() / 2

@@ -1,0 +1,69 @@
+"""The UM-AirComp paper's CNN on handwritten digits."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from v2x_fl.compute import Compute
+from v2x_fl.errors import UserError
+from v2x_fl.seeding import generator
+from v2x_fl.settings import Count, Positive, PositiveCount, Settings
+from v2x_fl.tasks.descent import DescentTask, Samples
+from v2x_fl.tasks.digits import Digits, bundled_digits, read_idx_folder
+
+
+class Mnist(Settings):
+    vehicles: PositiveCount = 10
+    samples: PositiveCount = 100  # of each vehicle
+    test_samples: PositiveCount = 1000
+    steps: PositiveCount = 1
+    learning_rate: Positive = 1.0
+    seed: Count = 0
+
+    def open(self, data: Path | None, compute: Compute) -> "MnistTask":
+        return MnistTask(self, data, compute)
+
+
+class MnistTask(DescentTask):
+    def __init__(self, settings: Mnist, data: Path | None, compute: Compute) -> None:
+        rng = generator(settings.seed, "digits")
+        train, test = read_idx_folder(data) if data else (bundled_digits(), None)
+        # Shuffled, because the bundled digits are sorted by label.
+        order = rng.permutation(len(train.labels))
+        if test is None:
+            test = train.take(order[: settings.test_samples])
+            order = order[settings.test_samples :]
+        else:
+            test = test.take(rng.permutation(len(test.labels))[: settings.test_samples])
+        wanted = settings.vehicles * settings.samples
+        if wanted > len(order) or settings.test_samples > len(test.labels):
+            raise UserError(
+                f"task.vehicles × task.samples is {wanted:,} and task.test_samples is "
+                f"{settings.test_samples:,}, but there are {len(order):,} digits to train on and "
+                f"{len(test.labels):,} to test. Lower them, or give MNIST's IDX files as data=DIR."
+            )
+        shares = [_tensors(train.take(own)) for own in np.split(order[:wanted], settings.vehicles)]
+        super().__init__(shares, settings.steps, settings.learning_rate, compute)
+        self._test = [part.to(self.device) for part in _tensors(test)]
+
+    def make_model(self) -> nn.Module:
+        """Two convolutions, two poolings and one dense layer. The widths are our choice."""
+        return nn.Sequential(
+            *(nn.Conv2d(1, 8, 5), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Conv2d(8, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
+            *(nn.Flatten(), nn.Linear(256, 10), nn.Softmax(dim=1)),
+        ).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @torch.no_grad()
+    def score(self, model: nn.Module) -> dict[str, float]:
+        images, labels = self._test
+        guesses = torch.cat([model(chunk).argmax(dim=1) for chunk in images.split(1000)])
+        wrong = int((guesses != labels.argmax(dim=1)).sum())
+        return super().score(model) | {"test_error": wrong / len(labels)}
+
+
+def _tensors(digits: Digits) -> Samples:
+    images = torch.tensor(digits.images[:, None] / 255, dtype=torch.float32)
+    return images, torch.eye(10)[digits.labels.astype(int)]

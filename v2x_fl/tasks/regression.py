@@ -1,0 +1,58 @@
+"""The UM-AirComp paper's linear regression, on which its loss bound is exact."""
+
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import nn
+
+from v2x_fl.compute import Compute
+from v2x_fl.errors import UserError
+from v2x_fl.seeding import generator
+from v2x_fl.settings import Count, Positive, PositiveCount, Settings
+from v2x_fl.tasks.descent import DescentTask
+
+_MOST_VALUES = 100_000_000
+
+
+class Regression(Settings):
+    """Inputs d are N(0, 0.1 I), and outputs 1ᵀd plus N(0, 1)."""
+
+    vehicles: Annotated[PositiveCount, Field(le=1024)] = 10
+    samples: PositiveCount = 100  # of each vehicle
+    dimensions: Annotated[PositiveCount, Field(le=1024)] = 10
+    steps: PositiveCount = 1
+    learning_rate: Positive | None = None  # None is the bound's D/(K L)
+    seed: Count = 0
+
+    def open(self, data: Path | None, compute: Compute) -> "RegressionTask":
+        if data is not None:
+            raise UserError("task=regression draws its own samples. Leave out data=DIR.")
+        if self.vehicles * self.samples * self.dimensions > _MOST_VALUES:
+            raise UserError(f"Vehicles × samples × dimensions must not exceed {_MOST_VALUES:,}.")
+        return RegressionTask(self, compute)
+
+
+class RegressionTask(DescentTask):
+    def __init__(self, settings: Regression, compute: Compute) -> None:
+        rng = generator(settings.seed, "regression samples")
+        x = rng.normal(0, 0.1**0.5, (settings.vehicles, settings.samples, settings.dimensions))
+        y = x.sum(axis=2, keepdims=True) + rng.normal(size=(*x.shape[:2], 1))
+        all_x, all_y = x.reshape(-1, settings.dimensions), y.ravel()
+        self.smoothness = max(float(np.linalg.norm(own, 2)) ** 2 for own in x)  # L
+        self.convexity = float(np.linalg.eigvalsh(all_x.T @ all_x / len(all_x))[0])  # μ
+        residuals = all_x @ np.linalg.lstsq(all_x, all_y)[0] - all_y
+        self.least_loss = float(np.mean(residuals**2) / 2)  # Λ*
+        self._dimensions = settings.dimensions
+        shares = list(zip(torch.tensor(x).float(), torch.tensor(y).float(), strict=True))
+        learning_rate = settings.learning_rate or settings.samples / self.smoothness
+        super().__init__(shares, settings.steps, learning_rate, compute)
+
+    def make_model(self) -> nn.Module:
+        return nn.Linear(self._dimensions, 1, bias=False).to(self.device)
+
+    def score(self, model: nn.Module) -> dict[str, float]:
+        scores = super().score(model)
+        return scores | {"excess_loss": scores["fleet_loss"] - self.least_loss}

@@ -1,0 +1,93 @@
+"""Users' channels, from NumPy's .npz or MATLAB's .mat."""
+
+import math
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.errors import UserError
+
+_MOST_BYTES = 2 << 30
+_NAMES = ("h", "g", "weights")
+
+
+class ChannelFile(NamedTuple):
+    h: ComplexArray  # (draws, K, N)
+    g: ComplexArray
+    weights: FloatArray | None  # (K,)
+
+
+def read_channels(path: Path) -> ChannelFile:
+    """h and g are (K, N) or (draws, K, N), and (N,) for a lone vehicle. Names are in any case."""
+    arrays = _read_arrays(path)
+    if missing := [name for name in "hg" if name not in arrays]:
+        raise UserError(
+            f"{path} has no array named {' or '.join(missing)}. It needs the uplink h and the "
+            "downlink g, each with a row for each vehicle and a column for each antenna."
+        )
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray) or array.dtype.kind not in "iufc" or not array.size:
+            raise UserError(f"{path}: {name} must be a full array of numbers.")
+    h, g = arrays["h"], arrays["g"]
+    if h.shape != g.shape or not 1 <= h.ndim <= 3:
+        hint = " One seems to be transposed." if h.shape == g.shape[::-1] != g.shape else ""
+        raise UserError(
+            f"{path}: h has shape {h.shape} and g {g.shape}. Both must be (vehicles, antennas), "
+            f"or (draws, vehicles, antennas).{hint}"
+        )
+    h, g = (np.array(channels, complex, ndmin=3) for channels in (h, g))
+    if (weights := arrays.get("weights")) is None:
+        return ChannelFile(h, g, None)
+    if weights.size != h.shape[1] or np.iscomplexobj(weights):
+        hint = " h and g seem to be transposed." if weights.size == h.shape[2] != h.shape[1] else ""
+        raise UserError(
+            f"{path}: weights has {weights.size} values. It needs a real one for each of the "
+            f"{h.shape[1]} rows of h.{hint}"
+        )
+    return ChannelFile(h, g, weights.astype(float).ravel())
+
+
+def _read_arrays(path: Path) -> dict[str, Any]:
+    from scipy.io import matlab  # slow to import
+
+    try:
+        if path.suffix.lower() == ".mat":
+            sizes = {name: 16 * math.prod(shape) for name, shape, _ in matlab.whosmat(path)}
+            names = _wanted(path, sizes)
+            stored = matlab.loadmat(path, variable_names=names)
+            return {name.lower(): stored[name] for name in names}
+        if path.suffix.lower() == ".npz":
+            with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as file:
+                sizes = {Path(m.filename).stem: m.file_size for m in file.zip.infolist()}
+                return {name.lower(): file[name] for name in _wanted(path, sizes)}
+    except NotImplementedError:
+        raise UserError(f"{path} is in MATLAB's HDF5 format. Save it again with '-v7'.") from None
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        OSError,
+        EOFError,
+        zlib.error,
+        zipfile.BadZipFile,
+        matlab.MatReadError,
+    ) as error:
+        raise UserError(
+            f"{path} cannot be read as {path.suffix} ({error}). Save plain arrays with NumPy's "
+            "savez, or with save(…, '-v7') in MATLAB or Octave."
+        ) from None
+    raise UserError(f"{path} must be a .npz or a .mat file.")
+
+
+def _wanted(path: Path, sizes: dict[str, int]) -> list[str]:
+    """An exact name wins over the same in another case."""
+    names = []
+    for wanted in _NAMES:
+        names += [wanted] if wanted in sizes else [n for n in sizes if n.lower() == wanted][:1]
+    if sum(sizes[name] for name in names) > _MOST_BYTES:
+        raise UserError(f"{path} holds over {_MOST_BYTES >> 30} GB of channels. Keep fewer draws.")
+    return names

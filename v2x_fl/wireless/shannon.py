@@ -1,0 +1,35 @@
+"""What bits cost on the same channels, for a digital array that codes at the Shannon rate."""
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.wireless.link import Problem
+from v2x_fl.wireless.solvers.agp import Agp, downlink_rows
+
+
+def uplink_uses(problem: Problem, bits: FloatArray) -> FloatArray:
+    """(K,) channel uses for which each vehicle sends. All start together, at full power.
+
+    The server decodes one vehicle after another through an MMSE filter, and cancels each:
+    vehicle k gets −log₂ [(I + (P₀/σ_b²) HᴴH)⁻¹]_kk bits a use, H holding those not yet decoded.
+    Taking the soonest done first gives the order that ends soonest.
+    """
+    gram = problem.power_w / problem.server_noise_w * (problem.h.conj() @ problem.h.T)
+    uses, waiting = np.zeros(len(bits)), np.flatnonzero(bits)
+    while len(waiting):
+        snr, axes = np.linalg.eigh(gram[np.ix_(waiting, waiting)])
+        snr, shares = snr.clip(0), np.abs(axes) ** 2
+        # The diagonal is shares @ 1/(1 + snr). This form keeps its digits at any power.
+        sinr = (shares @ (snr / (1 + snr))) / (shares @ (1 / (1 + snr)))
+        with np.errstate(divide="ignore"):
+            needed = bits[waiting] * np.log(2) / np.log1p(sinr)
+        uses[waiting[needed.argmin()]] = needed.min()
+        waiting = np.delete(waiting, needed.argmin())
+    return uses
+
+
+def downlink_uses(problem: Problem, bits: float, server_power_w: float) -> float:
+    """One broadcast through the max-min beam, at the rate of the vehicle that hears it worst."""
+    heard = downlink_rows(problem)
+    snr = server_power_w * (np.abs(heard.conj() @ Agp().max_min_beam(heard)) ** 2).min()
+    return float(bits * np.log(2) / np.log1p(snr))
