@@ -11,6 +11,7 @@ from v2x_fl.errors import UserError
 
 # Of datasets, checkpoints and models. Raising it, or a run's, needs a tested migration.
 FORMAT_VERSION = 1
+RUN_FORMAT_VERSION = 2
 RUN_FILE = "run.json"  # marks a run's folder
 
 

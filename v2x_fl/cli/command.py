@@ -33,6 +33,11 @@ class Command(Settings):
         return [name for name in cls.model_fields if name not in ("config", "overrides")]
 
     @classmethod
+    def passed_on(cls) -> list[str]:
+        """Options for other commands that this one calls."""
+        return []
+
+    @classmethod
     def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
         """Options that would do nothing under this config, and why."""
         return {}
@@ -43,7 +48,7 @@ class Command(Settings):
         keys = [key_of(override) for override in overrides]
         for key in keys:
             # Commands share a config, so Hydra alone would accept an option that does nothing.
-            if key.partition(".")[0] not in (*names, "experiment"):
+            if key.partition(".")[0] not in (*names, *cls.passed_on(), "experiment"):
                 raise UserError(f"`v2x-fl {cls.__name__.lower()}` has no option {key}.")
         for name in names:
             if name not in config:

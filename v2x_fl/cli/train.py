@@ -18,9 +18,9 @@ from v2x_fl.cli.command import Command, Folder
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.federated.aggregators import OverTheLink
+from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.payloads import Payload
-from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.kitti.region import Region

@@ -65,9 +65,8 @@ class Plan:
     total_bits: float
 
 
-def plan_at(source: Source, goal: Convex | NonConvex, distortion: float) -> Plan:
-    rounds = math.ceil(goal.rounds(distortion) * (1 - 1e-12))
-    return Plan(distortion, rounds, rounds * least_sum_rate(source, distortion).sum_rate_bits)
+def rounds_needed(goal: Convex | NonConvex, distortion: float) -> int:
+    return math.ceil(goal.rounds(distortion) * (1 - 1e-12))  # less rounding
 
 
 def cheapest_plan(source: Source, goal: Convex | NonConvex, max_rounds: int) -> Plan:

@@ -38,14 +38,11 @@ def encode(indices: IntArray, dither: FloatArray) -> bytes:
     centred = indices.astype(np.float32) - dither
     # The quantiser's own error is in that spread, and the model adds it again by rounding.
     deviation = np.sqrt(max(centred.var() - 1 / 12, 1e-3))
-    header = (
-        int(indices.min()),
-        int(indices.max()),
-        np.float32(centred.mean()),
-        np.float32(deviation),
-    )
+    # As the header stores them, so that both ends build the same tables.
+    moments = np.array([centred.mean(), deviation], np.float32).tolist()
+    header = [int(indices.min()), int(indices.max()), *moments]
     coder = stream.stack.AnsCoder()
-    for places, model in reversed(_models(dither, *map(float, header))):
+    for places, model in reversed(_models(dither, *header)):
         coder.encode_reverse(indices[places] - header[0], model)
     words = coder.get_compressed().astype("<u4")
     return _HEADER.pack(*header, len(words)) + words.tobytes()

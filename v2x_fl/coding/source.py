@@ -1,5 +1,6 @@
 """The paper's model of a gradient: each device sees it plus its own Gaussian noise  [5]."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,24 +28,30 @@ class Source:
         signal_var: ArrayLike,
         noise_var: ArrayLike,
         devices: int | None = None,
-        dimensions: ArrayLike = 1,
+        dimensions: ArrayLike | None = None,
     ) -> Self:
-        """`noise_var` is one number, one for each device, or a row of those for each group."""
-        try:
-            signal, counts = (
-                np.array(x, float, ndmin=1, copy=None) for x in (signal_var, dimensions)
-            )
-            noise = np.array(noise_var, float, ndmin=2, copy=None)
-            shape = np.broadcast_shapes(
-                (*signal.shape, 1), (*counts.shape, 1), noise.shape, (devices or 1,)
-            )
-        except ValueError:
-            shape = ()
-        if len(shape) != 2 or 0 in shape or devices not in (None, shape[1]):
+        """`noise_var` is one number, one for each device, or a row of those for each group.
+
+        `dimensions` is their number in all, or in each group. By default a group is one.
+        """
+        signal, noise = _numbers("signal_var", signal_var, 1), _numbers("noise_var", noise_var, 2)
+        counts = _numbers("dimensions", 1 if dimensions is None else dimensions, 1)
+        shape = max(len(signal), len(noise), len(counts)), devices or noise.shape[1]
+        if dimensions is not None and len(counts) == 1 < shape[0]:
+            if counts[0] != shape[0]:
+                raise UserError(
+                    f"The variances describe {shape[0]} dimensions, not {counts[0]:g}. For groups "
+                    "of equal dimensions, give `dimensions` as a list with the size of each."
+                )
+            counts = np.ones(1)
+        if {len(signal), len(noise), len(counts)} - {1, shape[0]} or noise.shape[1] not in (
+            1,
+            shape[1],
+        ):
             raise UserError(
-                "The sizes disagree. signal_var and dimensions take one value, or one for each "
-                "group of dimensions. noise_var takes one value, one for each of the devices, or "
-                "a row of those for each group."
+                "The sizes disagree. signal_var takes one value, or one for each group of "
+                "dimensions. noise_var takes one value, one for each of the devices, or a row of "
+                "those for each group."
             )
         if shape[0] * shape[1] > _MOST_ENTRIES:
             raise UserError(f"Groups times devices must not exceed {_MOST_ENTRIES:,}.")
@@ -78,3 +85,12 @@ class Source:
         if not distortion <= floor * 1e9:
             raise UserError(f"distortion={distortion:g} is over 1e9 times the floor of {floor:g}.")
         return distortion - floor
+
+
+def _numbers(name: str, values: ArrayLike, axes: int) -> FloatArray:
+    with suppress(ValueError):  # ragged lists
+        array = np.array(values, ndmin=axes, copy=None)
+        if array.dtype.kind in "iuf" and array.ndim == axes and array.size:
+            return array.astype(float, copy=False)
+    rows = ", or a list of such lists of one length" if axes == 2 else ""
+    raise UserError(f"{name} must be a number, or a list of numbers{rows}.")

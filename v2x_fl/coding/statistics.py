@@ -6,6 +6,11 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray
 
+# A run's file of fits, and its columns.
+VARIANCES_FILE = "variances.csv"
+DIAGNOSTICS = ("excess_kurtosis", "noise_correlation", "size_correlation")
+NOISE_PREFIX = "noise_var:"
+
 
 class Fit(NamedTuple):
     """The last three are 0 where the model holds, and NaN where they cannot be measured."""

@@ -12,6 +12,7 @@ from v2x_fl.coding.quantiser import decode, dequantise, draw_dither, encode, qua
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
 
+RELATIVE_ERROR = 0.04  # a usual Δ²/12, over the mean square of the values
 _PILOT = 512  # values sent in full, from which the server sees whether the modulo code pays
 _CHOICE_BYTES = 2  # its answer: the modulus and the block size
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, StrictBool
 
 from v2x_fl.arrays import FloatArray
-from v2x_fl.coding.uplink import deliver_mean
+from v2x_fl.coding.uplink import RELATIVE_ERROR, deliver_mean
 from v2x_fl.federated.aggregators import OverTheLink
 from v2x_fl.federated.interface import Round
 from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
@@ -30,7 +30,7 @@ class Float32(OverTheLink):
 class Digital(OverTheLink):
     """Each vehicle's change, dithered and entropy-coded; their mean comes back the same way."""
 
-    relative_error: RelativeError = 0.04  # Δ²/12 over the tensor's mean square change
+    relative_error: RelativeError = RELATIVE_ERROR
     modulo: StrictBool = True
     max_drift: Positive | None = 0.05
 

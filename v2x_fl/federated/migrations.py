@@ -2,8 +2,6 @@
 
 from typing import Any
 
-RUN_FORMAT_VERSION = 2
-
 # Under these values format 2 does what format 1 did.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
     "v2x_fl.wireless.link.Link": {

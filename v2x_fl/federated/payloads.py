@@ -8,8 +8,8 @@ from pydantic import Field
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.federated.interface import Round
-from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
 from v2x_fl.federated.parameters import sizes_of
+from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
 from v2x_fl.settings import Positive, Settings, Share
 from v2x_fl.wireless.air import Air
 from v2x_fl.wireless.transmission import Reception

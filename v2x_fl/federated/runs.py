@@ -12,9 +12,17 @@ import yaml
 from v2x_fl.errors import UserError
 from v2x_fl.federated.checkpoints import load_checkpoint, save_checkpoint
 from v2x_fl.federated.executor import Map
-from v2x_fl.federated.migrations import RUN_FORMAT_VERSION, upgraded
+from v2x_fl.federated.migrations import upgraded
 from v2x_fl.federated.rounds import Federation
-from v2x_fl.files import RUN_FILE, dump_record, read_record, require_empty, write_csv, write_whole
+from v2x_fl.files import (
+    RUN_FILE,
+    RUN_FORMAT_VERSION,
+    dump_record,
+    read_record,
+    require_empty,
+    write_csv,
+    write_whole,
+)
 from v2x_fl.settings import require_same
 
 log = logging.getLogger(__name__)

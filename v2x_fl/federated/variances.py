@@ -6,13 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from v2x_fl.arrays import FloatArray, IntArray
-from v2x_fl.coding.statistics import fit
+from v2x_fl.coding.statistics import DIAGNOSTICS, NOISE_PREFIX, VARIANCES_FILE, fit
 from v2x_fl.federated.parameters import Segment
 from v2x_fl.files import write_csv
 
-VARIANCES_FILE = "variances.csv"
-DIAGNOSTICS = ("excess_kurtosis", "noise_correlation", "size_correlation")
-NOISE_PREFIX = "noise_var:"
 _MOST_VALUES = 4096  # of a tensor; more are sampled at random
 
 

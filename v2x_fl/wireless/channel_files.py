@@ -62,6 +62,7 @@ def _read_arrays(path: Path) -> dict[str, Any]:
             return {name.lower(): stored[name] for name in names}
         if path.suffix.lower() == ".npz":
             with np.lib.npyio.NpzFile(path.open("rb"), own_fid=True) as file:
+                assert file.zip
                 sizes = {Path(m.filename).stem: m.file_size for m in file.zip.infolist()}
                 return {name.lower(): file[name] for name in _wanted(path, sizes)}
     except NotImplementedError:

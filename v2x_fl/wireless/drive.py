@@ -1,6 +1,5 @@
 """The fleet's recorded drive, for channels that follow it."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +9,8 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_text
 from v2x_fl.kitti.folder import find_fleet
+from v2x_fl.kitti.states import read_state
 from v2x_fl.kitti.text import ids_in
 from v2x_fl.wireless.channels import Places
 
@@ -51,15 +50,5 @@ class RecordedDrive:
 
 def _read(path: Path) -> FloatArray:
     """Time, x, y and z from the roadside unit, speed, and line of sight."""
-    try:
-        state = json.loads(read_text(path))
-        offset_m = np.array(state["world_from_lidar"], float)[:3, 3] - state["roadside_unit_m"]
-        row = np.array(
-            [state["time_s"], *offset_m, state["speed_mps"], state["line_of_sight"]], float
-        )
-        return np.asarray_chkfinite(row)
-    except (ValueError, LookupError, TypeError):
-        raise UserError(
-            f"{path} must be JSON with finite time_s, world_from_lidar (4 × 4), roadside_unit_m, "
-            "speed_mps and line_of_sight."
-        ) from None
+    time_s, world_from_lidar, unit_m, speed_mps, clear = read_state(path)
+    return np.array([time_s, *(world_from_lidar.translation_m - unit_m), speed_mps, clear])

@@ -16,6 +16,9 @@ from v2x_fl.errors import TooLargeError, UserError
 from v2x_fl.settings import Positive, PositiveCount, Real, Settings, Share
 
 Decibels = Annotated[Real, Field(ge=-300, le=300)]
+_MOST_VEHICLES = 2048
+Antennas = Annotated[PositiveCount, Field(le=65_536)]
+Vehicles = Annotated[PositiveCount, Field(le=_MOST_VEHICLES)]
 MOST_DENSE_ANTENNAS = 4096
 _TOLERANCE = 1e-6
 _MOST_GAIN_DB = 400  # products of four gains must fit in a float
@@ -48,7 +51,7 @@ class Problem:
 class Link(Settings):
     """The radios. The defaults are the paper's vehicle setting."""
 
-    antennas: Annotated[PositiveCount, Field(le=65_536)] = 500
+    antennas: Antennas = 500
     power_dbm: Decibels = 14.7712
     server_noise_dbm: Decibels = -90
     vehicle_noise_dbm: Decibels | tuple[Decibels, ...] = -90
@@ -65,6 +68,10 @@ class Link(Settings):
         weights = np.ones(len(h)) if weights is None else np.asarray(weights, float)
         if weights.ndim != 1 or not (np.isfinite(weights).all() and (weights > 0).all()):
             raise UserError("The weights must be one finite number above 0 for each vehicle.")
+        if not 0 < len(weights) <= _MOST_VEHICLES:
+            raise UserError(
+                f"The link takes 1 to {_MOST_VEHICLES:,} vehicles, not {len(weights):,}."
+            )
         for name, channels in (("h", h), ("g", g)):
             check_channels(name, channels, (len(weights), self.antennas))
         noise_dbm = per_vehicle("link.vehicle_noise_dbm", self.vehicle_noise_dbm, len(weights))
@@ -82,7 +89,7 @@ class Link(Settings):
 
 def check_channels(name: str, channels: ComplexArray, shape: tuple[int, int]) -> None:
     if np.shape(channels) != shape:
-        hint = " They seem to be transposed." if np.shape(channels) == shape[::-1] else ""
+        hint = " They seem to be transposed." if np.shape(channels)[:1] == shape[1:] else ""
         raise UserError(
             f"The channels {name} have shape {np.shape(channels)}. They need a row for each "
             f"vehicle and a column for each antenna (link.antennas): {shape}.{hint}"
@@ -131,7 +138,7 @@ Solver = Callable[[Problem, np.random.Generator], Design]
 
 def dense(network: Network, antennas: int) -> ComplexArray:
     """F as an (N, N) matrix."""
-    if antennas > MOST_DENSE_ANTENNAS:
+    if antennas > MOST_DENSE_ANTENNAS and not isinstance(network, np.ndarray):
         raise TooLargeError(
             f"A fully connected network takes up to {MOST_DENSE_ANTENNAS:,} antennas, not "
             f"{antennas:,}. Use solver=agp or agp_refined."

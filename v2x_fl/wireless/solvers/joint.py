@@ -39,7 +39,8 @@ class Joint(Settings):
 def _polish(problem: Problem, start: Design, steps: int) -> Design:
     # t = √P₀ sin(u) e^(iφ) keeps the limit. At the limit itself u would have no slope.
     amplitudes = np.arcsin((np.abs(start.t) / np.sqrt(problem.power_w)).clip(0, 1 - 1e-6))
-    x = np.concatenate([amplitudes, np.angle(start.t), np.angle(np.ravel(start.network))])  # type: ignore[arg-type]
+    network = dense(start.network, problem.h.shape[1])
+    x = np.concatenate([amplitudes, np.angle(np.append(start.t, network))], dtype=float)
     options = {"maxiter": steps, "gtol": 0, "ftol": 1e-12}
     for sharpness in _SHARPNESS:
         x = minimize(soft_worst, x, (problem, sharpness), "L-BFGS-B", True, options=options).x

@@ -1,0 +1,207 @@
+"""`v2x-fl beamform`"""
+
+import io
+import itertools
+import logging
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from hydra import compose
+from pydantic import Field, FilePath, StrictBool
+
+from v2x_fl.cli.command import Command, build, key_of
+from v2x_fl.errors import UserError
+from v2x_fl.files import write_csv, write_whole
+from v2x_fl.report.progress import progress
+from v2x_fl.report.tables import print_rows
+from v2x_fl.seeding import generator
+from v2x_fl.settings import Count, Positive, PositiveCount, Settings
+from v2x_fl.wireless.bound import mse_lower_bound
+from v2x_fl.wireless.channel_files import ChannelFile, read_channels
+from v2x_fl.wireless.channels import Channel, Scene
+from v2x_fl.wireless.comparison import Row, compare, solve, summarise
+from v2x_fl.wireless.link import (
+    MOST_DENSE_ANTENNAS,
+    Antennas,
+    Decibels,
+    Link,
+    Problem,
+    RankOne,
+    Solver,
+    Vehicles,
+    dense,
+    radiated_w,
+)
+
+log = logging.getLogger(__name__)
+
+_DRAWS = 100
+_SOME = Field(min_length=1)
+
+
+class Sweep(Settings):
+    antennas: Annotated[tuple[Antennas, ...], _SOME] | None
+    vehicles: Annotated[tuple[Vehicles, ...], _SOME] | None
+    power_dbm: Annotated[tuple[Decibels, ...], _SOME] | None
+
+
+class Beamform(Command):
+    config_name: ClassVar[str] = "beamform"
+    channels: FilePath | None
+    vehicles: Vehicles
+    weights: tuple[Positive, ...] | None
+    seed: Count
+    link: Link
+    channel: Channel
+    solver: Solver
+    solvers: Annotated[tuple[str, ...], _SOME] | None
+    draws: PositiveCount | None
+    sweep: Sweep
+    bound: StrictBool
+
+    @classmethod
+    def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
+        idle = dict.fromkeys(
+            (
+                "link.miss_probability",
+                "link.bandwidth_hz",
+                "channel.correlation",
+                "channel.delay_s",
+            ),
+            "solvers see one round's estimated channels alone. It acts in `train`",
+        )
+        if config["channels"]:
+            drawn = ("channel", "vehicles", "sweep.antennas", "sweep.vehicles")
+            idle |= dict.fromkeys(drawn, "the channels come from the file")
+        if config["solvers"]:
+            idle["solver"] = "each of solvers=[…] takes its keys from its own YAML file"
+        for key in (key for key, values in config["sweep"].items() if values):
+            idle[key if key == "vehicles" else f"link.{key}"] = f"sweep.{key} sets it"
+        return idle
+
+    def __call__(self) -> None:
+        swept = {key: values for key, values in self.sweep if values}
+        if len(swept) > 1:
+            raise UserError("Give one of sweep.antennas, sweep.vehicles and sweep.power_dbm.")
+        out = self.out_folder()
+        if swept or self.solvers or (self.draws or (len(self._file.h) if self._file else 1)) > 1:
+            self._compare(out, *(swept.popitem() if swept else (None, [None])))
+        else:
+            self._design(out)
+
+    def _design(self, out: Path) -> None:
+        solved = solve(next(self._problems({}, 1)), self.solver, self.link.phase_bits, self.seed)
+        problem, design = solved.problem, solved.design
+        vehicles, antennas = problem.h.shape
+        figures = {
+            "solve_s": solved.solve_s,
+            "gamma": problem.gamma,
+            "server_power_w": radiated_w(problem, design),
+            "unconstrained": design.unconstrained,
+        }
+        arrays: dict[str, Any] = {"t": design.t, "r": design.r, "mse": solved.mse}
+        if isinstance(design.network, RankOne):
+            arrays |= {"v": design.network.v, "w": design.network.w}
+            if not design.unconstrained:
+                figures["mse_lower_bound"] = mse_lower_bound(problem)
+        if antennas <= MOST_DENSE_ANTENNAS or isinstance(design.network, np.ndarray):
+            arrays["F"] = dense(design.network, antennas)
+        else:
+            log.warning("F is left out above %d antennas. It is v wᴴ, or I.", MOST_DENSE_ANTENNAS)
+        inputs = {"h": problem.h, "g": problem.g, "weights": problem.weights}
+        arrays |= figures | inputs
+        np.savez(content := io.BytesIO(), **arrays)
+        write_whole(out / "design.npz", content.getvalue())
+        print_rows(
+            f"{vehicles} vehicles, {antennas} antennas",
+            [{"worst mse": float(solved.mse.max()), **figures}],
+        )
+        print(f"Design: {out / 'design.npz'}")
+
+    def _compare(self, out: Path, swept: str | None, values: Any) -> None:
+        from v2x_fl.report.plots import plot  # Matplotlib takes half a second to import
+        from v2x_fl.report.solvers import draw_comparison
+
+        solvers, done = self._named_solvers(), itertools.count(1)
+        draws = self.draws or (len(self._file.h) if self._file else _DRAWS)
+        rows: list[Row] = []
+        summary: list[Row] = []
+        with progress("Compare", "draws") as report:
+            for value in sorted(set(values)):
+                change = {swept: value} if swept else {}
+                problems = self._problems(change, draws)
+                first = next(problems)
+                point = dict(zip(("vehicles", "antennas"), first.h.shape, strict=True))
+                point |= {"power_dbm": self.link.power_dbm} | change
+                found = compare(
+                    itertools.chain([first], problems),
+                    solvers,
+                    phase_bits=self.link.phase_bits,
+                    seed=self.seed,
+                    bound=self.bound,
+                    on_draw=lambda: report(next(done), draws * len(set(values))),
+                )
+                rows += [point | row for row in found]
+                summary += [point | row for row in summarise(found)]
+        if not rows:
+            raise UserError("No solver can take this size.")
+        write_csv(out / "comparison.csv", list(rows[0]), rows)
+        write_csv(out / "summary.csv", list(summary[0]), summary)
+        with plot(out / "comparison", 7.2, 3.2) as figure:
+            draw_comparison(figure, summary, swept)
+        print_rows("Medians. `gain` is the first solver's error over this one's", summary)
+        print(f"Tables and plot: {out}")
+
+    def _named_solvers(self) -> dict[str, Solver]:
+        if self.solvers is None:
+            chosen = [word.partition("=")[2] for word in self.overrides if key_of(word) == "solver"]
+            return {chosen[-1] if chosen else "agp": self.solver}
+        words = [word for word in self.overrides if not word.startswith("hydra")]
+        return {
+            name: build(compose(self.config_name, [*words, f"solver={name}"]).solver, name)
+            for name in self.solvers
+        }
+
+    def _problems(self, change: dict[str, Any], draws: int) -> Iterator[Problem]:
+        link = self.link.model_copy(update={k: v for k, v in change.items() if k != "vehicles"})
+        vehicles, weights = change.get("vehicles", self.vehicles), self.weights
+        if file := self._file:
+            if draws > len(file.h):
+                raise UserError(f"draws={draws}, but {self.channels} holds {len(file.h)}.")
+            if "link.antennas" not in map(key_of, self.overrides):
+                link = link.model_copy(update={"antennas": file.h.shape[2]})
+            vehicles = file.h.shape[1]
+        if weights and len(weights) != vehicles:
+            raise UserError(
+                f"weights has {len(weights)} values, and there are {vehicles} vehicles."
+            )
+        alpha = np.array(weights) if weights else file.weights if file else None
+        for draw in range(1, draws + 1):
+            if file:
+                h, g = file.h[draw - 1], file.g[draw - 1]
+            else:  # as in that round of `train`
+                scene = Scene(draw, vehicles, link.antennas)
+                h, g, _, _ = self.channel(scene, generator(self.seed, "channel", draw))
+            yield link.problem(h, g, alpha)
+
+    @cached_property
+    def _file(self) -> ChannelFile | None:
+        """Only its shape can show that a file is transposed, unless weights or N confirm it."""
+        if self.channels is None:
+            return None
+        file = read_channels(self.channels)
+        _, rows, columns = file.h.shape
+        confirmed = self.weights or file.weights is not None
+        if rows > columns and not (confirmed or "link.antennas" in map(key_of, self.overrides)):
+            doubt = (
+                f"{self.channels} reads as {rows} vehicles and {columns} antennas, so it may be "
+                f"transposed: each row must be one vehicle. If it is right, pass "
+                f"link.antennas={columns}."
+            )
+            if rows >= max(8 * columns, 16):
+                raise UserError(doubt)
+            log.warning("%s", doubt)
+        return file

@@ -1,0 +1,35 @@
+"""training/state/ID.json: where the vehicle was, which KITTI itself does not record."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.errors import UserError
+from v2x_fl.files import read_text
+from v2x_fl.geometry.pose import Pose
+
+
+class State(NamedTuple):
+    time_s: float
+    world_from_lidar: Pose
+    roadside_unit_m: FloatArray  # (3,)
+    speed_mps: float
+    line_of_sight: bool  # to the roadside unit
+
+
+def read_state(path: Path) -> State:
+    try:
+        stored = json.loads(read_text(path))
+        time_s, matrix, unit_m, speed_mps, clear = (
+            np.asarray_chkfinite(np.array(stored[key], float)) for key in State._fields
+        )
+        pose = Pose.from_matrix(matrix.reshape(4, 4))
+        return State(time_s.item(), pose, unit_m.reshape(3), speed_mps.item(), bool(clear.item()))
+    except (ValueError, LookupError, TypeError):
+        raise UserError(
+            f"{path} must be JSON with finite time_s, world_from_lidar (4 × 4), roadside_unit_m, "
+            "speed_mps and line_of_sight."
+        ) from None
