@@ -40,8 +40,8 @@ class Digital(OverTheLink):
         rngs = [this.rng("dither", vehicle) for vehicle in np.flatnonzero(air.present).tolist()]
         downlink_rng = this.rng("downlink dither")
         heard, by_modulo = np.zeros(sent.shape[1], np.float32), np.zeros(len(sent))
-        error, moving = 0.0, 0
-        for (_, _, span), rms in zip(this.layout, reported_rms(sent, this, air), strict=True):
+        sent_rms, error, moving = reported_rms(sent, this, air), 0.0, 0
+        for (_, _, span), rms in zip(this.layout, sent_rms, strict=True):
             if rms == 0:
                 continue
             steps = np.full(len(sent), rms * np.sqrt(12 * self.relative_error))
@@ -60,4 +60,6 @@ class Digital(OverTheLink):
             "modulo_share": by_modulo / len(heard),
         }
         # Only a missed round sets a vehicle apart.
-        return bound_drift(this, air, self.max_drift if self.link.miss_probability else None)
+        return bound_drift(
+            this, air, self.max_drift if self.link.miss_probability else None, sent_rms
+        )

@@ -16,6 +16,7 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
         "speed_mps": None,
         "carrier_ghz": 5.9,
         "round_s": 3.0,
+        "spread_db": 0.0,
     },
 }
 

@@ -58,8 +58,8 @@ class Update(Settings):
         sent = changes.since_reference(models)
         sent += this.state["carried"][air.present]
 
-        sizes = sizes_of(this.layout)
-        unit = reported_rms(sent, this, air) * sizes ** (self.small_tensor_boost / 2)
+        sizes, rms = sizes_of(this.layout), reported_rms(sent, this, air)
+        unit = rms * sizes ** (self.small_tensor_boost / 2)
         air.report(32)  # η_k, at these scales
         air.broadcast(32)  # η
         units = np.repeat(unit.astype(np.float32), sizes)
@@ -70,4 +70,4 @@ class Update(Settings):
         heard = reception.parameters * units
         this.state["carried"][air.present] = self.feedback * (sent - heard)
         changes.apply(heard, reception.at_server * units)
-        return bound_drift(this, air, self.max_drift)
+        return bound_drift(this, air, self.max_drift, rms)

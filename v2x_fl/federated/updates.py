@@ -61,23 +61,28 @@ def reported_rms(sent: FloatArray, this: Round, air: Air) -> FloatArray:
     return np.sqrt(energies.mean(axis=0) / sizes_of(this.layout))
 
 
-def bound_drift(this: Round, air: Air, max_drift: float | None) -> FloatArray:
+def bound_drift(this: Round, air: Air, max_drift: float | None, sent_rms: FloatArray) -> FloatArray:
     """The present vehicles' models. If one has drifted too far, the server sends all its own.
 
     Drift is rms(vehicle's copy − server's) / rms(server's), over the trained parameters. Nobody
     knows it, so the server broadcasts a sample of its values and each vehicle reports an estimate.
+    As training settles it can no longer make up for drift, so the bound then falls with the size
+    of what is sent, to a tenth of `max_drift`.
     """
     reference, server = this.state["reference"], this.state["server"]
-    trained = np.ones(len(server), bool)
-    for segment in this.layout:
-        trained[segment.span] = segment.kind == "parameter"
+    is_trained, sizes = (
+        np.array([s.kind == "parameter" for s in this.layout]),
+        sizes_of(this.layout),
+    )
+    trained = np.repeat(is_trained, sizes)
     rms, resync = _rms(server[trained]) or 1.0, False
     if max_drift is not None:
         probes = this.rng("probes").choice(np.flatnonzero(trained), _PROBES)
         air.broadcast(32 * _PROBES)
         air.report(32)
         differences = reference[:, probes][air.present] - server[probes]
-        resync = max(map(_rms, differences)) > max_drift * rms
+        change = np.sqrt(np.average(sent_rms**2, weights=sizes * is_trained)) / rms
+        resync = max(map(_rms, differences)) > np.clip(change, max_drift / 10, max_drift) * rms
     if resync:
         for segment in this.layout:
             server[segment.span] = _rounded(server[segment.span], segment.kind == "variance")

@@ -98,13 +98,15 @@ class Rayleigh(Fading):
     """The paper's channel: every entry of h_k and g_k is CN(0, ϱ_k), drawn anew each round."""
 
     path_loss_db: Decibels | tuple[Decibels, ...] = 60  # −10 log₁₀ ϱ_k
+    spread_db: Annotated[NonNegative, Field(le=100)] = 0.0  # added in even steps along the fleet
 
     def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
         gain = self.gain(scene)
         return _scatter(gain, scene, rng), gain
 
     def gain(self, scene: Scene) -> FloatArray:
-        return 10 ** (-per_vehicle("channel.path_loss_db", self.path_loss_db, scene.vehicles) / 10)
+        loss_db = per_vehicle("channel.path_loss_db", self.path_loss_db, scene.vehicles)
+        return 10 ** (-(loss_db + np.linspace(0, self.spread_db, scene.vehicles)) / 10)
 
 
 class Rician(Rayleigh):

@@ -1,0 +1,5 @@
+defaults:
+  - town
+  - _self_
+
+vehicles: 8
