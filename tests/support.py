@@ -12,6 +12,8 @@ from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
 
 from v2x_fl.cli.main import main
+from v2x_fl.wireless.channels import Rayleigh, Scene
+from v2x_fl.wireless.link import Link
 
 REAL_DATA = Path(os.environ.get("V2X_FL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
@@ -65,3 +67,16 @@ def headline(folder):
 def random_boxes(rng, count, spread_m=3.0):
     centres, sizes = rng.uniform(-spread_m, spread_m, (count, 3)), rng.uniform(0.5, 5, (count, 3))
     return np.column_stack([centres, sizes, rng.uniform(-np.pi, np.pi, count)])
+
+
+def draw_problem(antennas, vehicles, seed=0, weights=None, spread_db=0, **link):
+    channel = Rayleigh(spread_db=spread_db)
+    h, g, _, _ = channel(Scene(1, vehicles, antennas), np.random.default_rng(seed))
+    return Link(antennas=antennas, **link).problem(h, g, weights)
+
+
+def documented_code(page, heading):
+    """The code blocks under one heading of a page of the docs."""
+    text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
+    section = text.split(f"## {heading}\n")[1].split("\n## ")[0]
+    return [block.partition("\n")[2] for block in section.split("```")[1::2]]

@@ -47,6 +47,26 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("train data=.", "holds no KITTI folder"),
         ("train data=. scenario.vehicles=8", "no option scenario.vehicles"),
         ("collect rounds=3", "no option rounds"),
+        ("train task=mnist training.learning_rate=1", "would do nothing"),
+        ("train task=mnist task.samples=1000", "4,000 digits to train on"),
+        ("train task=mnist data=.", "train-images-idx3-ubyte"),
+        ("train task=regression channel=urban", "recorded poses"),
+        ("train task=regression channel.path_loss_db=[60,70]", "one for each of 10"),
+        ("beamform solver=sdr", "cannot finish"),
+        ("beamform solver=pam link.antennas=5000", "up to 4,096 antennas"),
+        ("beamform solvers=[agp,best]", "best"),
+        ("beamform weights=[1,2]", "4 vehicles"),
+        ("beamform sweep.antennas=[8] sweep.vehicles=[2]", "Give one of"),
+        ("rate signal_var=1 noise_var=1 devices=4 dimensions=10 distortion=2.5", "floor of 2.5"),
+        ("rate signal_var=1 noise_var=[1,2] devices=3 distortion=5", "sizes disagree"),
+        ("rate signal_var=[1,2] noise_var=1 devices=2 dimensions=9 distortion=5", "not 9"),
+        ("rate signal_var=-1 noise_var=[1,2] distortion=5", "signal_var must lie"),
+        ("rate signal_var=1 noise_var=[1,x] distortion=5", "noise_var must be a number"),
+        ("rate signal_var=1 noise_var=[1,2] distortion=5 accuracy=1", "needs smoothness"),
+        ("rate run=.", "no variances.csv"),
+        ("reproduce figure=8", "figure"),
+        ("reproduce figure=3 link.antennas=4", "figures 6 and 7"),
+        ("reproduce rounds=0", "rounds=0"),
         ("evaluate", "needs run="),
         ("evaluate run=.", "no run.json"),
         ("score labels=. detections=.", "a .txt file for each frame"),
@@ -126,6 +146,26 @@ def test_a_model_is_the_same_under_every_experiment():
         build("model", f"experiment={name}", "model=second") for name in ("smoke", "demo", "paper")
     ]
     assert models[0] == models[1] == models[2]
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        "link=paper",
+        *(f"channel={name}" for name in ("rayleigh", "rician", "urban")),
+        *(f"solver={path.stem}" for path in sorted((ROOT / "conf/solver").iterdir())),
+        *(f"aggregator={name}" for name in ("aircomp", "digital", "float32")),
+        *(f"task={name}" for name in ("mnist", "regression")),
+    ],
+)
+def test_python_has_the_same_defaults_as_the_configs(choice):
+    built = build(choice.partition("=")[0], choice)
+    assert built == type(built)()
+
+
+def test_only_the_paper_sends_whole_models():
+    payloads = [build("payload", f"experiment={name}") for name in ("demo", "weak_link", "paper")]
+    assert [type(payload).__name__ for payload in payloads] == ["Update", "Update", "WholeModel"]
 
 
 def test_every_package_is_listed_for_the_wheel():

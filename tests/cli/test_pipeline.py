@@ -14,7 +14,9 @@ from v2x_fl.cli.main import main
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.federated import runs
+from v2x_fl.federated.checkpoints import save_checkpoint
 from v2x_fl.federated.rounds import Federation
+from v2x_fl.tensors import read_tensors, write_tensors
 
 VEHICLES = [f"vehicle_{k}" for k in range(4)]
 SMOKE = ["experiment=smoke", "device=cpu"]
@@ -244,3 +246,45 @@ def test_a_users_own_results_are_not_replaced(smoke_run, tmp_path, name):
     (tmp_path / name).write_text('{"mine": 1}')
     assert main(["evaluate", f"run={smoke_run}", f"out={tmp_path}"]) == 1
     assert (tmp_path / name).read_text() == '{"mine": 1}'
+
+
+def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkeypatch):
+    """Its run.json was written by v2x-fl 0.1.0, whose checkpoints held no variances."""
+
+    def save_and_stop(federation, path):
+        save_checkpoint(federation, path)
+        raise KeyboardInterrupt
+
+    command = ["train", *SMOKE, "payload=model", f"data={smoke_data}", f"out={tmp_path}"]
+    with monkeypatch.context() as patch:
+        patch.setattr(runs, "_CHECKPOINT_EVERY_S", 0)
+        patch.setattr(runs, "save_checkpoint", save_and_stop)
+        assert main(command) == 130
+    checkpoint = tmp_path / "checkpoints/latest.safetensors"
+    tensors, record = read_tensors(checkpoint)
+    write_tensors(checkpoint, {k: t for k, t in tensors.items() if "variances" not in k}, record)
+    released = json.loads((Path(__file__).parent / "run_format_1.json").read_text())
+    now = json.loads((tmp_path / "run.json").read_text())
+    released |= {key: now[key] for key in ("data", "fingerprint", "precision")}
+    (tmp_path / "run.json").write_text(json.dumps(released))
+    assert main([*command, "link.phase_bits=3"]) == 1
+    succeed(*command)
+    assert [row["round"] for row in read_csv(tmp_path / "rounds.csv")] == list("11112222")
+    (tmp_path / "run.json").write_text(json.dumps(released | {"complete": True}))
+    succeed("evaluate", f"run={tmp_path}")
+    assert list(headline(tmp_path)) == VEHICLES
+
+
+def test_urban_follows_recorded_poses_and_says_when_there_are_none(smoke_data, tmp_path, capsys):
+    data = shutil.copytree(smoke_data / "vehicle_0", tmp_path / "car")
+    command = ["train", *SMOKE, "rounds=1", "channel=urban", f"data={data}"]
+    succeed(*command, f"out={tmp_path}/a")
+    assert float(read_csv(tmp_path / "a/rounds.csv")[0]["server_power_w"]) == pytest.approx(1)
+    pose = data / "training/state/000000.json"
+    pose.write_text(json.dumps(json.loads(pose.read_text()) | {"roadside_unit_m": [900, 0, 5]}))
+    assert main([*command, f"out={tmp_path}/a"]) == 1
+    assert "channels=" in capsys.readouterr().err
+    shutil.rmtree(data / "training/state")
+    assert main([*command, f"out={tmp_path}/b"]) == 1
+    assert "recorded poses" in capsys.readouterr().err
+    assert not (tmp_path / "b").exists()

@@ -7,8 +7,8 @@ from support import build
 from torch import nn
 
 from v2x_fl.errors import UserError
-from v2x_fl.federated.aggregators import Aggregation
 from v2x_fl.federated.checkpoints import load_checkpoint, save_checkpoint
+from v2x_fl.federated.interface import Aggregation
 from v2x_fl.federated.parameters import to_vector
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.tasks.interface import LocalUpdate
@@ -72,7 +72,7 @@ def test_over_the_air_each_vehicle_gets_its_own_near_copy():
         models(play(aggregator("aggregator=none"))),
         models(play(aggregator("aggregator=ideal"))),
     )
-    federation = play(aggregator())
+    federation = play(aggregator("payload=model"))
     received = models(federation)
     mse = ((received - target) ** 2).mean(axis=1) / (sent**2).mean()
     np.testing.assert_allclose([row["mse_realised"] for row in federation.log], mse, rtol=0.01)
@@ -88,7 +88,7 @@ def test_every_round_has_new_channels_and_the_fleet_learns():
 
 
 def test_noise_never_makes_a_variance_negative():
-    noisy, negatives = aggregator("link.power_dbm=-55"), []
+    noisy, negatives = aggregator("link.power_dbm=-55", "payload=model"), []
 
     def watched(sent, this):
         result = noisy(sent, this)
@@ -110,7 +110,7 @@ def test_a_ruined_model_stops_the_run_and_names_the_round():
 def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
     def smoothed(sent, this):
         this.state["mean"] = 0.5 * (this.state.get("mean", sent[0]) + sent.mean(axis=0))
-        return aggregator()(np.tile(this.state["mean"], (3, 1)), this)
+        return aggregator("link.power_dbm=-50")(np.tile(this.state["mean"], (3, 1)), this)
 
     save_checkpoint(play(smoothed, rounds=2), tmp_path / "checkpoint")
     resumed = Federation(Regression(), smoothed, 3, seed=0)
@@ -118,6 +118,7 @@ def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
     resumed.play_round(map)
     np.testing.assert_array_equal(models(resumed), models(play(smoothed, rounds=3)))
     assert [row["round"] for row in resumed.log] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    np.testing.assert_array_equal(resumed.variances.rows, play(smoothed, rounds=3).variances.rows)
 
 
 def test_local_norms_stay_with_their_vehicles():
@@ -129,3 +130,41 @@ def test_local_norms_stay_with_their_vehicles():
             torch.testing.assert_close(
                 vehicle.model[layer].state_dict(), source.vehicles[number].model[layer].state_dict()
             )
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"), [("aggregator=float32", 0), ("link.power_dbm=60", 1e-5)]
+)
+def test_a_perfect_link_gives_the_exact_average(options, tolerance):
+    ideal, sent = play(aggregator("aggregator=ideal")), play(aggregator(options))
+    np.testing.assert_allclose(models(sent), models(ideal), rtol=0, atol=tolerance)
+
+
+def test_updates_learn_where_whole_models_cannot():
+    losses = {
+        payload: play(aggregator(f"payload={payload}", "link.power_dbm=-52"), rounds=40).log[-9:]
+        for payload in ("update", "model")
+    }
+    update, model = (np.mean([row["loss"] for row in rows]) for rows in losses.values())
+    assert update < 0.1 * model
+
+
+@pytest.mark.parametrize("scheme", ["payload=update", "payload=model", "aggregator=digital"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "link.power_dbm=-300",
+        "link.server_power_dbm=-300",
+        "link.vehicle_noise_dbm=100",
+        "channel.path_loss_db=[0,150,300]",
+        "channel.correlation=0 link.phase_bits=1 channel.spread_db=60",
+        "link.miss_probability=1",
+        "link.miss_probability=0.6 solver=baseline link.antennas=1",
+    ],
+)
+def test_the_worst_links_leave_finite_models_and_costs(scheme, fault):
+    federation = play(aggregator(scheme, *fault.split()), rounds=4)
+    assert np.isfinite(models(federation)).all()
+    assert all((vehicle.model[1].running_var > 0).all() for vehicle in federation.vehicles)
+    cells = [cell for row in federation.log for cell in row.values() if isinstance(cell, float)]
+    assert np.isfinite(cells).all()

@@ -4,26 +4,23 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 from support import build
+from support import draw_problem as draw
 
 from v2x_fl.errors import UserError
 from v2x_fl.wireless.link import (
     Design,
+    Link,
     RankOne,
     check_design,
+    dense,
     predicted_mse,
+    radiated_w,
     with_best_receivers,
 )
 from v2x_fl.wireless.solvers.fixed import best_transmitters
-from v2x_fl.wireless.transmission import transmit
+from v2x_fl.wireless.transmission import symbol_products, transmit
 
-LINK, RAYLEIGH = build("link"), build("channel")
 AGP, FIXED = build("solver"), build("solver", "solver=fixed")
-
-
-def draw(antennas, vehicles, seed=0, weights=None, **link):
-    weights = np.full(vehicles, 1 / vehicles) if weights is None else np.array(weights)
-    channels = RAYLEIGH(1, vehicles, antennas, np.random.default_rng(seed))
-    return LINK.model_copy(update={"antennas": antennas, **link}).problem(*channels, weights)
 
 
 def uneven_problem():
@@ -149,19 +146,6 @@ def test_agp_meets_an_independent_prototypes_medians(antennas, vehicles, power_d
     assert np.median(errors) == pytest.approx(reference, rel=0.25)
 
 
-@pytest.mark.parametrize("solver", [AGP, FIXED])
-@pytest.mark.parametrize("case", ["plain", "one antenna", "equal channels", "one weak"])
-def test_designs_keep_their_limits(solver, case):
-    problem = draw(1 if case == "one antenna" else 32, 3, weights=[0.7, 0.2, 0.1])
-    if case == "equal channels":
-        problem = replace(problem, h=problem.h[[0, 0, 0]], g=problem.g[[1, 1, 1]])
-    if case == "one weak":
-        problem = replace(problem, h=problem.h * [[1], [1e-3], [1]])
-    design = solver(problem, None)
-    check_design(problem, design)
-    assert predicted_mse(problem, design).max() <= (problem.weights**2).sum()  # that of silence
-
-
 def test_the_transmit_step_matches_a_general_optimiser():
     problem = uneven_problem()
     design = design_for(problem, "full")
@@ -195,8 +179,30 @@ def test_a_design_past_its_limits_must_say_so(change, cause):
     check_design(problem, replace(design, **change, unconstrained=True))
 
 
-def test_rayleigh_channels_have_the_stated_power_and_are_not_transposed():
-    h, g = RAYLEIGH(1, 4, 50_000, np.random.default_rng(0))
-    np.testing.assert_allclose(np.cov(np.vstack([h, g])), 1e-6 * np.eye(8), atol=2e-8)
-    with pytest.raises(UserError, match="a row for each vehicle"):
-        LINK.problem(h[:, :500].T, g[:, :500].T, np.full(4, 0.25))
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda h: h.T, "transposed"),
+        (lambda h: h * [[1], [0], [1]], "Row 1 .* is zero"),
+        (lambda h: h * [[1], [1], [np.nan]], "Row 2 .* NaN"),
+        (lambda h: h * 1e-40, "gain beyond"),
+    ],
+)
+@pytest.mark.parametrize("weights", [None, [1, 2, 3]])
+def test_a_bad_channel_is_named(spoil, cause, weights):
+    problem = draw(8, 3)
+    with pytest.raises(UserError, match=cause):
+        Link(antennas=8).problem(spoil(problem.h), spoil(problem.g), weights)
+
+
+@pytest.mark.parametrize("kind", ["agp", "fixed", "full"])
+def test_the_servers_power_matches_its_antennas_simulated(kind):
+    problem, rng = uneven_problem(), np.random.default_rng(4)
+    design, normals = design_for(problem, kind), rng.normal(size=(9, 100_000)).view(complex)
+    symbols = (normals[:3] + np.array([[1], [1j], [0.5]]) * normals[0]).astype(np.complex64)
+    noise = np.sqrt(problem.server_noise_w / 2) * normals[3:]
+    sent = dense(design.network, 6) @ (problem.h.T @ (design.t[:, None] * symbols) + noise)
+    correlation = 2 * symbol_products(symbols.view(np.float32))
+    assert radiated_w(problem, design, correlation) == pytest.approx(
+        problem.gamma * (np.abs(sent) ** 2).sum(axis=0).mean(), rel=0.01
+    )

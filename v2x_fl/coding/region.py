@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
 from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.errors import UserError
@@ -33,6 +34,7 @@ def achieves(source: Source, rates_bits: ArrayLike, distortion: float) -> bool:
     return shortfall_bits(source, rates_bits, distortion) == 0
 
 
+@one_blas_thread()
 def shortfall_bits(source: Source, rates_bits: ArrayLike, distortion: float) -> float:
     """The fewest bits that, added to every device's rate, reach the distortion.
 

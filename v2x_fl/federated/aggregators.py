@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from v2x_fl.arrays import FloatArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.errors import UserError
 from v2x_fl.federated.interface import Aggregation, Round
 from v2x_fl.federated.payloads import Payload, Update
@@ -36,6 +37,7 @@ class OverTheLink(Settings):
             raise UserError("The channel must return Channels(h, g, true_h, true_g).")
         return channels
 
+    @one_blas_thread()
     def __call__(self, models: FloatArray, this: Round) -> Aggregation:
         present = this.rng("misses").random(len(models)) >= self.link.miss_probability
         costs = {key: np.zeros(len(models)) for key in (*_SHARED_COSTS, "power_w", "energy_j")}

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from threadpoolctl import threadpool_limits
 
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.errors import UserError
 from v2x_fl.settings import PositiveCount, Settings
 
@@ -28,7 +28,7 @@ class LocalExecutor(Settings):
         torch.set_num_threads(threads)  # new threads inherit it
         pool = ThreadPoolExecutor(workers := max(cores // threads, 1))
         try:
-            with threadpool_limits(1, user_api="blas"):  # NumPy's would spin beside torch's
+            with one_blas_thread():
                 # A lone worker would start a second OpenMP team, which slows both by a third.
                 yield pool.map if workers > 1 else map
         except torch.OutOfMemoryError:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from v2x_fl.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.wireless.link import Problem
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import multipliers
@@ -26,9 +27,10 @@ def mse_lower_bound(problem: Problem) -> float:
     else:  # the downlink adds this share of all that is forwarded, and silence costs Σ α²
         share = antennas / (problem.server_power_w * downlink)
     error = noise_w / (problem.power_w * uplink + noise_w / alpha.min() ** 2)
-    return float((error + share * (alpha @ alpha)) / (1 + share) * (1 - 1e-9))  # less rounding
+    return float((error + share * (alpha @ alpha)) / (1 + share) * (1 - 1e-12))
 
 
+@one_blas_thread()
 def gain_bound(a: ComplexArray) -> float:
     """At least min_k |a_kᴴ x|² for every x with entries of modulus 1.
 
@@ -40,10 +42,10 @@ def gain_bound(a: ComplexArray) -> float:
     if len(a) > 1:
         bounds.append(_relaxed(a))
     if 1 < len(a) <= _GRID_VEHICLES:
-        start = np.exp(1j * np.angle(Agp().max_min_beam(a)))
+        start = Agp().unit_beam(a)
         beam = AgpRefined().beam(a, np.ones(len(a)), 0.0, start, np.random.default_rng(0))
         bounds.append(_gridded(a, multipliers(a, beam)))
-    return float(min(bounds) * scale**2)
+    return float(min(bounds) * scale**2 * (1 + 1e-9))  # above any rounding
 
 
 def _relaxed(a: ComplexArray) -> float:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from numba.core.event import install_timer
-from threadpoolctl import threadpool_limits
 
 from v2x_fl.arrays import FloatArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.errors import TooLargeError
 from v2x_fl.seeding import generator
 from v2x_fl.wireless.bound import mse_lower_bound
@@ -70,7 +70,7 @@ def compare(
 ) -> list[Row]:
     """A row for each draw and solver, with the worst vehicle's error and the time on one core."""
     rows, able = [], dict(solvers)
-    with threadpool_limits(1, user_api="blas"):
+    with one_blas_thread():
         for draw, problem in enumerate(problems, start=1):
             for name, solver in list(able.items()):
                 try:

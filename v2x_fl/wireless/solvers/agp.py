@@ -5,10 +5,12 @@ import math
 import numpy as np
 
 from v2x_fl.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers
 
 _SMOOTHING = 0.01  # φ, for channels that are not independent
+_NULL = 1e-9
 _DEPENDENT_BELOW = 1e-6  # least eigenvalue of the channels' correlations
 
 
@@ -26,16 +28,24 @@ class Agp(Settings):
     outer_steps: PositiveCount = 20
     inner_steps: PositiveCount = 100
 
+    @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
-        beams = (self.max_min_beam(rows(problem)) for rows in (uplink_rows, downlink_rows))
-        w, v = (np.exp(1j * np.angle(beam)) for beam in beams)
+        w, v = self.unit_beam(uplink_rows(problem)), self.unit_beam(downlink_rows(problem))
         # t_k = c α_k / (wᴴ h_k), with c as large as the power limit allows.
         t = problem.weights / (problem.h @ w.conj())
         return with_best_receivers(
             problem, RankOne(v, w), t * np.sqrt(problem.power_w) / abs(t).max()
         )
 
-    def max_min_beam(self, channels: ComplexArray) -> ComplexArray:
+    def unit_beam(self, channels: ComplexArray) -> ComplexArray:
+        """The max-min beam's phases. On hand-made channels they can null a vehicle exactly."""
+        for twisted in (False, True):
+            x = np.exp(1j * np.angle(self.max_min_beam(channels, twisted)))
+            if (np.abs(channels.conj() @ x) > _NULL * np.linalg.norm(channels, axis=1)).all():
+                break
+        return x
+
+    def max_min_beam(self, channels: ComplexArray, twisted: bool = False) -> ComplexArray:
         """Maximise min_k |a_kᴴ x|² over ‖x‖ ≤ 1, where row k of `channels` is a_k  [32–35].
 
         Every iterate is x = A c, so the work is done on the K × K Gram matrix AᴴA.
@@ -46,6 +56,8 @@ class Agp(Settings):
         independent = np.linalg.eigvalsh(gram / np.outer(norms, norms))[0] > _DEPENDENT_BELOW
         phi = 0.0 if independent else _SMOOTHING
         c, b = (1 / norms**2).astype(complex), np.full(len(a), 1 / len(a))
+        if twisted or np.abs(gram @ c).min() < _NULL:  # as where channels are opposed
+            c *= np.exp(1j * np.arange(len(a)) ** 1.5)
         best, best_gain = c, 0.0
         for left in range(self.outer_steps, -1, -1):
             p = gram @ c

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, gains_and_noise, with_best_receivers
 
@@ -19,6 +20,7 @@ class Baseline(Settings):
 class Fixed(Settings):
     outer_steps: PositiveCount = 20
 
+    @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         design = Baseline()(problem)
         for _ in range(self.outer_steps):
@@ -39,7 +41,7 @@ def best_transmitters(problem: Problem, design: Design) -> ComplexArray:
         return (np.abs(c * t - problem.weights) ** 2).sum(axis=1) + floor
 
     def best_for(b: FloatArray) -> ComplexArray:
-        t = problem.weights * (b @ c.conj()) / (b @ np.abs(c) ** 2)
+        t = problem.weights * (b @ c.conj()) / (b @ np.abs(c) ** 2 + 1e-300)
         return t / np.maximum(np.abs(t) / np.sqrt(problem.power_w), 1)
 
     worst = errors(design.t).max()

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp
-from threadpoolctl import threadpool_limits
 
 from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, RankOne, dense, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.refined import AgpRefined
@@ -23,6 +23,7 @@ class Joint(Settings):
     steps: PositiveCount = 150  # of L-BFGS, at each sharpness
     starts: PositiveCount = 4
 
+    @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator) -> Design:
         antennas = problem.h.shape[1]
         effort = min(_FULL_EFFORT_ANTENNAS / antennas, 1)
@@ -31,8 +32,7 @@ class Joint(Settings):
             anywhere = RankOne(*np.exp(2j * np.pi * rng.random((2, antennas))))
             starts.append(AgpRefined(most_starts=1).from_start(problem, anywhere, rng))
         designs = [Design(dense(start.network, antennas), start.t, start.r) for start in starts]
-        with threadpool_limits(1, user_api="blas"):  # NumPy's and SciPy's pools would fight
-            designs += [_polish(problem, d, max(int(self.steps * effort), 1)) for d in designs]
+        designs += [_polish(problem, d, max(int(self.steps * effort), 1)) for d in designs]
         return min(designs, key=lambda design: worst_mse(problem, design))
 
 

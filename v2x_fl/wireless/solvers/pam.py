@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from v2x_fl.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.settings import Positive, PositiveCount, Settings
 from v2x_fl.wireless.link import (
     Design,
@@ -24,6 +25,7 @@ class Pam(Settings):
     inner_steps: PositiveCount = 200
     penalty: Positive = 0.1  # ρ, with powers in watts
 
+    @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         return min(self.iterates(problem), key=lambda design: worst_mse(problem, design))
 

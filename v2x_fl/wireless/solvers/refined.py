@@ -3,6 +3,7 @@
 import numpy as np
 
 from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
@@ -17,6 +18,7 @@ class AgpRefined(Settings):
     steps: PositiveCount = 50  # of L-BFGS, at each stage
     most_starts: PositiveCount = 16  # fewer at large sizes, where local optima differ less
 
+    @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         agp = Agp()(problem)
         assert isinstance(agp.network, RankOne)

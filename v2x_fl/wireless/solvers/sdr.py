@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from v2x_fl.arrays import ComplexArray
+from v2x_fl.blas import one_blas_thread
 from v2x_fl.errors import TooLargeError
 from v2x_fl.settings import Positive, PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, dense, with_best_receivers, worst_mse
@@ -23,6 +24,7 @@ class Sdr(Settings):
     tolerance: Positive = 1e-3  # of SCS
     most_iterations: PositiveCount = 500  # of SCS, at each step
 
+    @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         vehicles, antennas = problem.h.shape
         if antennas > MOST_ANTENNAS or vehicles * antennas**4 > _MOST_COEFFICIENTS:

@@ -1,0 +1,76 @@
+import gzip
+import struct
+
+import numpy as np
+import pytest
+from support import build, read_csv, succeed
+
+from v2x_fl.cli.main import main
+from v2x_fl.compute import Compute
+from v2x_fl.errors import UserError
+from v2x_fl.federated.loss_bound import excess_loss_bound
+from v2x_fl.federated.rounds import Federation
+from v2x_fl.tasks.digits import bundled_digits, read_idx_folder
+from v2x_fl.tasks.mnist import Mnist
+from v2x_fl.tasks.regression import Regression
+
+CPU = Compute("cpu", "float32")
+
+
+def test_regression_reaches_the_least_squares_loss(tmp_path, capsys):
+    succeed("run", "task=regression", "rounds=40", "task.vehicles=3", f"out={tmp_path}")
+    last = read_csv(tmp_path / "rounds.csv")[-1]
+    assert abs(float(last["excess_loss"])) < 1e-5
+    assert float(last["fleet_loss"]) == pytest.approx(0.5, abs=0.1)
+    assert main(["evaluate", f"run={tmp_path}"]) == 1
+    assert "trained no detector" in capsys.readouterr().err
+
+
+def test_the_bound_is_the_theorems_sum():
+    # κ = 1 − 0.1 × 40/(2 × 4) = 0.5, and A = 2 × 4 × (3 + 1)/80 = 0.4.
+    constants = {"convexity": 0.1, "smoothness": 4, "samples": 40, "vehicles": 2}
+    bounds = excess_loss_bound([1, 10], initial_excess=8, **constants)
+    np.testing.assert_allclose(bounds, [4 + 0.4, 2 + 0.4 * (0.5 + 10)])
+
+
+@pytest.mark.parametrize("solver", ["baseline", "agp"])
+def test_the_loss_keeps_under_the_bound_at_the_realised_error(solver):
+    task, errors, excesses = Regression().open(None, CPU), [], []
+    link = build("aggregator", "payload=model", f"solver={solver}", "link.antennas=8")
+
+    def watched(models, this):
+        result = link(models, this)
+        errors.append(((result.models - this.weights @ models) ** 2).sum(axis=1).max())
+        return result
+
+    federation = Federation(task, watched, 30, seed=0)
+    for done in range(31):
+        excesses.append(max(task.score(v.model)["excess_loss"] for v in federation.vehicles))
+        if done < 30:
+            federation.play_round(map)
+    constants = {"convexity": task.convexity, "smoothness": task.smoothness, "samples": 1000}
+    bounds = excess_loss_bound(errors, initial_excess=excesses[0], vehicles=10, **constants)
+    assert (excesses[1:] <= bounds).all()
+    assert excesses[-1] > 0.01
+
+
+def test_the_cnn_learns_real_digits(tmp_path):
+    options = ["task.vehicles=2", "task.samples=150", "task.steps=5", "task.learning_rate=0.5"]
+    succeed("train", "task=mnist", "rounds=25", *options, f"out={tmp_path}")
+    assert float(read_csv(tmp_path / "rounds.csv")[-1]["test_error"]) < 0.35
+
+
+def test_idx_files_give_the_same_digits_plain_or_gzipped(tmp_path):
+    digits = bundled_digits().take(np.arange(0, 5000, 100))
+    images = struct.pack(">4i", 2051, 50, 28, 28) + digits.images.tobytes()
+    labels = struct.pack(">2i", 2049, 50) + digits.labels.tobytes()
+    (tmp_path / "train-images-idx3-ubyte.gz").write_bytes(gzip.compress(images))
+    (tmp_path / "train-labels.idx1-ubyte").write_bytes(labels)
+    np.testing.assert_equal(read_idx_folder(tmp_path), (digits, None))
+    assert digits.labels.tolist() == np.repeat(range(10), 5).tolist()
+    assert sum(Mnist(samples=4, test_samples=10).open(tmp_path, CPU).samples.values()) == 40
+    (tmp_path / "t10k-labels-idx1-ubyte").write_bytes(labels)
+    for content, cause in ((images[:-5], "cut off"), (b"", "cut off"), (labels, "not an IDX")):
+        (tmp_path / "t10k-images-idx3-ubyte").write_bytes(content)
+        with pytest.raises(UserError, match=cause):
+            read_idx_folder(tmp_path)
