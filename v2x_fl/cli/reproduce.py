@@ -10,8 +10,9 @@ from pydantic import Field
 
 from v2x_fl.cli.command import Command, key_of
 from v2x_fl.cli.run import Run
+from v2x_fl.paper.bound import figure2
 from v2x_fl.paper.driving import Driving
-from v2x_fl.paper.learning import figure2, figure4
+from v2x_fl.paper.schemes import figure4
 from v2x_fl.paper.setting import Setting
 from v2x_fl.paper.solving import figure3, figure5
 from v2x_fl.settings import Count, Positive

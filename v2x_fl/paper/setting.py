@@ -30,7 +30,7 @@ class Setting:
         return Link(antennas=antennas, power_dbm=10)
 
     def problems(self, antennas: int, vehicles: int, draws: int) -> Iterator[Problem]:
-        for draw in range(1, self.scaled(draws) + 1):
+        for draw in range(1, draws + 1):
             rng = generator(self.seed, "channel", draw)
             h, g, _, _ = Rayleigh()(Scene(draw, vehicles, antennas), rng)
             yield self.link(antennas).problem(h, g)

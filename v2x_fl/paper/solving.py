@@ -18,7 +18,7 @@ _SDR_ANTENNAS = 8  # at 16 one design takes minutes
 def figure3(setting: Setting) -> None:
     rows: list[Row] = []
     pam = Pam(outer_steps=40)  # twice the paper's, to show whether it has settled
-    for draw, problem in enumerate(setting.problems(8, 10, 100), start=1):
+    for draw, problem in enumerate(setting.problems(8, 10, setting.scaled(100)), start=1):
         designs = list(pam.iterates(problem))
         start = designs[0]
         inner = [Design(pam.phase_step(problem, start, m), start.t, start.r) for m in _INNER_STEPS]
@@ -49,7 +49,7 @@ def figure3(setting: Setting) -> None:
                 label="the paper stops",
             )
             axes.set(title=title, xlabel=f"{loop.capitalize()} iterations", ylim=0)
-            axes.set_ylabel("Worst vehicle's normalised error")
+            axes.set_ylabel("Worst vehicle's error")
         figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
         figure.suptitle("PAM's convergence, N = 8, K = 10")
 
@@ -66,7 +66,7 @@ def figure5(setting: Setting) -> None:
         able = {
             name: s for name, s in solvers.items() if name != "SDR" or antennas <= _SDR_ANTENNAS
         }
-        found = compare(setting.problems(antennas, 4, 15), able, seed=setting.seed)
+        found = compare(setting.problems(antennas, 4, setting.scaled(15)), able, seed=setting.seed)
         rows += [{"antennas": antennas, **row} for row in found]
         summary += [{"antennas": antennas, **row} for row in summarise(found)]
     with plot(setting.save(5, rows), 7.2, 3.6) as figure:

@@ -13,6 +13,8 @@ from v2x_fl.settings import Count, Positive, PositiveCount, Settings
 from v2x_fl.tasks.descent import DescentTask, Samples
 from v2x_fl.tasks.digits import Digits, bundled_digits, read_idx_folder
 
+_MEAN_INK = 0.13
+
 
 class Mnist(Settings):
     vehicles: PositiveCount = 10
@@ -49,11 +51,14 @@ class MnistTask(DescentTask):
         self._test = [part.to(self.device) for part in _tensors(test)]
 
     def make_model(self) -> nn.Module:
-        """Two convolutions, two poolings and one dense layer. The widths are our choice."""
+        """Two convolutions, two poolings and one dense layer. The widths and tanh are our choice.
+
+        With ReLU the paper's step size of 1 makes the loss jump about.
+        """
         return nn.Sequential(
-            *(nn.Conv2d(1, 8, 5), nn.MaxPool2d(2), nn.ReLU()),
-            *(nn.Conv2d(8, 16, 5), nn.MaxPool2d(2), nn.ReLU()),
-            *(nn.Flatten(), nn.Linear(256, 10), nn.Softmax(dim=1)),
+            *(nn.Conv2d(1, 6, 5), nn.MaxPool2d(2), nn.Tanh()),
+            *(nn.Conv2d(6, 12, 5), nn.MaxPool2d(2), nn.Tanh()),
+            *(nn.Flatten(), nn.Linear(192, 10), nn.Softmax(dim=1)),
         ).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.no_grad()
@@ -65,5 +70,5 @@ class MnistTask(DescentTask):
 
 
 def _tensors(digits: Digits) -> Samples:
-    images = torch.tensor(digits.images[:, None] / 255, dtype=torch.float32)
+    images = torch.tensor(digits.images[:, None] / 255 - _MEAN_INK, dtype=torch.float32)
     return images, torch.eye(10)[digits.labels.astype(int)]
