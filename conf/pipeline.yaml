@@ -23,6 +23,10 @@ seed: 0
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16
 local_norm: false # true keeps each vehicle's batch norms to itself (FedBN)
+check_data: true # false trains even where the boxes seem to miss their points
+eval_every: null # rounds between scorings on val, which go to rounds.csv
+checkpoint_every_s: 30
+tensorboard: false # true also logs rounds.csv's columns to tensorboard/
 
 collector:
   _target_: v2x_fl.data_tools.collector.Collector

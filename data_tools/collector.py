@@ -47,10 +47,23 @@ class Collector(Settings):
         }
 
     def __call__(
-        self, out: Path, on_tick: Callable[[int, int], None]
+        self,
+        out: Path,
+        on_tick: Callable[[int, int], None],
+        sources: Mapping[str, str] | None = None,
     ) -> Mapping[str, Mapping[str, int]]:
-        """Collect the episodes that `out` lacks. Return each vehicle's frames and counted cars."""
-        dataset = Dataset(out, self.describe(), self.scenario, self.recording.episodes, self.region)
+        """Collect the episodes that `out` lacks. Return each vehicle's frames and counted cars.
+
+        `sources` are digests of the user's own scenario or simulator.
+        """
+        dataset = Dataset(
+            out,
+            self.describe(),
+            dict(sources or {}),
+            self.scenario,
+            self.recording.episodes,
+            self.region,
+        )
         if episodes := dataset.unfinished:
             if episodes[0].index:
                 log.info(

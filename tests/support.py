@@ -4,6 +4,7 @@ import csv
 import importlib
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -80,3 +81,10 @@ def documented_code(page, heading):
     text = (Path(__file__).parents[1] / "docs" / page).read_text(encoding="utf-8")
     section = text.split(f"## {heading}\n")[1].split("\n## ")[0]
     return [block.partition("\n")[2] for block in section.split("```")[1::2]]
+
+
+def program(name):
+    """A program to test with. CI must have them all."""
+    if not (path := shutil.which(name)) and not os.environ.get("CI"):
+        pytest.skip(f"no {name} on the PATH")
+    return path or name

@@ -7,3 +7,7 @@ class UserError(Exception):
 
 class TooLargeError(UserError):
     """A solver could not finish at this size. A comparison leaves it out there."""
+
+
+class DamagedError(UserError):
+    """One of our own files cannot be read."""

@@ -3,16 +3,20 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from v2x_fl.errors import UserError
+from v2x_fl.errors import DamagedError, UserError
 
 # Of datasets, checkpoints and models. Raising it, or a run's, needs a tested migration.
 FORMAT_VERSION = 1
 RUN_FORMAT_VERSION = 2
 RUN_FILE = "run.json"  # marks a run's folder
+EVALUATION_FILE = "evaluation.json"  # marks a folder of scores
+SCORE_FILES = ("detections", "ap.csv", "ap_by_distance.csv", "precision.csv", "reasons.txt")
+_GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 
 def read_text(path: Path) -> str:
@@ -26,8 +30,18 @@ def write_whole(path: Path, content: str | bytes) -> None:
     """Replace a file in one step, so that a killed process never leaves half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    try:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+    except OSError as error:
+        partial.unlink(missing_ok=True)  # a full disk gets its room back
+        raise OSError(error.errno, error.strerror, str(path)) from None
     partial.replace(path)
+
+
+def read_run(folder: Path) -> dict[str, Any]:
+    if not (folder / RUN_FILE).exists():
+        raise UserError(f"run={folder} has no {RUN_FILE}. Give the out=DIR of `train` or `run`.")
+    return read_record(folder / RUN_FILE, RUN_FORMAT_VERSION)
 
 
 def require_empty(folder: Path, but: str = "") -> None:
@@ -46,7 +60,7 @@ def parse_record(text: str, source: Path, newest: int = FORMAT_VERSION) -> dict[
         record = json.loads(text)
         newer = record.pop("format_version") > newest
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise UserError(f"{source} is damaged, or was not written by v2x-fl.") from None
+        raise DamagedError(f"{source} is damaged, or was not written by v2x-fl.") from None
     if newer:
         raise UserError(f"{source} was written by a newer v2x-fl. Upgrade to open it.")
     return record
@@ -57,13 +71,15 @@ def read_record(path: Path, newest: int = FORMAT_VERSION) -> dict[str, Any]:
 
 
 def read_csv(path: Path) -> list[dict[str, str]]:
-    return list(csv.DictReader(io.StringIO(read_text(path))))
+    """Of our own, with names as they were before `_inert`."""
+    rows = csv.DictReader(io.StringIO(read_text(path)), restkey="", restval="")
+    return [{key: _GUARD.sub("", cell) for key, cell in row.items() if key} for row in rows]
 
 
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
-    writer.writeheader()
+    writer.writerow({column: _inert(column) for column in columns})
     writer.writerows({key: _inert(cell) for key, cell in row.items()} for row in rows)
     write_whole(path, text.getvalue())
 

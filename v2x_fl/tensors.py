@@ -8,7 +8,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from v2x_fl.errors import UserError
+from v2x_fl.errors import DamagedError
 from v2x_fl.files import dump_record, parse_record, write_whole
 
 _RECORD_KEY = "v2x_fl"
@@ -25,4 +25,4 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             record = parse_record((file.metadata() or {}).get(_RECORD_KEY, ""), path)
             return {name: file.get_tensor(name) for name in file.offset_keys()}, record
     except SafetensorError as error:
-        raise UserError(f"{path} is damaged ({error}). Restore or delete it.") from None
+        raise DamagedError(f"{path} is damaged ({error}). Restore or delete it.") from None

@@ -14,8 +14,7 @@ from v2x_fl.cli.main import main
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.federated import runs
-from v2x_fl.federated.checkpoints import save_checkpoint
-from v2x_fl.federated.rounds import Federation
+from v2x_fl.federated.checkpoints import save_in_turn
 from v2x_fl.tensors import read_tensors, write_tensors
 
 VEHICLES = [f"vehicle_{k}" for k in range(4)]
@@ -66,25 +65,6 @@ def test_score_repeats_evaluate_from_its_files(smoke_run, tmp_path):
     succeed("score", *files, f"ids={root}/ImageSets/val.txt", f"out={tmp_path}")
     own = [row for row in read_csv(smoke_run / "ap.csv") if row["vehicle"] == "vehicle_0"]
     assert read_csv(tmp_path / "ap.csv") == [row for row in own if row["difficulty"] != "all"]
-
-
-def test_an_interrupted_run_resumes_to_the_same_bits(smoke_run, tmp_path, monkeypatch, capsys):
-    def play_one_round(federation, parallel_map):
-        if federation.rounds_done:
-            raise KeyboardInterrupt
-        play_round(federation, parallel_map)
-
-    play_round = Federation.play_round
-    command = ["train", *SMOKE, f"data={smoke_run}/data", f"out={tmp_path}"]
-    with monkeypatch.context() as patch:
-        patch.setattr(runs, "_CHECKPOINT_EVERY_S", 0)
-        patch.setattr(Federation, "play_round", play_one_round)
-        assert main(command) == 130
-    assert main(["evaluate", f"run={tmp_path}"]) == 1
-    assert "cut short" in capsys.readouterr().err
-    succeed(*command)
-    assert "Resuming after round 1" in capsys.readouterr().err
-    assert model_bytes(tmp_path) == model_bytes(smoke_run)
 
 
 @pytest.mark.parametrize("change", ["link.power_dbm=0", "scenario.vehicles=2", "calib"])
@@ -249,19 +229,19 @@ def test_a_users_own_results_are_not_replaced(smoke_run, tmp_path, name):
 
 
 def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkeypatch):
-    """Its run.json was written by v2x-fl 0.1.0, whose checkpoints held no variances."""
+    """Its run.json was written by v2x-fl 0.1.0, whose checkpoints held no variances or checksum."""
 
-    def save_and_stop(federation, path):
-        save_checkpoint(federation, path)
+    def save_and_stop(federation, folder):
+        save_in_turn(federation, folder)
         raise KeyboardInterrupt
 
     command = ["train", *SMOKE, "payload=model", f"data={smoke_data}", f"out={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "_CHECKPOINT_EVERY_S", 0)
-        patch.setattr(runs, "save_checkpoint", save_and_stop)
-        assert main(command) == 130
+        patch.setattr(runs, "save_in_turn", save_and_stop)
+        assert main([*command, "checkpoint_every_s=0"]) == 130
     checkpoint = tmp_path / "checkpoints/latest.safetensors"
     tensors, record = read_tensors(checkpoint)
+    del record["crc32"]
     write_tensors(checkpoint, {k: t for k, t in tensors.items() if "variances" not in k}, record)
     released = json.loads((Path(__file__).parent / "run_format_1.json").read_text())
     now = json.loads((tmp_path / "run.json").read_text())

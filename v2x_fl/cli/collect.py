@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from v2x_fl.cli.command import Command
+from v2x_fl.cli.plugins import plugin_sources
 from v2x_fl.kitti.region import Region
+from v2x_fl.locking import locked
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_dataset
 from v2x_fl.settings import Count
@@ -27,7 +29,7 @@ class Collect(Command):
         self.collect(self.out_folder())
 
     def collect(self, out: Path) -> None:
-        with progress("Collect", "ticks") as report:
-            counts = self.collector(out, report)
+        with locked(out), progress("Collect", "ticks") as report:
+            counts = self.collector(out, report, plugin_sources(self.config["collector"]))
         print_dataset(counts, self.simulator.describe()["name"])
         print(f"Data: {out}")

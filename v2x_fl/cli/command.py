@@ -4,6 +4,7 @@ import hashlib
 import json
 from abc import abstractmethod
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, cast
 
@@ -14,6 +15,7 @@ from pydantic import AfterValidator, ValidationError
 from typing_extensions import Self
 
 from v2x_fl.errors import UserError
+from v2x_fl.locking import locked
 from v2x_fl.settings import Settings
 
 Folder = Annotated[Path, AfterValidator(Path.resolve)]
@@ -67,6 +69,13 @@ class Command(Settings):
             return cls(config=plain, overrides=tuple(overrides), **built)
         except ValidationError as error:
             raise _refusal(error, ()) from None
+
+    def execute(self) -> None:
+        with locked(folder) if (folder := self.folder_to_lock()) else nullcontext():
+            self()
+
+    def folder_to_lock(self) -> Path | None:
+        return self.out_folder()
 
     def identity(self) -> dict[str, Any]:
         """The options that decide the result."""

@@ -16,10 +16,18 @@ from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
-from v2x_fl.evaluation.ap import ap_by_distance, average_precision, write_ap, write_ap_by_distance
+from v2x_fl.evaluation.ap import (
+    ap_by_distance,
+    average_precision,
+    write_ap,
+    write_ap_by_distance,
+    write_precision,
+)
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
+from v2x_fl.evaluation.reasons import explanations
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.files import write_whole
 from v2x_fl.kitti.folder import KittiFolder, Split, fleet_fingerprint, open_fleet
 from v2x_fl.kitti.region import Region
 from v2x_fl.report.progress import progress
@@ -46,6 +54,9 @@ class Evaluate(Command):
     device: Device
     precision: Precision
     executor: LocalExecutor
+
+    def folder_to_lock(self) -> Path | None:
+        return None  # it is chosen later
 
     def __call__(self) -> None:
         reuse_freed_memory()
@@ -95,7 +106,15 @@ class Evaluate(Command):
             ]
             if rows := [row for job in jobs for row in average_precision(*job)]:
                 write_ap(staging, rows)
+                write_precision(staging, jobs)
                 write_ap_by_distance(staging, [row for job in jobs for row in ap_by_distance(*job)])
+            reasons = [
+                reason
+                for name, comparison, _ in jobs
+                for reason in explanations(comparison, [row for row in rows if row.vehicle == name])
+            ]
+            if reasons:
+                write_whole(staging / "reasons.txt", "".join(f"{line}\n" for line in reasons))
         simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
         print_ap(
             rows,
@@ -103,6 +122,7 @@ class Evaluate(Command):
             f"x {list(self.region.x_m)} m, y {list(self.region.y_m)} m\n"
             f"simulator {simulators}, model {config.name}, "
             f"device {compute.device} ({compute.precision})",
+            reasons,
         )
         print(f"Results: {out}")
 

@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
+from pathlib import Path
 
 import hydra
 import yaml
@@ -20,7 +21,10 @@ from omegaconf.errors import OmegaConfBaseException
 from v2x_fl.cli.command import Command
 from v2x_fl.errors import UserError
 
+_ITEM = r"""\s*(?:(["'])(.+?)\1|([^,]+?))\s*(?:,|$)"""
 _PATH_KEYS = {
+    "vehicle",
+    "frame",
     "out",
     "data",
     "run",
@@ -47,7 +51,7 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
         if config.out is not None and runtime.mode == RunMode.MULTIRUN:
             config.out = _escaped(f"{config.out}/{runtime.job.num}")
         try:
-            kind.from_config(config, list(runtime.overrides.task))()
+            kind.from_config(config, list(runtime.overrides.task)).execute()
         except (UserError, OSError) as error:
             raise _PastHydra from error
 
@@ -75,11 +79,24 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
 def _with_literal_path(word: str) -> str:
     """Hydra's grammar would reject many paths, sweep over commas, and read 1e3 as a number."""
     key, equals, path = word.partition("=")
+    if key == "runs" and equals:
+        return f"runs=[{','.join(map(_literal, _listed(path)))}]"
     if key not in _PATH_KEYS or not equals or path == "null":
         return word
     if not path:
         raise UserError(f"{key}= needs a path.")
-    return f"{key}={_quoted(_escaped(os.path.expanduser(path)))}"  # noqa: PTH111
+    return f"{key}={_literal(path)}"
+
+
+def _listed(text: str) -> list[str]:
+    """One path, or several as [a,b,"c,d"]."""
+    if not (text.startswith("[") and text.endswith("]")) or Path(text).exists():
+        return [text] if text else []
+    return [quoted or bare for _, quoted, bare in re.findall(_ITEM, text[1:-1])]
+
+
+def _literal(path: str) -> str:
+    return _quoted(_escaped(os.path.expanduser(path)))  # noqa: PTH111
 
 
 def _quoted(text: str) -> str:

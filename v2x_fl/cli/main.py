@@ -10,15 +10,18 @@ from v2x_fl.errors import UserError
 
 # Each is a module of this package, imported only when called.
 COMMANDS = {
-    "run": "collect, train and evaluate",
+    "run": "collect, train, evaluate and report",
     "collect": "drive a scenario, and write a KITTI folder for each vehicle",
     "train": "train each vehicle of data=DIR, and aggregate each round",
     "evaluate": "score each vehicle's model of run=DIR",
     "score": "score detections=DIR against labels=DIR by KITTI's rules",
+    "report": "write a page on one run, or compare runs=[DIR,…] or a sweep",
+    "inspect": "describe data=DIR, and find what would ruin its AP",
+    "view": "step through the scans, labels and detections of data=DIR or run=DIR",
     "beamform": "design F, t and r for channels=FILE or drawn ones, or compare solvers=[…]",
     "rate": "the fewest bits that a digital uplink needs, for given variances or for run=DIR",
     "reproduce": "recompute figure=2…7 or all of the UM-AirComp paper",
-    "convert": "export the models of run=DIR as OpenPCDet checkpoints",
+    "convert": "split data=DIR among vehicles, import OPV2V, or export run=DIR for OpenPCDet",
 }
 _USAGE = "usage: v2x-fl COMMAND [key=value ...] [--help | --cfg job | --multirun]\n\n" + "\n".join(
     f"  {name:9} {summary}" for name, summary in COMMANDS.items()

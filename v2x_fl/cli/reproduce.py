@@ -58,7 +58,7 @@ class Reproduce(Command):
             log.info("Figure %d took %.0f s.", number, time.monotonic() - start_s)
         if runs:
             for run in runs.values():
-                run()
+                run.execute()
             driving = Driving(setting, {name: run.out_folder() for name, run in runs.items()})
             if 6 in wanted:
                 driving.figure6()

@@ -8,6 +8,7 @@ from v2x_fl.cli.train import Train
 from v2x_fl.compute import Compute
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.report.run_page import write_run_page
 from v2x_fl.tasks.detection.task import Detection
 
 
@@ -17,8 +18,12 @@ class Run(Train, Collect):
 
     def __call__(self) -> None:
         if not isinstance(self.task, Detection):  # nothing to collect, and it scores itself
-            return Train.__call__(self)
-        run = RunFolder(self.out_folder())
+            Train.__call__(self)
+        else:
+            self._detect(RunFolder(self.out_folder()))
+        print(f"Report: {write_run_page(self.out_folder(), self.out_folder())}")
+
+    def _detect(self, run: RunFolder) -> None:
         # What training would refuse is refused before collecting.
         Compute.choose(self.device, self.precision)
         run.earlier_record(self.settings)

@@ -4,11 +4,10 @@ from pathlib import Path
 from typing import ClassVar
 
 from v2x_fl.cli.command import Command, Folder
-from v2x_fl.cli.scores_folder import EVALUATION_FILE
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import write_ap
 from v2x_fl.evaluation.folders import score_folders
-from v2x_fl.files import RUN_FILE
+from v2x_fl.files import EVALUATION_FILE, RUN_FILE
 from v2x_fl.report.tables import print_ap
 
 
@@ -22,7 +21,7 @@ class Score(Command):
         out = self.out_folder()
         if any((out / name).exists() for name in (RUN_FILE, EVALUATION_FILE)):
             raise UserError(f"out={out} is for the ap.csv of a run's models. Choose another.")
-        rows = score_folders(self.labels, self.detections, self.ids)
+        rows, reasons = score_folders(self.labels, self.detections, self.ids)
         write_ap(out, rows)
-        print_ap(rows, "detection files name no simulator, model or device")
+        print_ap(rows, "detection files name no simulator, model or device", reasons)
         print(f"Every AP: {out / 'ap.csv'}")

@@ -9,11 +9,16 @@ from typing import Any
 
 from v2x_fl.cli.command import digest
 from v2x_fl.errors import UserError
-from v2x_fl.files import RUN_FILE, dump_record, read_record, write_whole
+from v2x_fl.files import (
+    EVALUATION_FILE,
+    RUN_FILE,
+    SCORE_FILES,
+    dump_record,
+    read_record,
+    write_whole,
+)
+from v2x_fl.locking import locked
 from v2x_fl.settings import require_same
-
-EVALUATION_FILE = "evaluation.json"
-_RESULTS = ("detections", "ap.csv", "ap_by_distance.csv")
 
 
 def choose_folder(out: Path | None, run: Path, scoring: dict[str, Any], is_own: bool) -> Path:
@@ -28,7 +33,7 @@ def choose_folder(out: Path | None, run: Path, scoring: dict[str, Any], is_own: 
         )
     if (out / EVALUATION_FILE).exists():
         require_same(read_record(out / EVALUATION_FILE), scoring, out)
-    elif taken := next((name for name in _RESULTS if (out / name).exists()), None):
+    elif taken := next((name for name in SCORE_FILES if (out / name).exists()), None):
         raise UserError(f"{out / taken} exists. Choose another folder with out=DIR.")
     return out
 
@@ -36,8 +41,9 @@ def choose_folder(out: Path | None, run: Path, scoring: dict[str, Any], is_own: 
 @contextmanager
 def replacing(out: Path, scoring: dict[str, Any]) -> Iterator[Path]:
     """A folder to write in. Earlier results stay until the new ones are whole."""
-    out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staging:
+    with locked(out), tempfile.TemporaryDirectory(prefix=".partial-", dir=out) as staging:
+        for left_by_a_kill in set(out.glob(".partial-*")) - {Path(staging)}:
+            shutil.rmtree(left_by_a_kill)
         yield Path(staging)
         write_whole(out / EVALUATION_FILE, dump_record(scoring))
         shutil.rmtree(out / "detections", ignore_errors=True)

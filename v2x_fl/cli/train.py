@@ -1,41 +1,42 @@
 """`v2x-fl train`"""
 
-import hashlib
 import logging
-import platform
-from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
-import numpy as np
-import torch
 from pydantic import FilePath, StrictBool
 
 from v2x_fl.cli.collect import Collect
 from v2x_fl.cli.command import Command, Folder
+from v2x_fl.cli.conditions import check_unchanged, fixed_conditions, machine, scheduled_rounds
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import SecondConfig
-from v2x_fl.federated.aggregators import OverTheLink
-from v2x_fl.federated.executor import LocalExecutor
+from v2x_fl.errors import UserError
+from v2x_fl.federated.executor import LocalExecutor, Map
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.payloads import Payload
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.kitti.diagnosis import quick_findings
+from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.region import Region
+from v2x_fl.kitti.survey import survey
+from v2x_fl.report.board import board
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_scores
-from v2x_fl.settings import Count, PositiveCount, require_same
-from v2x_fl.tasks.detection.task import Detection, Training
-from v2x_fl.tasks.interface import Scored, TaskSettings
-from v2x_fl.wireless.channels import Channel, no_drive
+from v2x_fl.settings import Count, NonNegative, PositiveCount
+from v2x_fl.tasks.detection.task import TAIL_SHARE, Detection, DetectionTask, Training
+from v2x_fl.tasks.interface import Scored, Task, TaskSettings
+from v2x_fl.wireless.channels import Channel, Drive, no_drive
 from v2x_fl.wireless.drive import RecordedDrive
 from v2x_fl.wireless.link import Link, Solver
 
 log = logging.getLogger(__name__)
 
-_PACKAGES = ("v2x-fl", "torch", "numpy", "numba")
+_FREE = ("out", "data", "executor", "check_data", "eval_every", "checkpoint_every_s", "tensorboard")
+_WITHOUT_DETECTOR = ("v2x_fl.tasks.mnist", "v2x_fl.tasks.regression")
+_CHECKED_FRAMES = 30
 
 
 class Train(Command):
@@ -58,6 +59,10 @@ class Train(Command):
     aggregator: Aggregator
     local_norm: StrictBool
     region: Region  # of the run's own ap.csv
+    check_data: StrictBool
+    eval_every: PositiveCount | None
+    checkpoint_every_s: NonNegative
+    tensorboard: StrictBool
 
     def __call__(self) -> None:
         run = RunFolder(self.out_folder())
@@ -69,23 +74,18 @@ class Train(Command):
 
     @classmethod
     def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
-        if (
-            config["task"]
-            .get("_target_", "")
-            .startswith(("v2x_fl.tasks.mnist", "v2x_fl.tasks.regr"))
-        ):
-            detectors = {"model", "training", "init", "region", *Collect.option_names()}
-            return dict.fromkeys(
-                detectors - {"out", "seed"}, "only task=detection uses it. See task.*"
-            )
-        return {}
+        if not config["task"].get("_target_", "").startswith(_WITHOUT_DETECTOR):
+            return {}
+        idle = {"model", "training", "init", "check_data", *Collect.option_names()} - {
+            "out",
+            "seed",
+        }
+        return dict.fromkeys(idle, "only task=detection uses it. See task.*")
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What may not change when a run carries on. The data is checked by its fingerprint."""
-        return {
-            k: self.config[k] for k in Train.option_names() if k not in ("out", "data", "executor")
-        }
+        """What shapes the result. Of these, only `rounds` may change when a run carries on."""
+        return {key: self.config[key] for key in Train.option_names() if key not in _FREE}
 
     def identity(self) -> dict[str, Any]:
         return self.settings | {"data": str(self.data)}
@@ -94,82 +94,95 @@ class Train(Command):
         reuse_freed_memory()
         compute = Compute.choose(self.device, self.precision)
         earlier = run.earlier_record(self.settings)
-        task = self.task.open(data, compute)
-        drive = (
-            RecordedDrive(data, list(task.samples))
-            if data and isinstance(self.task, Detection)
-            else no_drive
-        )
-        federation = Federation(
-            task, self.aggregator, self.rounds, self.seed, self.local_norm, drive
-        )
-        conditions = {
-            "fingerprint": task.fingerprint,
-            "init": self.init and hashlib.sha256(self.init.read_bytes()).hexdigest()[:16],
-            "channels": self._rehearse_channels(federation),
-            **asdict(compute),
-        }
-        machine = {
-            "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
-            "versions": {name: version(name) for name in _PACKAGES},
-        }
+        federation = self._federation(data, compute, scheduled_rounds(earlier) or self.rounds)
+        task = federation.task
+        conditions = fixed_conditions(federation, self.rounds, self.settings, self.init, compute)
         record = {
             "settings": self.settings,
+            "scheduled_rounds": federation.rounds,
             # Relative where it lies inside, so that the folder can move.
             "data": data
             and str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
             "vehicles": list(task.samples),
             "region": self.region.model_dump(mode="json"),
-            **conditions,
             # Results repeat bit for bit only at the same number of threads.
             "threads": earlier["threads"]
             if earlier and compute.device == "cpu"
             else self.executor.threads(len(task.samples)),
-            **machine,
+            **conditions,
+            **machine(),
         }
         if earlier:
-            require_same(
-                {key: earlier.get(key, now) for key, now in conditions.items()},
-                conditions,
-                run.path,
-            )
-            if earlier["complete"]:
+            check_unchanged(earlier, conditions, run.path)
+            if earlier["complete"] and earlier["settings"]["rounds"] == self.rounds:
                 log.info(
-                    "%s is finished, so nothing was trained. A new out=DIR starts afresh.", run.path
+                    "%s is finished, so nothing was trained. Raise `rounds` to go on.", run.path
                 )
                 if record["data"] != earlier["data"]:  # the same data, moved
                     run.write_record(earlier | {"data": record["data"]})
                 return
-            if any(earlier[key] != machine[key] for key in machine):
-                log.warning("The CPU or the packages have changed, so the last bits will differ.")
+            run.resume(federation, self.rounds)
+            if earlier["complete"]:
+                aside = run.set_results_aside(earlier["settings"]["rounds"])
+                log.info("The finished run's models and scores are kept in %s.", aside)
+        if self.rounds != federation.rounds:
+            log.info("%s", self._schedule_note(federation.rounds))
         with (
             self.executor.pool(record["threads"]) as parallel_map,
             progress("Train", "rounds") as report,
+            board(run.path, federation.rounds_done, self.tensorboard) as add_to_board,
         ):
 
             def on_round() -> None:
-                loss = fmean(row["loss"] for row in federation.log[-len(task.samples) :])
+                self._score(federation, parallel_map)
+                add_to_board(rows := federation.log[-len(task.samples) :])
+                loss = fmean(row["loss"] for row in rows)
                 report(federation.rounds_done, self.rounds, f", loss {loss:.3f}")
 
             run.begin(record, self.config)
-            run.play(federation, parallel_map, on_round)
+            run.play(federation, self.rounds, parallel_map, on_round, self.checkpoint_every_s)
         if isinstance(task, Scored):
             scores = {vehicle.name: task.score(vehicle.model) for vehicle in federation.vehicles}
             print_scores(
                 scores, f"task {type(self.task).__name__.lower()}, device {compute.device}"
             )
 
-    def _rehearse_channels(self, federation: Federation) -> str | None:
-        """Draw every round's now, so that a fault stops the run before it starts.
+    def _federation(self, data: Path | None, compute: Compute, rounds: int) -> Federation:
+        task: Task
+        drive: Drive = no_drive
+        if isinstance(self.task, Detection) and data:
+            task = self.task.open(data, compute, self._check if self.check_data else None)
+            drive = RecordedDrive(data, list(task.samples))
+        else:
+            task = self.task.open(data, compute)
+        return Federation(task, self.aggregator, rounds, self.seed, self.local_norm, drive)
 
-        Their digest notices changed poses or a changed file when the run carries on.
-        """
-        if not isinstance(self.aggregator, OverTheLink):
-            return None
-        digest = hashlib.sha256()
-        for this in map(federation.exchange.round, range(1, self.rounds + 1)):
-            channels = self.aggregator.channels(this)
-            problem = self.aggregator.link.problem(channels.h, channels.g, this.weights)
-            gains_db = 20 * np.log10(np.linalg.norm([problem.h, problem.g], axis=2))
-            digest.update(np.round(100 * gains_db).astype("<i8").tobytes())
-        return digest.hexdigest()[:16]
+    def _check(self, folder: KittiFolder) -> None:
+        if self.eval_every:
+            folder.ids("val")  # there must be some to score
+        for is_error, text in quick_findings(survey(folder, self.region, _CHECKED_FRAMES)):
+            if is_error:
+                raise UserError(
+                    f"{folder.name}: {text} To train all the same, pass check_data=false."
+                )
+            log.warning("%s: %s", folder.name, text)
+
+    def _score(self, federation: Federation, parallel_map: Map) -> None:
+        task, is_last = federation.task, federation.rounds_done == self.rounds
+        is_due = self.eval_every and (is_last or federation.rounds_done % self.eval_every == 0)
+        if isinstance(task, Scored) and (is_due or is_last):
+            federation.score(lambda vehicle: task.score(vehicle.model), parallel_map)
+        elif isinstance(task, DetectionTask) and is_due:
+            federation.score(
+                lambda v: {"ap": task.headline_ap(v.name, v.model, self.region)}, parallel_map
+            )
+
+    def _schedule_note(self, scheduled: int) -> str:
+        note = f"The run keeps its schedule of {scheduled} rounds."
+        if isinstance(self.task, Detection) and self.rounds > scheduled:
+            rate = TAIL_SHARE * self.training.learning_rate
+            note += (
+                f" Later rounds use a tail learning rate of {rate:g}, {TAIL_SHARE:.0%} of the peak."
+            )
+            note += f" That does not equal a run begun with rounds={self.rounds}."
+        return note

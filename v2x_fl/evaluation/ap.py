@@ -7,14 +7,15 @@ from itertools import pairwise, product
 from pathlib import Path
 
 from v2x_fl.arrays import FloatArray
-from v2x_fl.evaluation.devkit import DIFFICULTIES, DevkitCurves
+from v2x_fl.evaluation.devkit import DIFFICULTIES, RECALL_STEPS, DevkitCurves
 from v2x_fl.evaluation.frames import Comparison
 from v2x_fl.evaluation.lidar import LidarCurves
-from v2x_fl.files import write_csv
+from v2x_fl.files import read_csv, write_csv
 
 # The benchmark's overlap, then the loose one that is also reported for bev and 3d.
 MIN_IOU = {"Car": (0.7, 0.5), "Pedestrian": (0.5, 0.25), "Cyclist": (0.5, 0.25)}
 _COLUMNS = ("vehicle", "class", "metric", "iou", "difficulty", "recall_points", "ap", "objects")
+_HEADLINE = ("Car", "3d", 0.5, "all", 40)
 _BAND_EDGES_M = (0, 15, 30, 50, math.inf)
 _SPATIAL = ("3d", "bev")
 _NO_ALPHA = -10
@@ -34,7 +35,7 @@ class ApRow:
 
     @property
     def is_headline(self) -> bool:
-        return astuple(self)[1:6] == ("Car", "3d", 0.5, "all", 40)
+        return astuple(self)[1:6] == _HEADLINE
 
 
 def average_precision(vehicle: str, comparison: Comparison, classes: Sequence[str]) -> list[ApRow]:
@@ -67,6 +68,25 @@ def write_ap(out: Path, rows: Sequence[ApRow]) -> None:
 def write_ap_by_distance(out: Path, rows: Sequence[tuple[float, float, ApRow]]) -> None:
     cells = (_cells(row) | {"from_m": near_m, "to_m": far_m} for near_m, far_m, row in rows)
     write_csv(out / "ap_by_distance.csv", (*_COLUMNS, "from_m", "to_m"), cells)
+
+
+def write_precision(out: Path, jobs: Sequence[tuple[str, Comparison, Sequence[str]]]) -> None:
+    """The curves behind difficulty `all`: the best precision at each recall or more."""
+    columns = ("vehicle", "class", "metric", "iou", "recall", "precision")
+    cells = (
+        dict(zip(columns, (vehicle, name, metric, iou, slot / RECALL_STEPS, value), strict=True))
+        for vehicle, comparison, classes in jobs
+        for name in classes
+        for metric, iou, _, objects, precision in _lidar_curves(LidarCurves(comparison, name), name)
+        for slot, value in enumerate(precision.round(6).tolist() if objects else ())
+    )
+    write_csv(out / "precision.csv", columns, cells)
+
+
+def read_headline(folder: Path) -> list[dict[str, str]]:
+    """The headline's row of ap.csv for each vehicle."""
+    wanted = dict(zip(_COLUMNS[1:6], map(str, _HEADLINE), strict=True))
+    return [row for row in read_csv(folder / "ap.csv") if wanted.items() <= row.items()]
 
 
 def _cells(row: ApRow) -> dict[str, object]:

@@ -5,12 +5,15 @@ from pathlib import Path
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, ApRow, average_precision
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
+from v2x_fl.evaluation.reasons import explanations
 from v2x_fl.kitti.labels import read_labels
 from v2x_fl.kitti.text import ids_in, read_ids
 
 
-def score_folders(labels: Path, detections: Path, ids_file: Path | None = None) -> list[ApRow]:
-    """Rows for each class that was detected at all, or for Car if none was."""
+def score_folders(
+    labels: Path, detections: Path, ids_file: Path | None = None
+) -> tuple[list[ApRow], list[str]]:
+    """Rows for each class that was detected at all, or for Car if none was, and why any is 0."""
     for key, folder in (("labels", labels), ("detections", detections)):
         if not ids_in(folder, ".txt"):
             raise UserError(f"{key}={folder} must be a folder with a .txt file for each frame.")
@@ -31,4 +34,5 @@ def score_folders(labels: Path, detections: Path, ids_file: Path | None = None) 
         frames.append(ScoredFrame(read_labels(truth_path), read_labels(detected_path, scored=True)))
     comparison = Comparison(frames)
     classes = [name for name in MIN_IOU if name in comparison.detections.names] or ["Car"]
-    return average_precision(detections.name, comparison, classes)
+    rows = average_precision(detections.name, comparison, classes)
+    return rows, list(explanations(comparison, rows))

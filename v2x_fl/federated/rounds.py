@@ -2,6 +2,7 @@
 
 import copy
 import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +19,7 @@ from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.parameters import to_vector
 from v2x_fl.federated.variances import Variances
 from v2x_fl.seeding import generator
-from v2x_fl.tasks.interface import Scored, Task
+from v2x_fl.tasks.interface import Task
 from v2x_fl.wireless.channels import Drive, no_drive
 
 
@@ -31,7 +32,10 @@ class Vehicle:
 
 
 class Federation:
-    """All the state of a run. Vehicles start from one model, then each keeps its own."""
+    """All the state of a run. Vehicles start from one model, then each keeps its own.
+
+    `rounds` is the length of the learning-rate schedule. More may be played.
+    """
 
     def __init__(
         self,
@@ -77,8 +81,12 @@ class Federation:
         self.variances.add(index, sample, np.stack(changes))
         for vehicle, row, cost in zip(self.vehicles, rows, costs, strict=True):
             self.log.append({"round": index, "vehicle": vehicle.name, **row, **cost})
-            if index == self.rounds and isinstance(self.task, Scored):
-                self.log[-1] |= self.task.score(vehicle.model)
+
+    def score(self, scorer: Callable[[Vehicle], Mapping[str, Any]], parallel_map: Map) -> None:
+        """Add columns to the rows of the last round."""
+        rows = self.log[-len(self.vehicles) :]
+        for row, scores in zip(rows, parallel_map(scorer, self.vehicles), strict=True):
+            row |= scores
 
     def _update(self, vehicle: Vehicle, places: IntArray) -> tuple[dict[str, Any], FloatArray]:
         """Its columns of rounds.csv, and how its model changed at some places."""

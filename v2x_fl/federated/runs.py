@@ -1,8 +1,11 @@
 """A run's folder: play a federation into it, and find what it holds."""
 
+import errno
 import logging
+import shutil
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,15 +13,17 @@ from typing import Any
 import yaml
 
 from v2x_fl.errors import UserError
-from v2x_fl.federated.checkpoints import load_checkpoint, save_checkpoint
+from v2x_fl.federated.checkpoints import load_newest, save_in_turn
 from v2x_fl.federated.executor import Map
 from v2x_fl.federated.migrations import upgraded
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.files import (
+    EVALUATION_FILE,
     RUN_FILE,
     RUN_FORMAT_VERSION,
+    SCORE_FILES,
     dump_record,
-    read_record,
+    read_run,
     require_empty,
     write_csv,
     write_whole,
@@ -27,7 +32,6 @@ from v2x_fl.settings import require_same
 
 log = logging.getLogger(__name__)
 
-_CHECKPOINT_EVERY_S = 30.0
 _COLUMNS = ("round", "vehicle", "frames", "loss", "train_s", "mse_predicted", "mse_realised")
 
 
@@ -44,20 +48,18 @@ class RunFolder:
         return self.path / "models" / f"{vehicle}.safetensors"
 
     def earlier_record(self, settings: dict[str, Any]) -> dict[str, Any] | None:
-        """Of this same run, begun before. A folder that holds anything else is refused."""
+        """Of this same run, begun before with any `rounds`. Any other folder is refused."""
         if not (self.path / RUN_FILE).exists():
             require_empty(self.path, but=self.data.name)
             return None
-        record = self._read_record()
-        require_same(upgraded(record["settings"]), settings, self.path)
+        record = read_run(self.path)
+        require_same(
+            upgraded(record["settings"]) | {"rounds": settings["rounds"]}, settings, self.path
+        )
         return record
 
     def finished_record(self) -> dict[str, Any]:
-        if not (self.path / RUN_FILE).exists():
-            raise UserError(
-                f"run={self.path} has no {RUN_FILE}. Give the out=DIR of `train` or `run`."
-            )
-        record = self._read_record()
+        record = read_run(self.path)
         if not record["complete"]:
             raise UserError(f"Training in {self.path} was cut short. Run the same command again.")
         return record
@@ -65,35 +67,63 @@ class RunFolder:
     def write_record(self, record: dict[str, Any]) -> None:
         write_whole(self.path / RUN_FILE, dump_record(record, RUN_FORMAT_VERSION))
 
-    def _read_record(self) -> dict[str, Any]:
-        return read_record(self.path / RUN_FILE, RUN_FORMAT_VERSION)
-
     def begin(self, record: dict[str, Any], config: dict[str, Any]) -> None:
         self.write_record(record | {"complete": False})
         write_whole(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
 
-    def play(self, federation: Federation, parallel_map: Map, on_round: Callable[[], None]) -> None:
-        """Carry on from the checkpoint, if there is one, to the last round."""
-        checkpoint = self.path / "checkpoints" / "latest.safetensors"
-        if checkpoint.exists():
-            load_checkpoint(federation, checkpoint)
-            log.info("Resuming after round %d of %d.", federation.rounds_done, federation.rounds)
+    def set_results_aside(self, rounds: int) -> Path:
+        """Before a finished run carries on, so that its AP is neither lost nor taken as new."""
+        aside = self.path / "earlier" / f"rounds-{rounds}"
+        shutil.copytree(self.path / "models", aside / "models", dirs_exist_ok=True)
+        for name in (*SCORE_FILES, "report.html", EVALUATION_FILE):
+            if (self.path / name).exists():
+                shutil.rmtree(aside / name, ignore_errors=True)
+                (self.path / name).replace(aside / name)
+        return aside
+
+    def resume(self, federation: Federation, rounds: int) -> None:
+        load_newest(federation, self.path / "checkpoints")
+        if federation.rounds_done > rounds:
+            raise UserError(
+                f"{self.path} has played {federation.rounds_done} rounds, more than "
+                f"rounds={rounds}. Choose another folder with out=DIR."
+            )
+        if federation.rounds_done:
+            log.info("Resuming after round %d of %d.", federation.rounds_done, rounds)
+
+    def play(
+        self,
+        federation: Federation,
+        rounds: int,
+        parallel_map: Map,
+        on_round: Callable[[], None],
+        checkpoint_every_s: float,
+    ) -> None:
         saved_s = time.monotonic()
         try:
-            while federation.rounds_done < federation.rounds:
+            while federation.rounds_done < rounds:
                 federation.play_round(parallel_map)
                 on_round()
-                is_last = federation.rounds_done == federation.rounds
-                if is_last or time.monotonic() - saved_s > _CHECKPOINT_EVERY_S:
-                    save_checkpoint(federation, checkpoint)
+                is_last = federation.rounds_done == rounds
+                if is_last or time.monotonic() - saved_s >= checkpoint_every_s:
+                    save_in_turn(federation, self.path / "checkpoints")
                     self._write_rounds(federation)
                     saved_s = time.monotonic()
-        finally:
             self._write_rounds(federation)
-        federation.variances.write(self.path)
-        for vehicle in federation.vehicles:
-            federation.task.save(vehicle.model, self.model(vehicle.name))
-        self.write_record(self._read_record() | {"complete": True})
+            federation.variances.write(self.path)
+            for vehicle in federation.vehicles:
+                federation.task.save(vehicle.model, self.model(vehicle.name))
+            self.write_record(read_run(self.path) | {"complete": True})
+        except BaseException as error:
+            with suppress(OSError):  # the rounds so far may show the cause
+                self._write_rounds(federation)
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise UserError(
+                    f"The disk is full at round {federation.rounds_done}: {error.filename} was not "
+                    "written. Make room and run the same command again. It falls back to the last "
+                    "whole checkpoint."
+                ) from None
+            raise
 
     def _write_rounds(self, federation: Federation) -> None:
         columns = dict.fromkeys([*_COLUMNS, *(key for row in federation.log for key in row)])

@@ -74,6 +74,8 @@ def read_calibration(path: Path, image_px: tuple[int, int]) -> Calibration:
             matrices[key] = np.reshape(numbers, (rows, columns))
     if missing := [key for key in _SHAPES if key not in matrices]:
         raise UserError(f"{path} lacks {', '.join(missing)}. Add a line 'KEY: values' for each.")
+    if max(np.abs(matrix).max() for matrix in matrices.values()) > 1e9:
+        raise UserError(f"{path} holds a number over 1e9. Give pixels and metres.")
     transform = matrices["R0_rect"] @ matrices["Tr_velo_to_cam"]
     rotation = transform[:, :3]
     if np.abs(rotation @ rotation.T - np.eye(3)).max() > 0.01 or np.linalg.det(rotation) < 0:

@@ -3,9 +3,10 @@
 import hashlib
 import json
 import logging
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -49,8 +50,24 @@ class Annotation:
         return self.labels.boxes(self.calibration.camera_from_lidar)
 
 
+class Annotations(Mapping[str, Annotation]):
+    """By id. Only the last few stay in memory."""
+
+    def __init__(self, ids: Sequence[str], read: Callable[[str], Annotation]) -> None:
+        self._ids, self._read = ids, lru_cache(16)(read)
+
+    def __getitem__(self, frame_id: str) -> Annotation:
+        return self._read(frame_id)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+
 class KittiFolder:
-    """Reads every label and calibration once, so that a bad file stops a run before it starts."""
+    """Checks every frame's files on opening, so that a bad one stops a run before it starts."""
 
     def __init__(self, frames_dir: Path) -> None:
         """`frames_dir` holds velodyne, label_2 and calib."""
@@ -59,10 +76,14 @@ class KittiFolder:
         self.name = self.root.name
         self._ids = self._read_splits()
         self.unlabelled = {i for i in self._ids["all"] if not self.path("label_2", i).exists()}
-        self.annotations = {frame_id: self._annotate(frame_id) for frame_id in self._ids["all"]}
+        self._image_px: dict[str, tuple[int, int]] = {}
+        self.annotations = Annotations(self._ids["all"], self._annotate)
+        self.class_counts: dict[Split, Counter[str]] = {split: Counter() for split in self._ids}
+        all_round = self._check_frames()
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
         self.simulator: str = record.get("simulator", "external")
-        self.labelled_fov_deg = record.get("labelled_fov_deg") or self._find_labelled_fov_deg()
+        # None stands for the camera's view.
+        self.labelled_fov_deg = record.get("labelled_fov_deg") or (360.0 if all_round else None)
 
     def ids(self, split: Split) -> list[str]:
         if not self._ids[split]:
@@ -132,32 +153,40 @@ class KittiFolder:
             )
         return ids
 
+    def _check_frames(self) -> bool:
+        """Counts the classes, and tells whether any label lies wholly behind the camera."""
+        splits, behind = {split: set(ids) for split, ids in self._ids.items()}, False
+        for frame_id in self._ids["all"]:
+            check_scan(self.path("velodyne", frame_id))
+            if (image := self.path("image_2", frame_id)).exists():
+                try:
+                    with Image.open(image) as opened:
+                        if opened.size != KITTI_IMAGE_PX:
+                            self._image_px[frame_id] = opened.size
+                except (OSError, Image.DecompressionBombError):
+                    raise UserError(
+                        f"{image} is no image. Delete it: only its size is used."
+                    ) from None
+            labels = self.annotations[frame_id].labels
+            for split in (split for split, ids in splits.items() if frame_id in ids):
+                self.class_counts[split].update(labels.names.tolist())
+            length_m, depth_m = labels.camera_boxes[labels.is_object][:, [2, 5]].T
+            behind |= bool(np.any(depth_m < -length_m))
+        return behind
+
     def _annotate(self, frame_id: str) -> Annotation:
-        check_scan(self.path("velodyne", frame_id))
         if not self.path("calib", frame_id).is_file():
             raise UserError(
                 f"{self.path('calib', frame_id)} is missing. "
                 "Add it, or list the usable frames in ImageSets/train.txt and val.txt."
             )
-        image_px = KITTI_IMAGE_PX
-        if self.path("image_2", frame_id).exists():
-            with Image.open(self.path("image_2", frame_id)) as image:
-                image_px = image.size
+        image_px = self._image_px.get(frame_id, KITTI_IMAGE_PX)
         return Annotation(
             NO_LABELS
             if frame_id in self.unlabelled
             else read_labels(self.path("label_2", frame_id)),
             read_calibration(self.path("calib", frame_id), image_px),
         )
-
-    def _find_labelled_fov_deg(self) -> float | None:
-        """None stands for the camera's view."""
-        for annotation in self.annotations.values():
-            labels = annotation.labels
-            length_m, depth_m = labels.camera_boxes[labels.is_object][:, [2, 5]].T
-            if np.any(depth_m < -length_m):  # wholly behind the camera
-                return 360.0
-        return None
 
 
 def open_fleet(data: Path) -> list[KittiFolder]:

@@ -22,6 +22,7 @@ CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tr
 LOOKALIKES = {"Car": "Van", "Pedestrian": "Person_sitting"}
 
 _SPELLINGS = {name.lower(): name for name in (*CLASSES, DONT_CARE)}
+_MOST_OBJECTS, _MOST_DETECTIONS, _FARTHEST_M = 2000, 20_000, 10_000
 _NEAREST_DEPTH_M = 0.1
 # OpenPCDet crashes on an empty label file, so such a frame gets a region of no area.
 _NO_OBJECTS = f"{DONT_CARE} -1 -1 -10 0.00 0.00 0.00 0.00 -1 -1 -1 -1000 -1000 -1000 -10\n"
@@ -102,17 +103,27 @@ NO_LABELS = Labels(
 
 def read_labels(path: Path, *, scored: bool = False) -> Labels:
     """Column 16 is the score of a detection. In ground truth it is someone's id, and unread."""
-    names, rows = [], []
+    names: list[str] = []
+    rows = []
     for place, line in numbered_lines(path):
         name, *fields = line.split()
+        if len(names) == (most := _MOST_DETECTIONS if scored else _MOST_OBJECTS):
+            raise UserError(f"{place}: a frame may have at most {most:,} rows. Remove the rest.")
         if len(fields) not in ((15,) if scored else (14, 15)):
             wanted = "a detection has 16, the last its score" if scored else "a label has 15"
-            raise UserError(f"{place}: found {len(fields) + 1} fields between spaces; {wanted}.")
+            raise UserError(
+                f"{place}: found {len(fields) + 1} fields between spaces; {wanted}. Write a class "
+                "name without spaces, then the numbers in KITTI's order."
+            )
         names.append(_SPELLINGS.get(name.lower(), name))
         rows.append(parse_numbers(fields[: 14 + scored], place))
         # A detector of 2D boxes alone writes -1 for its sizes.
         if not scored and names[-1] != DONT_CARE and min(rows[-1][7:10]) <= 0:
             raise UserError(f"{place}: height, width and length (fields 9 to 11) must be above 0.")
+        if max(map(abs, rows[-1][7:14])) > _FARTHEST_M:
+            raise UserError(
+                f"{place}: fields 9 to 15 must be metres and radians, within ±{_FARTHEST_M:,}."
+            )
     table = np.array(rows).reshape(-1, 14 + scored)
     return Labels(
         np.array(names, dtype=str),

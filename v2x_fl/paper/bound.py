@@ -65,7 +65,7 @@ def _loss_and_bound(case: _Case, total_mse: float, setting: Setting) -> Row:
         )
         starts.append(task.score(next(states).vehicles[0].model)["fleet_loss"])
         *_, last = states
-        ends.append([row["fleet_loss"] for row in last.log[-len(task.samples) :]])
+        ends.append([task.score(vehicle.model)["fleet_loss"] for vehicle in last.vehicles])
     excess = excess_loss_bound(
         np.full(rounds, total_mse),
         initial_excess=float(np.mean(starts)) - case.least_loss,

@@ -56,7 +56,9 @@ def figure4(setting: Setting) -> None:
     ]
 
     with plot(setting.save(4, rows), 9, 6.4) as figure:
-        for part, (model, title) in zip(figure.subfigures(2, squeeze=False).flat, _MODELS.items(), strict=True):
+        for part, (model, title) in zip(
+            figure.subfigures(2, squeeze=False).flat, _MODELS.items(), strict=True
+        ):
             part.suptitle(title)
             _draw(part, [row for row in rows if row["model"] == model])
         figure.legend(

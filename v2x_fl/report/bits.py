@@ -13,7 +13,7 @@ from v2x_fl.coding.statistics import DIAGNOSTICS, NOISE_PREFIX, VARIANCES_FILE
 from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.coding.uplink import RELATIVE_ERROR
 from v2x_fl.errors import UserError
-from v2x_fl.files import RUN_FILE, RUN_FORMAT_VERSION, read_csv, read_record, write_csv
+from v2x_fl.files import read_csv, read_run, write_csv
 from v2x_fl.report.plots import plot
 
 Row = dict[str, Any]
@@ -29,7 +29,7 @@ def report_run(
             f"run={run} has no {VARIANCES_FILE}. Give the out=DIR of a finished run of two "
             "vehicles or more, trained by v2x-fl 0.2 or later."
         )
-    aggregator = read_record(run / RUN_FILE, RUN_FORMAT_VERSION)["settings"]["aggregator"]
+    aggregator = read_run(run)["settings"]["aggregator"]
     relative_error = relative_error or aggregator.get("relative_error", RELATIVE_ERROR)
     try:
         tensors, sent_bits = read_csv(run / VARIANCES_FILE), Counter[int]()

@@ -1,6 +1,7 @@
 """The look of every plot, and saving one as PNG and PDF."""
 
 import io
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,17 +30,26 @@ _STYLE: Any = {
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "pdf.fonttype": 42,  # publishers refuse Type 3
+    "svg.hashsalt": "v2x-fl",
 }
 
 
 @contextmanager
-def plot(stem: Path, width_in: float, height_in: float) -> Iterator[Figure]:
+def plot(stem: Path | None, width_in: float, height_in: float) -> Iterator[Figure]:
     """Draw on the figure, and it is saved as STEM.png and STEM.pdf."""
     with mpl.rc_context(_STYLE):
         yield (figure := Figure((width_in, height_in), layout="constrained"))
-        for kind in ("png", "pdf"):
-            figure.savefig(content := io.BytesIO(), format=kind, dpi=200)
-            write_whole(stem.with_name(f"{stem.name}.{kind}"), content.getvalue())
+        for kind in ("png", "pdf") if stem else ():
+            write_whole(Path(f"{stem}.{kind}"), encoded(figure, kind))
+
+
+def encoded(figure: Figure, kind: str) -> bytes:
+    """Without a date, so that equal figures are equal files."""
+    undated = {"pdf": {"CreationDate": None}, "svg": {"Date": None}}.get(kind)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # a name in another script
+        figure.savefig(content := io.BytesIO(), format=kind, dpi=200, metadata=undated)
+    return content.getvalue()
 
 
 def literal(name: str) -> str:

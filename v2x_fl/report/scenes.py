@@ -1,24 +1,133 @@
 """Scans and boxes, seen from above."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.geometry.boxes import corners
+from v2x_fl.kitti.folder import DATASET_FILE, KittiFolder
+from v2x_fl.kitti.labels import read_labels
+from v2x_fl.kitti.region import Region
+from v2x_fl.kitti.states import read_state
+from v2x_fl.report.plots import COLOURS, literal
 
 MIN_SCORE = 0.3  # of a detection that is drawn
+TRUTH, OTHERS = "Ground truth", "Other classes"
+_DRAWN_POINTS = 40_000
+_CANDIDATES = 200
 
 
-def draw_points(axes: Axes, points: FloatArray, size: float = 0.6) -> None:
-    """In the LiDAR's frame, darker with height. As pixels, or a PDF would take minutes to open."""
-    x, y, z = points[:, :3].T
-    axes.scatter(
-        x, y, c=z, s=size, lw=0, marker="o", cmap="bone_r", vmin=-3, vmax=0, rasterized=True
+@dataclass(frozen=True)
+class Sight:
+    """One frame of one vehicle, with its boxes in the LiDAR's frame by source."""
+
+    folder: KittiFolder
+    frame_id: str
+    boxes: dict[str, FloatArray]
+
+    @classmethod
+    def read(
+        cls,
+        folder: KittiFolder,
+        frame_id: str,
+        detections: Mapping[str, Path],
+        classes: Sequence[str] | None = None,
+    ) -> "Sight":
+        """`detections` has a folder of ID.txt for each source. Other classes are set apart."""
+        truth = folder.annotations[frame_id]
+        wanted = np.isin(truth.labels.names, classes) if classes else truth.labels.is_object
+        boxes = {TRUTH: truth.boxes_lidar[wanted]}
+        for source, path in detections.items():
+            found = read_labels(path / f"{frame_id}.txt", scored=True)
+            assert found.scores is not None
+            shown = (found.scores >= MIN_SCORE) & np.isin(found.names, classes or found.names)
+            boxes[source] = found.boxes(truth.calibration.camera_from_lidar)[shown]
+        if classes:
+            boxes[OTHERS] = truth.boxes_lidar[truth.labels.is_object & ~wanted]
+        return cls(folder, frame_id, boxes)
+
+    def points(self) -> FloatArray:
+        scan = self.folder.scan(self.frame_id)
+        return scan[:: 1 + len(scan) // _DRAWN_POINTS]
+
+    def styles(self) -> dict[str, tuple[str, float]]:
+        """Colour and line width. The paper's are red for the truth, then blue and green."""
+        fixed = {TRUTH: (COLOURS[1], 2.0), OTHERS: (COLOURS[7], 1.0)}
+        rest = iter(COLOURS[i] for i in (0, 2, 3))
+        return {source: fixed.get(source) or (next(rest), 1.0) for source in self.boxes}
+
+
+def busiest_frames(fleet: Sequence[KittiFolder], region: Region) -> list[str]:
+    """A val frame of each vehicle, the same one if they share ids: where the most cars are seen."""
+
+    def cars(folder: KittiFolder, frame_id: str) -> int:
+        truth = folder.annotations[frame_id]
+        return int((region.holds(truth.boxes_lidar) & (truth.labels.names == "Car")).sum())
+
+    def best(folders: Sequence[KittiFolder], ids: Sequence[str]) -> str:
+        ids = ids[:: 1 + len(ids) // _CANDIDATES]
+        return max(ids, key=lambda frame_id: sorted(cars(folder, frame_id) for folder in folders))
+
+    if shared := set.intersection(*(set(folder.ids("val")) for folder in fleet)):
+        return [best(fleet, sorted(shared))] * len(fleet)
+    return [best([folder], folder.ids("val")) for folder in fleet]
+
+
+def draw_sights(
+    figure: Figure, sights: Sequence[Sight], x_m: tuple[float, float], half_width_m: float
+) -> None:
+    """A panel for each, two to a row."""
+    for number, sight in enumerate(sights):
+        axes = figure.add_subplot((len(sights) + 1) // 2, min(len(sights), 2), number + 1)
+        x, y, z, _ = sight.points().T
+        _dots(axes, x, y, c=z, s=0.9, cmap="bone_r", vmin=-3.2, vmax=0)
+        _outlines(axes, sight, sight.boxes, labelled=number == 0)
+        axes.set(xlim=x_m, ylim=(-half_width_m, half_width_m), aspect=1)
+        axes.set(xlabel="Forward (m)", ylabel="Left (m)")
+        axes.set_title(literal(f"{sight.folder.name}, frame {sight.frame_id}"))
+        axes.grid(False)
+    figure.legend(loc="outside lower center", ncols=4)
+
+
+def is_one_moment(sights: Sequence[Sight]) -> bool:
+    """Whether they can be drawn in one world. Imported recordings mix scenarios under one id."""
+    return len({sight.frame_id for sight in sights}) == 1 and all(
+        (sight.folder.root.parent / DATASET_FILE).exists()
+        and sight.folder.path("state", sight.frame_id).exists()
+        for sight in sights
     )
 
 
-def draw_boxes(axes: Axes, boxes: FloatArray, colour: str, **style: Any) -> None:
-    outlines = list(corners(boxes)[:, [0, 2, 6, 4], :2])
-    axes.add_collection(PolyCollection(outlines, facecolor="none", edgecolor=colour, **style))
+def draw_fleet(axes: Axes, sights: Sequence[Sight]) -> None:
+    for number, sight in enumerate(sights):
+        pose, colour = (
+            read_state(sight.folder.path("state", sight.frame_id)).world_from_lidar,
+            COLOURS[3 + number % 4],
+        )
+        _dots(axes, *pose.apply(sight.points()[:, :3])[:, :2].T, s=0.4, color=colour, alpha=0.5)
+        x_m, y_m, _ = pose.translation_m
+        axes.plot(x_m, y_m, "o", color=colour, ms=7, mec="black", label=literal(sight.folder.name))
+        moved = {source: pose.apply_to_boxes(boxes) for source, boxes in sight.boxes.items()}
+        _outlines(axes, sight, moved, labelled=number == len(sights) - 1, weight=0.6)
+    axes.set(aspect=1, xlabel="x (m)", ylabel="y (m)")
+
+
+def _dots(axes: Axes, *xy: FloatArray, **style: Any) -> None:
+    """As pixels, or a PDF would take minutes to open."""
+    axes.scatter(*xy, lw=0, marker="o", rasterized=True, **style)
+
+
+def _outlines(
+    axes: Axes, sight: Sight, boxes: Mapping[str, FloatArray], labelled: bool, weight: float = 1
+) -> None:
+    for source, (colour, width) in sight.styles().items():
+        outlines = list(corners(boxes[source])[:, [0, 2, 6, 4], :2])
+        style: Any = {"facecolor": "none", "edgecolor": colour, "linewidth": width * weight}
+        axes.add_collection(PolyCollection(outlines, label=source if labelled else None, **style))

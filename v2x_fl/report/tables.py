@@ -10,7 +10,7 @@ from v2x_fl.evaluation.ap import MIN_IOU, ApRow
 from v2x_fl.evaluation.devkit import DIFFICULTIES, RECALL_STEPS
 
 
-def print_ap(rows: Sequence[ApRow], origin: str) -> None:
+def print_ap(rows: Sequence[ApRow], origin: str, reasons: Sequence[str]) -> None:
     """A table for each class, at 40 recall points. `origin` names simulator, model and device."""
     rows = [row for row in rows if row.recall_points == RECALL_STEPS]
     by_key = {(r.name, r.vehicle, r.metric, r.iou, r.difficulty): r for r in rows}
@@ -34,8 +34,8 @@ def print_ap(rows: Sequence[ApRow], origin: str) -> None:
         )
         if any(_is_capped(row) for line in cells.values() for row in line):
             print("* N ≤ 40 objects: the KITTI devkit's rule caps this AP at 100·(N − 1)/40.")
-        if any(row.ap_percent is None for line in cells.values() for row in line):
-            print("- No object counts here, so there is no AP.")
+    for reason in reasons:
+        print(reason)
 
 
 def print_dataset(vehicles: Mapping[str, Mapping[str, int]], simulator: str) -> None:
@@ -52,10 +52,11 @@ def print_scores(scores: Mapping[str, Mapping[str, float]], origin: str) -> None
 
 
 def print_rows(title: str, rows: Sequence[Mapping[str, object]]) -> None:
-    def text(cell: object) -> str:
-        return "-" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell)
+    _print(title, list(rows[0]), ([cell_text(cell) for cell in row.values()] for row in rows))
 
-    _print(title, list(rows[0]), ([text(cell) for cell in row.values()] for row in rows))
+
+def cell_text(cell: object) -> str:
+    return "-" if cell is None else f"{cell:.4g}" if isinstance(cell, float) else str(cell)
 
 
 def _heading(row: ApRow) -> str:

@@ -37,7 +37,10 @@ class Task(Protocol):
         progress: tuple[float, float],
         rng: np.random.Generator,
     ) -> LocalUpdate:
-        """One round, from one share of the whole run to the next. Draw from `rng` alone."""
+        """One round, from one share of the whole run to the next. Draw from `rng` alone.
+
+        The shares pass 1 when a finished run is carried on.
+        """
         ...
 
     def save(self, model: nn.Module, path: Path) -> None: ...

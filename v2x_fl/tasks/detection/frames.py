@@ -1,10 +1,12 @@
 """The frames that one model learns from, as the detector takes them."""
 
+import zlib
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.arrays import BoolArray, FloatArray
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES, AnchorShape, Objects
 from v2x_fl.detector.augmentation import Cutout
 from v2x_fl.detector.config import ClassName, SecondConfig
@@ -15,7 +17,7 @@ from v2x_fl.kitti.labels import LOOKALIKES
 
 _MIN_POINTS = 5  # to teach from an object, or to paste it
 _MARGIN_M = 0.05  # range noise puts half of a face's points just outside its box
-_MAX_CUTOUTS = 4000  # of each class, spread over the frames
+_MOST_CUTOUTS = 4000  # of each class, spread over the frames
 
 
 def labelled_points(folder: KittiFolder, frame_id: str, scan: FloatArray) -> FloatArray:
@@ -24,38 +26,45 @@ def labelled_points(folder: KittiFolder, frame_id: str, scan: FloatArray) -> Flo
 
 
 class TrainingFrames:
-    """Boxes and objects to paste stay in memory; scans are read when drawn."""
+    """A bounded number of objects to paste stay in memory. Frames are read when drawn."""
 
     def __init__(
         self, folders: Sequence[KittiFolder], split: Split, classes: Sequence[ClassName]
     ) -> None:
         self._frames = [(folder, frame_id) for folder in folders for frame_id in folder.ids(split)]
-        self.objects: list[Objects] = []
+        self._classes, self.checksum = classes, 0  # of every point that is trained on
         self.cutouts: dict[ClassName, list[Cutout]] = {name: [] for name in classes}
-        names = np.concatenate([folder.annotations[i].labels.names for folder, i in self._frames])
-        every = {name: 1 + np.count_nonzero(names == name) // _MAX_CUTOUTS for name in classes}
-        for index, (folder, frame_id) in enumerate(self._frames):
-            annotation, points = folder.annotations[frame_id], self.points(index)
-            is_object = annotation.labels.is_object
-            names, boxes = annotation.labels.names[is_object], annotation.boxes_lidar[is_object]
-            inside = contain(enlarged(boxes, _MARGIN_M), points)
-            ignored = (inside.sum(axis=1) < _MIN_POINTS) | ~np.isin(names, classes)
-            numbers = np.full(len(names), -1)
+        counts = sum((folder.class_counts[split] for folder in folders), Counter[str]())
+        for index in range(len(self)):
+            points, objects, inside = self._read(index)
+            self.checksum = zlib.crc32(points.data, self.checksum) if len(points) else self.checksum
             for number, name in enumerate(classes):
-                numbers[(names == name) | (names == LOOKALIKES.get(name, name))] = number
-                if index % every[name] == 0:
-                    rows = np.flatnonzero((numbers == number) & ~ignored)
+                if index % (1 + counts[name] // _MOST_CUTOUTS) == 0:
+                    rows = np.flatnonzero((objects.classes == number) & ~objects.ignored)
                     self.cutouts[name] += [
-                        Cutout(boxes[i], points.compress(inside[i], 0)) for i in rows
+                        Cutout(objects.boxes[i], points.compress(inside[i], 0)) for i in rows
                     ]
-            self.objects.append(Objects(boxes, numbers, ignored))
 
     def __len__(self) -> int:
         return len(self._frames)
 
-    def points(self, index: int) -> FloatArray:
+    def __getitem__(self, index: int) -> tuple[FloatArray, Objects]:
+        return self._read(index)[:2]
+
+    def _read(self, index: int) -> tuple[FloatArray, Objects, BoolArray]:
         folder, frame_id = self._frames[index]
-        return labelled_points(folder, frame_id, folder.scan(frame_id))
+        annotation = folder.annotations[frame_id]
+        points, is_object = (
+            labelled_points(folder, frame_id, folder.scan(frame_id)),
+            annotation.labels.is_object,
+        )
+        names, boxes = annotation.labels.names[is_object], annotation.boxes_lidar[is_object]
+        inside = contain(enlarged(boxes, _MARGIN_M), points)
+        ignored = (inside.sum(axis=1) < _MIN_POINTS) | ~np.isin(names, self._classes)
+        numbers = np.full(len(names), -1)
+        for number, name in enumerate(self._classes):
+            numbers[(names == name) | (names == LOOKALIKES.get(name, name))] = number
+        return points, Objects(boxes, numbers, ignored), inside
 
 
 def check_teachable(vehicle: str, frames: TrainingFrames, config: SecondConfig) -> None:

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
@@ -17,12 +19,18 @@ from v2x_fl.detector.loss import detection_loss
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_initial, save_detector
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.folder import fleet_fingerprint, open_fleet
+from v2x_fl.evaluation.ap import average_precision
+from v2x_fl.evaluation.frames import Comparison
+from v2x_fl.kitti.folder import KittiFolder, fleet_fingerprint, open_fleet
+from v2x_fl.kitti.region import Region
 from v2x_fl.settings import NonNegative, Positive, PositiveCount, Settings, Share
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
+from v2x_fl.tasks.detection.scoring import detect_frames
 from v2x_fl.tasks.interface import LocalUpdate
 
 log = logging.getLogger(__name__)
+
+TAIL_SHARE = 0.02  # of the peak learning rate
 
 
 class Training(Settings):
@@ -43,6 +51,8 @@ class Training(Settings):
 
     def one_cycle(self, progress: float) -> tuple[float, float]:
         """The learning rate, which rises from a tenth and falls to nothing, and Adam's β₁."""
+        if progress >= 1:  # a finished run that is carried on
+            return self.learning_rate * TAIL_SHARE, 0.95
         if progress < self.warm_up_share:
             height = (1 - math.cos(math.pi * progress / self.warm_up_share)) / 2
             floor = 0.1
@@ -58,14 +68,26 @@ class Detection(Settings):
     training: Training
     init: Path | None
 
-    def open(self, data: Path | None, compute: Compute) -> "DetectionTask":
+    def open(
+        self,
+        data: Path | None,
+        compute: Compute,
+        check: Callable[[KittiFolder], None] | None = None,
+    ) -> "DetectionTask":
+        """`check` may refuse a vehicle's folder before its frames are loaded."""
         if data is None:
             raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
-        return DetectionTask(self, data, compute)
+        return DetectionTask(self, data, compute, check)
 
 
 class DetectionTask:
-    def __init__(self, settings: Detection, data: Path, compute: Compute) -> None:
+    def __init__(
+        self,
+        settings: Detection,
+        data: Path,
+        compute: Compute,
+        check: Callable[[KittiFolder], None] | None,
+    ) -> None:
         config, training = settings.model, settings.training
         self._config, self._training, self._compute = config, training, compute
         if (config.sparse_backend, compute.device) == ("spconv", "cpu"):
@@ -74,13 +96,15 @@ class DetectionTask:
         fleet = open_fleet(data)
         for folder in fleet:
             folder.require_labels(training.split)
+            if check:
+                check(folder)
             if shared := folder.shared_ids(training.split, "val"):
                 log.warning(
                     "%s: train and val share %d frames, so its val AP is no test of new data.",
                     folder.name,
                     len(shared),
                 )
-        owners = (
+        self._owners = owners = (
             {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
         )
         self._frames = {
@@ -93,6 +117,7 @@ class DetectionTask:
         self._shapes = fit_anchor_shapes(list(self._frames.values()), config)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
+        self.scan_checksums = {name: frames.checksum for name, frames in self._frames.items()}
 
     def make_model(self) -> nn.Module:
         if self._initial:
@@ -125,9 +150,7 @@ class DetectionTask:
         ):
             scans, targets = [], []
             for i in batch:
-                points, objects = training.augmentation(
-                    frames.points(i), frames.objects[i], frames.cutouts, rng
-                )
+                points, objects = training.augmentation(*frames[i], frames.cutouts, rng)
                 scans.append(points)
                 targets.append(detector.anchors.assign(objects))
             learning_rate, beta_1 = training.one_cycle(float(at))
@@ -149,6 +172,21 @@ class DetectionTask:
             optimiser.zero_grad()
             losses.append(loss.item())
         return LocalUpdate(count, float(np.mean(losses)))
+
+    def headline_ap(self, vehicle: str, model: nn.Module, region: Region) -> float | None:
+        """On the vehicle's val frames, as `evaluate` would give it."""
+        with tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
+            frames = detect_frames(
+                cast(Second, model),
+                self._owners[vehicle],
+                split="val",
+                region=region,
+                dtype=self._compute.dtype,
+                out=Path(scratch),
+                on_frame=lambda: None,
+            )
+        rows = average_precision(vehicle, Comparison(frames), ["Car"]) if frames else []
+        return next((row.ap_percent for row in rows if row.is_headline), None)
 
     def save(self, model: nn.Module, path: Path) -> None:
         save_detector(cast(Second, model), path)

@@ -1,0 +1,6 @@
+defaults:
+  - base
+  - _self_
+  - region: kitti
+
+data: ???

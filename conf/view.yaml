@@ -1,0 +1,9 @@
+defaults:
+  - base
+  - _self_
+
+data: null # null is the data that the run was trained on
+run: null # adds its detections, on the val frames
+vehicle: null # where to start; null is the first
+frame: null
+png: false # true saves that frame from above, as happens anyway without a display

@@ -1,0 +1,79 @@
+"""What a run records beyond its options, and requires again when it carries on."""
+
+import hashlib
+import logging
+import platform
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from v2x_fl.cli.plugins import plugin_sources
+from v2x_fl.compute import Compute
+from v2x_fl.federated.aggregators import OverTheLink
+from v2x_fl.federated.rounds import Federation
+from v2x_fl.settings import require_same
+from v2x_fl.tasks.detection.task import DetectionTask
+
+log = logging.getLogger(__name__)
+
+_PACKAGES = ("v2x-fl", "torch", "numpy", "scipy", "numba")
+
+
+def fixed_conditions(
+    federation: Federation,
+    rounds: int,
+    settings: dict[str, Any],
+    init: Path | None,
+    compute: Compute,
+) -> dict[str, Any]:
+    task = federation.task
+    return {
+        "fingerprint": task.fingerprint,
+        "scans": task.scan_checksums if isinstance(task, DetectionTask) else None,
+        "init": init and hashlib.sha256(init.read_bytes()).hexdigest()[:16],
+        "sources": plugin_sources(settings),
+        "channels": _rehearse_channels(federation, rounds),
+        **asdict(compute),
+    }
+
+
+def machine() -> dict[str, Any]:
+    return {
+        "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
+        "versions": {name: version(name) for name in _PACKAGES},
+    }
+
+
+def scheduled_rounds(record: dict[str, Any] | None) -> int | None:
+    """The `rounds` that the run was begun with."""
+    return record.get("scheduled_rounds", record["settings"]["rounds"]) if record else None
+
+
+def check_unchanged(earlier: dict[str, Any], conditions: dict[str, Any], folder: Path) -> None:
+    """A record of format 1 lacks some of the conditions, and is not held to those."""
+    require_same(
+        {key: earlier.get(key, now) for key, now in conditions.items()}, conditions, folder
+    )
+    if not earlier["complete"] and any(earlier[key] != now for key, now in machine().items()):
+        log.warning("The CPU or the packages have changed, so the last bits will differ.")
+
+
+def _rehearse_channels(federation: Federation, rounds: int) -> str | None:
+    """Draw every round's now, so that a fault stops the run before it starts.
+
+    The digest of their gains notices changed poses or a changed file.
+    """
+    aggregator, digest = federation.exchange.aggregator, hashlib.sha256()
+    if not isinstance(aggregator, OverTheLink):
+        return None
+    for this in map(federation.exchange.round, range(1, max(rounds, federation.rounds) + 1)):
+        channels = aggregator.channels(this)
+        problem = aggregator.link.problem(channels.h, channels.g, this.weights)
+        if this.index <= federation.rounds:
+            gains_db = 20 * np.log10(np.linalg.norm([problem.h, problem.g], axis=2))
+            digest.update(np.round(100 * gains_db).astype("<i8").tobytes())
+    return digest.hexdigest()[:16]

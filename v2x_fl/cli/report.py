@@ -1,0 +1,30 @@
+"""`v2x-fl report`"""
+
+from pathlib import Path
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from v2x_fl.cli.command import Command, Folder
+from v2x_fl.errors import UserError
+from v2x_fl.files import RUN_FILE
+from v2x_fl.report.comparison_page import write_comparison
+from v2x_fl.report.outcomes import find_runs
+from v2x_fl.report.run_page import write_run_page
+
+
+class Report(Command):
+    config_name: ClassVar[str] = "report"
+    runs: Annotated[tuple[Folder, ...], Field(min_length=1)]
+
+    def out_folder(self) -> Path:
+        """A lone run's page goes into that run."""
+        runs = find_runs(self.runs)
+        return runs[0] if len(runs) == 1 and not self.out else super().out_folder()
+
+    def __call__(self) -> None:
+        runs, out = find_runs(self.runs), self.out_folder()
+        if (out / RUN_FILE).exists() and runs != [out]:
+            raise UserError(f"out={out} is a run, and its report.html is its own. Choose another.")
+        page = write_run_page(runs[0], out) if len(runs) == 1 else write_comparison(runs, out)
+        print(f"Report: {page}")

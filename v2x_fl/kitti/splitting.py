@@ -1,0 +1,66 @@
+"""Deal one KITTI dataset out among vehicles."""
+
+import shutil
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from v2x_fl.errors import UserError
+from v2x_fl.files import dump_record, write_whole
+from v2x_fl.kitti.folder import SUFFIXES, VEHICLE_FILE, KittiFolder, Split
+from v2x_fl.seeding import generator
+
+_SPLITS: tuple[Split, ...] = ("train", "val")
+
+
+def split_dataset(
+    source: KittiFolder, out: Path, vehicles: int, skew: float, seed: int
+) -> Iterator[tuple[int, int]]:
+    """Copies each frame to one vehicle, in the split it had. Yields frames done and in all."""
+    shares = _deal(source, vehicles, skew, generator(seed, "split"))
+    done, total = 0, len(source.ids("all"))
+    for number in range(vehicles):
+        root, own = out / f"vehicle_{number}", {split: shares[split][number] for split in _SPLITS}
+        record = {"simulator": source.simulator, "labelled_fov_deg": source.labelled_fov_deg}
+        write_whole(root / VEHICLE_FILE, dump_record(record))
+        for split, ids in [*own.items(), ("test", set())]:
+            listed = "".join(f"{i}\n" for i in source.ids("all") if i in ids)
+            write_whole(root / "ImageSets" / f"{split}.txt", listed)
+        for frame_id in own["train"] | own["val"]:
+            for kind in SUFFIXES:
+                if (path := source.path(kind, frame_id)).exists():
+                    (root / "training" / kind).mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(path, root / "training" / kind / path.name)
+            yield (done := done + 1), total
+
+
+def _deal(
+    source: KittiFolder, vehicles: int, skew: float, rng: np.random.Generator
+) -> dict[Split, list[set[str]]]:
+    """Under skew each kind of frame is shared by a Dirichlet(1/skew) draw, in both splits alike."""
+    if source.shared_ids("train", "val"):
+        raise UserError(
+            f"Train and val of {source.root} share frames. Part them in ImageSets before splitting."
+        )
+    odds = defaultdict[object, np.ndarray](lambda: rng.dirichlet(np.full(vehicles, 1 / skew)))
+    shares = {}
+    for split in _SPLITS:
+        if len(ids := rng.permutation(source.ids(split)).tolist()) < vehicles:
+            raise UserError(
+                f"{source.root} has {len(ids)} {split} frames, too few for vehicles={vehicles}. "
+                f"Lower that, or list more in ImageSets/{split}.txt."
+            )
+        shares[split] = own = [set[str]() for _ in range(vehicles)]
+        for place, frame_id in enumerate(ids):
+            if skew and place >= vehicles:  # everyone gets one first
+                own[rng.choice(vehicles, p=odds[_kind(source, frame_id)])].add(frame_id)
+            else:
+                own[place % vehicles].add(frame_id)
+    return shares
+
+
+def _kind(source: KittiFolder, frame_id: str) -> tuple[bool, bool, bool]:
+    names = source.annotations[frame_id].labels.names
+    return "Pedestrian" in names, "Cyclist" in names, bool((names == "Car").sum() > 4)

@@ -1,0 +1,158 @@
+"""Measure a vehicle's folder: its objects, its sensor, and how its boxes fit its points."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.labels import Labels, Names
+from v2x_fl.kitti.region import MIN_POINTS, Region
+
+_FIT_FRAMES, _FIT_WITHIN_M = 40, 40
+
+
+def _turned(boxes: FloatArray, quarters: int) -> FloatArray:
+    centres = (boxes[:, 0] + 1j * boxes[:, 1]) * 1j**quarters
+    heading = boxes[:, 6] + quarters * np.pi / 2
+    return np.column_stack([centres.real, centres.imag, boxes[:, 2:6], heading])
+
+
+# Common slips in other people's labels: what would undo each, and its cure.
+REMEDIES: dict[str, Callable[[FloatArray], FloatArray]] = {
+    "mirrored left to right. The scans seem left-handed, as CARLA's are: negate y in each": (
+        lambda boxes: boxes * [1, -1, 1, 1, 1, 1, -1]
+    ),
+    "mirrored front to back. Check the sign of x in the scans and in Tr_velo_to_cam": (
+        lambda boxes: boxes * [-1, 1, 1, 1, 1, 1, -1]
+    ),
+    "each given a quarter turn. The sizes are height, width, length, and rotation_y is −π/2 for "
+    "a car that drives straight away": lambda boxes: boxes + np.pi / 2 * np.eye(7)[6],
+    "each turned the other way. Negate the heading before taking rotation_y = −heading − π/2": (
+        lambda boxes: boxes * [1, 1, 1, 1, 1, 1, -1]
+    ),
+    **{
+        f"moved {turn} about the sensor. The scans' x must point forward, or Tr_velo_to_cam "
+        "must say where it points": partial(_turned, quarters=quarters)
+        for quarters, turn in enumerate(
+            ("a quarter turn left", "half a turn", "a quarter turn right"), start=1
+        )
+    },
+}
+
+
+@dataclass(frozen=True)
+class Survey:
+    folder: KittiFolder
+    scan_digests: dict[str, int]  # of the frames surveyed that hold points
+    points_per_scan: IntArray
+    sensor_height_m: float
+    scanned_fov_deg: int
+    peak_intensity: float
+    # A row for each object.
+    names: Names
+    boxes_lidar: FloatArray
+    points: IntArray
+    in_val: BoolArray
+    in_region: BoolArray
+    image_heights_px: FloatArray  # (objects, 2): as labelled, and as the box projects
+    # A row for each near vehicle of some frames.
+    fits: IntArray  # points above the road as labelled, and under each of REMEDIES
+    clearances: FloatArray  # from the ground up to the box, over its height
+
+    @property
+    def counted(self) -> BoolArray:
+        return self.in_region & (self.points >= MIN_POINTS)
+
+
+def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) -> Survey:
+    ids, val = spaced(folder.ids("all"), most_frames), folder.shared_ids("val", "all")
+    fitted, digests, objects, fits, sensors, sizes = (
+        set(spaced(ids, _FIT_FRAMES)),
+        {},
+        [],
+        [],
+        [],
+        [],
+    )
+    for frame_id in ids:
+        scan, truth = folder.scan(frame_id), folder.annotations[frame_id]
+        real = truth.labels.is_object
+        names, boxes = truth.labels.names[real], truth.boxes_lidar[real]
+        sizes.append(len(scan))
+        if len(scan):
+            digests[frame_id] = zlib.crc32(scan.data) + (len(scan) << 32)
+        outlines = [truth.labels.image_boxes_px[real]]
+        outlines.append(Labels.from_boxes(names, boxes, truth.calibration).image_boxes_px)
+        objects.append(
+            (
+                names,
+                boxes,
+                contain(boxes, scan).sum(axis=1),
+                np.full(len(names), frame_id in val),
+                region.holds(boxes) & folder.labelled(frame_id, boxes),
+                np.column_stack([outline[:, 3] - outline[:, 1] for outline in outlines]),
+            )
+        )
+        if frame_id in fitted and len(scan):
+            near = boxes[
+                (np.hypot(*boxes[:, :2].T) < _FIT_WITHIN_M) & (boxes[:, 3:5].max(axis=1) > 2.5)
+            ]
+            fits.append(
+                np.column_stack([near[:, :2].round(), _fits(near, scan), _clearances(near, scan)])
+            )
+            sensors.append(_sensor(scan))
+    height_m, fov_deg, peak = np.median(sensors, axis=0) if sensors else (np.nan, 0, 0)
+    table = np.concatenate([np.empty((0, len(REMEDIES) + 4)), *fits])
+    # A parked fleet sees one car many times, which is one piece of evidence.
+    table = table[np.unique(table[:, :2], axis=0, return_index=True)[1], 2:]
+    names, boxes, points, in_val, in_region, heights = map(
+        np.concatenate, zip(*objects, strict=True)
+    )
+    return Survey(
+        folder,
+        digests,
+        np.array(sizes),
+        height_m,
+        round(fov_deg),
+        peak,
+        *(names, boxes, points, in_val, in_region, heights),
+        fits=table[:, :-1].astype(int),
+        clearances=table[:, -1],
+    )
+
+
+def spaced(ids: Sequence[str], most: int | None) -> list[str]:
+    count = min(most or len(ids), len(ids))
+    return [ids[i * len(ids) // count] for i in range(count)]
+
+
+def _fits(boxes: FloatArray, scan: FloatArray) -> IntArray:
+    """Without each box's lowest third, or the road would fill a box wherever it lay."""
+    upper = enlarged(boxes, 0.1)
+    upper[:, 2], upper[:, 5] = upper[:, 2] + upper[:, 5] / 6, upper[:, 5] * 2 / 3
+    moved = [upper, *(remedy(upper) for remedy in REMEDIES.values())]
+    return np.column_stack([contain(tried, scan).sum(axis=1) for tried in moved])
+
+
+def _clearances(boxes: FloatArray, scan: FloatArray) -> FloatArray:
+    around = contain(boxes + np.array([0, 0, 0, 3, 3, 6, 0]), scan)
+    ground_m = [np.quantile(scan[row, 2], 0.05) if row.sum() >= 50 else np.nan for row in around]
+    return (boxes[:, 2] - np.array(ground_m)) / boxes[:, 5] - 0.5
+
+
+def _sensor(scan: FloatArray) -> tuple[float, float, float]:
+    """The road is the commonest height below the sensor."""
+    x, y, z, intensity = scan[np.hypot(scan[:, 0], scan[:, 1]) > 3].T
+    counts, edges_m = np.histogram(-z, 200, (0.225, 10.225))
+    bearings_deg = np.sort(np.degrees(np.arctan2(y, x)))
+    blind_deg = np.diff(bearings_deg, append=bearings_deg[:1] + 360).max(initial=0)
+    return (
+        edges_m[counts.argmax()] + 0.025 if counts.any() else np.nan,
+        360 - blind_deg,
+        intensity.max(initial=0),
+    )
