@@ -10,6 +10,7 @@ dimensions: null # in all, or a list with the number in each group; null is one 
 distortion: null # the estimate's square error, summed over the dimensions
 
 rates: null # bits for each device, to test whether they reach the distortion
+order: null # of decoding, such as [1,0]; adds that corner of the region
 
 accuracy: null # ε; adds the rounds and the total bits that reach it
 smoothness: null # L

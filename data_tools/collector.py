@@ -54,7 +54,7 @@ class Collector(Settings):
     ) -> Mapping[str, Mapping[str, int]]:
         """Collect the episodes that `out` lacks. Return each vehicle's frames and counted cars.
 
-        `sources` are digests of the user's own scenario or simulator.
+        `sources` are digests of the user's own scenario, simulator or map.
         """
         dataset = Dataset(
             out,

@@ -1,6 +1,7 @@
 """Reading and writing the project's own files."""
 
 import csv
+import hashlib
 import io
 import json
 import re
@@ -48,6 +49,20 @@ def require_empty(folder: Path, but: str = "") -> None:
     """Never write among someone's files."""
     if any(path.name != but and not path.name.startswith(".") for path in folder.glob("*")):
         raise UserError(f"{folder} holds other files. Choose a new or empty folder with out=DIR.")
+
+
+def claim(folder: Path, names: Sequence[str], command: str) -> None:
+    """Make way for a command's files. They replace its own earlier ones, and nobody else's."""
+    marker = folder / f".v2x-fl-{command}"
+    for path in (path for name in names if (path := folder / name).exists()):
+        if not marker.exists():
+            raise UserError(f"{path} exists. Choose another folder with out=DIR.")
+        path.unlink()
+    write_whole(marker, "")
+
+
+def file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
 
 
 def dump_record(record: Mapping[str, Any], version: int = FORMAT_VERSION) -> str:

@@ -72,11 +72,19 @@ def test_the_documented_python_call_runs():
 def test_rate_gives_the_limit_the_region_and_the_plan(tmp_path):
     source = ["signal_var=1000", "noise_var=1", "devices=8", "dimensions=1e3", "distortion=250"]
     goal = ["accuracy=1", "smoothness=1", "radius=1", "max_rounds=1000"]
-    succeed("rate", *source, *goal, f"rates=[{'1200,' * 7}1200]", f"out={tmp_path}")
+    succeed(
+        "rate",
+        *source,
+        *goal,
+        "order=[1,0,2,3,4,5,6,7]",
+        f"rates=[{'1200,' * 7}1200]",
+        f"out={tmp_path}",
+    )
     rate = json.loads((tmp_path / "rate.json").read_text())
     assert (rate["sum_rate_bits"], rate["distortion_floor"]) == pytest.approx((9983.07, 125))
     assert rate["device_rate_bits"] == pytest.approx([9983.07 / 8] * 8)
     assert (rate["achievable"], rate["shortfall_bits"]) == (False, pytest.approx(47.884, abs=0.01))
+    assert rate["corner_bits"][1] == pytest.approx(500 + 500 * np.log2(501))
     assert rate["rounds"] == 502
     assert rate["cheapest"]["total_bits"] < rate["total_bits"] == 502 * rate["sum_rate_bits"]
     np.savez(tmp_path / "v.npz", signal_var=np.full(1000, 1000), noise_var=np.ones((1000, 8)))

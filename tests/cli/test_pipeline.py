@@ -210,7 +210,7 @@ def test_noisier_scans_are_other_data_and_a_failed_scoring_loses_nothing(
         shutil.copytree(run / "data", tmp_path / "noisy"),
     )
     scan = noisy / "vehicle_0/training/velodyne/000009.bin"
-    (np.fromfile(scan, np.float32) + np.float32(0.01)).tofile(scan)
+    np.memmap(scan, np.float32)[20_000:] += np.float32(0.01)
     succeed("evaluate", f"run={run}", f"data={noisy}")
     assert len(list((run / "evaluations").iterdir())) == 1
     monkeypatch.setattr(Second, "detect", lambda *_: (tmp_path / "lost").read_text())
@@ -247,7 +247,10 @@ def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkey
     now = json.loads((tmp_path / "run.json").read_text())
     released |= {key: now[key] for key in ("data", "fingerprint", "precision")}
     (tmp_path / "run.json").write_text(json.dumps(released))
-    assert main([*command, "link.phase_bits=3"]) == 1
+    command.remove("payload=model")  # it was the default then
+    for change in ("link.phase_bits=3", "payload=update"):
+        assert main([*command, change]) == 1
+    succeed(*command)
     succeed(*command)
     assert [row["round"] for row in read_csv(tmp_path / "rounds.csv")] == list("11112222")
     (tmp_path / "run.json").write_text(json.dumps(released | {"complete": True}))

@@ -17,6 +17,7 @@ from scipy.stats import ttest_rel
 from support import headline, oracle, program, read_csv, succeed
 
 from v2x_fl.cli.main import main
+from v2x_fl.report.outcomes import differing_keys, read_outcomes
 
 HOSTILE = "<img src=x onerror=document.title=7*6> $a_$ & 50%"
 
@@ -95,7 +96,7 @@ def scored_like(smoke_run, out, seed, ap, **link):
     """A run's files, with other settings and another AP."""
     out.mkdir(parents=True)
     record = json.loads((smoke_run / "run.json").read_text()) | {"data": str(smoke_run / "data")}
-    record["settings"]["seed"] = seed
+    record["settings"]["seed"], record["sources"] = seed, {"mine": "as written"}
     record["settings"]["aggregator"]["link"] |= link
     (out / "run.json").write_text(json.dumps(record))
     (out / "rounds.csv").write_text(f"round,vehicle,ap\n1,a,{ap / 2}\n2,a,{ap}\n")
@@ -129,11 +130,31 @@ def test_a_comparison_pairs_seeds_as_a_paired_t_test_does(smoke_run, tmp_path, c
         "comparison.pdf",
         "by_round.pdf",
     }
+    (tmp_path / "table.tex").write_text("mine")
+    assert main(["report", f"runs={tmp_path}/weak x=1", f"out={tmp_path}"]) == 1
+    assert (tmp_path / "table.tex").read_text() == "mine"
     scored_like(smoke_run, tmp_path / "twin", 1, 5.0)
     assert (
         main(["report", f"runs=['{tmp_path}/a, (é)',{tmp_path}/twin]", f"out={tmp_path}/out"]) == 1
     )
     assert "same settings and seed" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("change", "key"),
+    [
+        (lambda record: record["sources"].update(mine="edited"), "sources.mine"),
+        (lambda record: record["collected"]["scenario"].update(seed=7), "scenario.seed"),
+        (lambda record: record["scans"]["val"].update(vehicle_0=1), "data"),
+    ],
+)
+def test_other_code_or_data_is_no_mere_seed(change, key, smoke_run, tmp_path):
+    for seed in (0, 1):
+        scored_like(smoke_run, tmp_path / str(seed), seed, 50.0)
+    record = json.loads((tmp_path / "1/run.json").read_text())
+    change(record)
+    (tmp_path / "1/run.json").write_text(json.dumps(record))
+    assert differing_keys(read_outcomes([tmp_path / "0", tmp_path / "1"])) == [key]
 
 
 def test_view_saves_a_picture_without_a_display(smoke_run, tmp_path, monkeypatch, capsys):

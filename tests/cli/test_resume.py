@@ -134,22 +134,39 @@ def test_more_rounds_carry_a_finished_run_on_and_keep_its_results(smoke_run, tmp
         assert (run / name).read_bytes() != (smoke_run / name).read_bytes()
 
 
+def test_a_kill_while_a_finished_run_goes_on_loses_neither_result(six_rounds, tmp_path):
+    calm, killed = (shutil.copytree(six_rounds, tmp_path / name) for name in ("calm", "killed"))
+    succeed(*SMALL, "rounds=9", f"out={calm}")
+    words = [*SMALL, "rounds=9", f"out={killed}"]
+    command = [sys.executable, Path(__file__).with_name("killed.py"), "earlier", "3", "0", *words]
+    assert subprocess.run(command).returncode == -signal.SIGKILL
+    succeed(*words)
+    assert results(killed) == results(calm)
+    assert results(killed / "earlier/rounds-6")[1] == results(six_rounds)[1]
+    shutil.rmtree(calm / "checkpoints")
+    assert main([*SMALL, "rounds=7", f"out={calm}"]) == 1
+
+
 def test_a_changed_point_deep_in_a_scan_is_refused_by_name(smoke_run, tmp_path, capsys):
     run = shutil.copytree(smoke_run, tmp_path / "run")
     points = np.memmap(run / "data/vehicle_1/training/velodyne/000003.bin", "<f4").reshape(-1, 4)
     points[len(points) // 2, 2] += 0.5
     assert main(["run", *SMOKE, "rounds=3", f"out={run}"]) == 1
-    assert "scans.vehicle_1" in capsys.readouterr().err
+    assert "scans.train.vehicle_1" in capsys.readouterr().err
 
 
 def test_an_edit_to_a_plug_in_or_its_helper_is_refused_by_name(tmp_path, monkeypatch, capsys):
     monkeypatch.syspath_prepend(tmp_path)
     (tmp_path / "my_gain.py").write_text("GAIN = 1\n")
     (tmp_path / "my_mean.py").write_text(
-        "from my_gain import GAIN\n"
+        "try: from .typing import Any\n"
+        "except ImportError: pass\n"
         "from v2x_fl.federated.interface import Aggregation\n"
         "def make():\n"
-        "    return lambda models, this: Aggregation(GAIN * models)\n"
+        "    def aggregate(models, this):\n"
+        "        from my_gain import GAIN\n"
+        "        return Aggregation(GAIN * models)\n"
+        "    return aggregate\n"
     )
     command = [*SMALL, "aggregator=none", "aggregator._target_=my_mean.make", f"out={tmp_path}/run"]
     succeed(*command, "rounds=1")

@@ -6,6 +6,7 @@ from support import documented_code
 
 from v2x_fl.errors import UserError
 from v2x_fl.federated.aggregators import Ideal
+from v2x_fl.federated.digital import Float32
 from v2x_fl.federated.exchange import Exchange
 
 
@@ -24,3 +25,14 @@ def test_models_must_be_separate_and_equal():
             Exchange(models, Ideal())
     with pytest.raises(UserError, match="above 0 for each"):
         Exchange([model, copy.deepcopy(model)], Ideal(), samples=[1, 0])
+
+
+def test_a_tied_weight_travels_once_and_a_complex_one_is_refused():
+    layer = torch.nn.Linear(3, 3, bias=False)
+    models = [copy.deepcopy(torch.nn.Sequential(layer, layer)) for _ in range(2)]
+    exchange = Exchange(models, Float32())
+    models[0][0].weight.data += 2
+    assert exchange()[0]["uplink_bits"] == 32 * 9
+    torch.testing.assert_close(models[1][1].weight, layer.weight + 1)
+    with pytest.raises(UserError, match="weight is complex"):
+        Exchange([torch.nn.Linear(1, 1, dtype=torch.cfloat)], Ideal())

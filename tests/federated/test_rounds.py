@@ -103,7 +103,7 @@ def test_noise_never_makes_a_variance_negative():
 
 
 def test_a_ruined_model_stops_the_run_and_names_the_round():
-    with pytest.raises(UserError, match="Round 2: a's model is not finite after aggregation"):
+    with pytest.raises(UserError, match="Round 2: a's model has blown up after aggregation"):
         play(lambda sent, this: Aggregation(sent * (np.nan if this.index == 2 else 1)), rounds=3)
 
 

@@ -27,6 +27,13 @@ def test_regression_reaches_the_least_squares_loss(tmp_path, capsys):
     assert "trained no detector" in capsys.readouterr().err
 
 
+def test_a_diverging_run_names_its_round(tmp_path, capsys):
+    options = ["task.learning_rate=100", "payload=model", "link.server_power_dbm=30"]
+    assert main(["train", "task=regression", *options, f"out={tmp_path}"]) == 1
+    assert "model has blown up" in capsys.readouterr().err
+    assert "nan" not in (tmp_path / "rounds.csv").read_text()
+
+
 def test_the_bound_is_the_theorems_sum():
     # κ = 1 − 0.1 × 40/(2 × 4) = 0.5, and A = 2 × 4 × (3 + 1)/80 = 0.4.
     constants = {"convexity": 0.1, "smoothness": 4, "samples": 40, "vehicles": 2}

@@ -113,7 +113,7 @@ def test_a_cut_file_never_gives_a_traceback(name, save, tmp_path):
             read_channels(path)
 
 
-@pytest.mark.parametrize(("antennas", "power_dbm"), [(2, 0), (64, 0), (8, -100)])
+@pytest.mark.parametrize(("antennas", "power_dbm"), [(2, 0), (64, 0), (8, -100), (3, 40)])
 def test_the_uplink_is_the_best_decoding_order_and_within_capacity(antennas, power_dbm):
     problem, bits = draw_problem(antennas, 4, power_dbm=power_dbm), np.array([5e3, 1e3, 2e3, 4e3])
 

@@ -212,6 +212,15 @@ def test_three_bit_phases_lie_on_their_grid_and_t_and_r_are_fitted_to_them(name)
         assert worst_mse(problem, rounded) < 1.5 * worst_mse(problem, exact)
 
 
+def test_rounded_phases_still_let_weak_vehicles_fall_short():
+    problems = [draw(8, 10, seed, power_dbm=10) for seed in range(10)]
+    ratios = [
+        worst_mse(p, realise(p, AgpRefined(), 3, None)) / worst_mse(p, AgpRefined()(p))
+        for p in problems
+    ]
+    assert np.median(ratios) < 1.4
+
+
 def test_solvers_and_rates_need_no_torch():
     modules = "v2x_fl.cli.beamform, v2x_fl.cli.rate, v2x_fl.wireless.solvers.joint"
     subprocess.run(

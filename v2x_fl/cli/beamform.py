@@ -14,14 +14,14 @@ from pydantic import Field, FilePath, StrictBool
 
 from v2x_fl.cli.command import Command, build, key_of
 from v2x_fl.errors import UserError
-from v2x_fl.files import write_csv, write_whole
+from v2x_fl.files import claim, write_csv, write_whole
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_rows
 from v2x_fl.seeding import generator
 from v2x_fl.settings import Count, Positive, PositiveCount, Settings
 from v2x_fl.wireless.bound import mse_lower_bound
 from v2x_fl.wireless.channel_files import ChannelFile, read_channels
-from v2x_fl.wireless.channels import Channel, Scene
+from v2x_fl.wireless.channels import Channel, Scene, draw_channels
 from v2x_fl.wireless.comparison import Row, compare, solve, summarise
 from v2x_fl.wireless.link import (
     MOST_DENSE_ANTENNAS,
@@ -70,9 +70,12 @@ class Beamform(Command):
                 "link.bandwidth_hz",
                 "channel.correlation",
                 "channel.delay_s",
+                "channel.speed_mps",
             ),
             "solvers see one round's estimated channels alone. It acts in `train`",
         )
+        if config["link"].get("server_power_dbm") is not None:
+            idle["link.gamma"] = "link.server_power_dbm sets γ"
         if config["channels"]:
             drawn = ("channel", "vehicles", "sweep.antennas", "sweep.vehicles")
             idle |= dict.fromkeys(drawn, "the channels come from the file")
@@ -145,9 +148,14 @@ class Beamform(Command):
                     on_draw=lambda: report(next(done), draws * len(set(values))),
                 )
                 rows += [point | row for row in found]
-                summary += [point | row for row in summarise(found)]
+                summary += [point | row for row in summarise(found, next(iter(solvers)))]
         if not rows:
             raise UserError("No solver can take this size.")
+        claim(
+            out,
+            ["summary.csv", *(f"comparison.{kind}" for kind in ("csv", "pdf", "png"))],
+            "beamform",
+        )
         write_csv(out / "comparison.csv", list(rows[0]), rows)
         write_csv(out / "summary.csv", list(summary[0]), summary)
         with plot(out / "comparison", 7.2, 3.2) as figure:
@@ -184,7 +192,9 @@ class Beamform(Command):
                 h, g = file.h[draw - 1], file.g[draw - 1]
             else:  # as in that round of `train`
                 scene = Scene(draw, vehicles, link.antennas)
-                h, g, _, _ = self.channel(scene, generator(self.seed, "channel", draw))
+                h, g, _, _ = draw_channels(
+                    self.channel, scene, generator(self.seed, "channel", draw)
+                )
             yield link.problem(h, g, alpha)
 
     @cached_property
@@ -193,7 +203,13 @@ class Beamform(Command):
         if self.channels is None:
             return None
         file = read_channels(self.channels)
-        _, rows, columns = file.h.shape
+        draws, rows, columns = file.h.shape
+        if draws > 1:
+            log.warning(
+                "%s is read as %d draws of %d vehicles and %d antennas. If its draws are on the "
+                "last axis, as is usual in MATLAB, use permute(h, [3 1 2]).",
+                *(self.channels, draws, rows, columns),
+            )
         confirmed = self.weights or file.weights is not None
         if rows > columns and not (confirmed or "link.antennas" in map(key_of, self.overrides)):
             doubt = (

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 from v2x_fl.cli.command import Command
 from v2x_fl.cli.plugins import plugin_sources
+from v2x_fl.files import file_digest
 from v2x_fl.kitti.region import Region
 from v2x_fl.locking import locked
 from v2x_fl.report.progress import progress
@@ -29,7 +30,10 @@ class Collect(Command):
         self.collect(self.out_folder())
 
     def collect(self, out: Path) -> None:
+        sources = plugin_sources(self.config["collector"])
+        if (roads := Path(self.config["scenario"].get("map") or "")).is_file():
+            sources["scenario.map"] = file_digest(roads)
         with locked(out), progress("Collect", "ticks") as report:
-            counts = self.collector(out, report, plugin_sources(self.config["collector"]))
+            counts = self.collector(out, report, sources)
         print_dataset(counts, self.simulator.describe()["name"])
         print(f"Data: {out}")

@@ -15,8 +15,11 @@ from v2x_fl.cli.plugins import plugin_sources
 from v2x_fl.compute import Compute
 from v2x_fl.federated.aggregators import OverTheLink
 from v2x_fl.federated.rounds import Federation
+from v2x_fl.files import file_digest, read_record
+from v2x_fl.kitti.folder import DATASET_FILE
 from v2x_fl.settings import require_same
 from v2x_fl.tasks.detection.task import DetectionTask
+from v2x_fl.wireless.channels import Replay
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +37,7 @@ def fixed_conditions(
     return {
         "fingerprint": task.fingerprint,
         "scans": task.scan_checksums if isinstance(task, DetectionTask) else None,
-        "init": init and hashlib.sha256(init.read_bytes()).hexdigest()[:16],
+        "init": init and file_digest(init),
         "sources": plugin_sources(settings),
         "channels": _rehearse_channels(federation, rounds),
         **asdict(compute),
@@ -46,6 +49,13 @@ def machine() -> dict[str, Any]:
         "cpu": f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}",
         "versions": {name: version(name) for name in _PACKAGES},
     }
+
+
+def collection_settings(data: Path | None) -> dict[str, Any] | None:
+    """So that a report knows the data after it has been deleted."""
+    if data and (data / DATASET_FILE).exists():
+        return read_record(data / DATASET_FILE)["settings"]
+    return None
 
 
 def scheduled_rounds(record: dict[str, Any] | None) -> int | None:
@@ -65,7 +75,7 @@ def check_unchanged(earlier: dict[str, Any], conditions: dict[str, Any], folder:
 def _rehearse_channels(federation: Federation, rounds: int) -> str | None:
     """Draw every round's now, so that a fault stops the run before it starts.
 
-    The digest of their gains notices changed poses or a changed file.
+    The digest of their gains notices changed poses.
     """
     aggregator, digest = federation.exchange.aggregator, hashlib.sha256()
     if not isinstance(aggregator, OverTheLink):
@@ -76,4 +86,6 @@ def _rehearse_channels(federation: Federation, rounds: int) -> str | None:
         if this.index <= federation.rounds:
             gains_db = 20 * np.log10(np.linalg.norm([problem.h, problem.g], axis=2))
             digest.update(np.round(100 * gains_db).astype("<i8").tobytes())
+    if isinstance(aggregator.channel, Replay):
+        digest.update(file_digest(aggregator.channel.file).encode())
     return digest.hexdigest()[:16]

@@ -10,7 +10,7 @@ from pydantic import Field
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.errors import UserError
 from v2x_fl.files import require_empty
-from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.kitti.folder import STAGING, open_fleet
 from v2x_fl.kitti.splitting import split_dataset
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_rows
@@ -43,7 +43,7 @@ class Convert(Command):
         if out.is_relative_to(data):
             raise UserError(f"out={out} lies in data={data}. Choose a folder outside the source.")
         require_empty(out)
-        staging = out / ".partial"  # a fleet that is cut short must not pass for a whole one
+        staging = out / STAGING
         patterns = ("*/*.pcd", "*/*/*.pcd", "*/*/*/*.pcd")
         if any(p.with_suffix(".yaml").exists() for glob in patterns for p in data.glob(glob)):
             if self.skew:

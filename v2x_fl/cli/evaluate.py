@@ -10,26 +10,20 @@ from typing import Any, ClassVar
 from pydantic import StrictBool
 
 from v2x_fl.cli.command import Command, Folder, digest
+from v2x_fl.cli.report import refresh_run_page
 from v2x_fl.cli.scores_folder import choose_folder, replacing
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
-from v2x_fl.evaluation.ap import (
-    ap_by_distance,
-    average_precision,
-    write_ap,
-    write_ap_by_distance,
-    write_precision,
-)
-from v2x_fl.evaluation.frames import Comparison, ScoredFrame
-from v2x_fl.evaluation.reasons import explanations
+from v2x_fl.evaluation.scores import Scores, write_scores
 from v2x_fl.federated.executor import LocalExecutor
+from v2x_fl.federated.migrations import began_in_format_1
 from v2x_fl.federated.runs import RunFolder
-from v2x_fl.files import write_whole
 from v2x_fl.kitti.folder import KittiFolder, Split, fleet_fingerprint, open_fleet
 from v2x_fl.kitti.region import Region
+from v2x_fl.locking import locked
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_ap
 from v2x_fl.settings import Settings
@@ -65,6 +59,8 @@ class Evaluate(Command):
         if "anchors" not in read_tensors(run.model(record["vehicles"][0]))[1]:
             raise UserError(f"run={run.path} trained no detector. Its scores are in rounds.csv.")
         fleet = open_fleet(self.data or run.path / record["data"])
+        for folder in fleet:
+            folder.scales_intensity = not began_in_format_1(record)
         vehicles, by_name = record["vehicles"], {folder.name: folder for folder in fleet}
         common = self.common or set(vehicles) != set(by_name)
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
@@ -74,12 +70,14 @@ class Evaluate(Command):
         }
         frames_scored: dict[str, Any] = {
             "fingerprint": fleet_fingerprint(fleet),
+            "scans": {folder.name: folder.scan_checksum(self.split) for folder in fleet},
             "split": self.split,
             "region": self.region.model_dump(mode="json"),
             "common": common,
         }
         own = {
             "fingerprint": record["fingerprint"],
+            "scans": record["scans"]["val"] if "scans" in record else frames_scored["scans"],
             "split": "val",
             "region": record["region"],
             "common": set(vehicles) != set(record["fingerprint"]),  # a pooled run has one model
@@ -98,47 +96,35 @@ class Evaluate(Command):
 
         config = models[vehicles[0]].config
         with replacing(out, scoring) as staging:
-            scored = self._detect(models, folders, compute, staging / "detections")
-            jobs = [
-                (name, Comparison(frames), config.classes)
-                for name, frames in scored.items()
-                if frames
-            ]
-            if rows := [row for job in jobs for row in average_precision(*job)]:
-                write_ap(staging, rows)
-                write_precision(staging, jobs)
-                write_ap_by_distance(staging, [row for job in jobs for row in ap_by_distance(*job)])
-            reasons = [
-                reason
-                for name, comparison, _ in jobs
-                for reason in explanations(comparison, [row for row in rows if row.vehicle == name])
-            ]
-            if reasons:
-                write_whole(staging / "reasons.txt", "".join(f"{line}\n" for line in reasons))
+            scores = self._score(models, folders, compute, staging / "detections")
+            write_scores(staging, scores)
         simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
         print_ap(
-            rows,
+            [row for own in scores for row in own.rows],
             f"{'all vehicles’' if common else 'own'} frames, split {self.split}, "
             f"x {list(self.region.x_m)} m, y {list(self.region.y_m)} m\n"
             f"simulator {simulators}, model {config.name}, "
             f"device {compute.device} ({compute.precision})",
-            reasons,
+            [reason for own in scores for reason in own.reasons],
         )
         print(f"Results: {out}")
+        if out == run.path:
+            with locked(out):
+                refresh_run_page(out)
 
-    def _detect(
+    def _score(
         self,
         models: dict[str, Second],
         folders: dict[str, list[KittiFolder]],
         compute: Compute,
         out: Path,
-    ) -> dict[str, list[ScoredFrame]]:
+    ) -> list[Scores]:
         total = sum(len(folder.ids(self.split)) for own in folders.values() for folder in own)
         threads, done = self.executor.threads(len(models)), itertools.count(1)
         with self.executor.pool(threads) as parallel_map, progress("Evaluate", "frames") as report:
 
-            def detect(name: str) -> list[ScoredFrame]:
-                return detect_frames(
+            def score(name: str) -> Scores | None:
+                frames = detect_frames(
                     models[name],
                     folders[name],
                     split=self.split,
@@ -147,8 +133,9 @@ class Evaluate(Command):
                     out=out / name,
                     on_frame=lambda: report(next(done), total),
                 )
+                return Scores.of(name, frames, models[name].config.classes) if frames else None
 
-            return dict(zip(models, parallel_map(detect, list(models)), strict=True))
+            return [scores for scores in parallel_map(score, list(models)) if scores]
 
     def _warn_of_training_frames(
         self, record: dict[str, Any], fleet: Sequence[KittiFolder], fingerprint: dict[str, str]

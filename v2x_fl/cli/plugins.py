@@ -1,54 +1,63 @@
 """Digests of the user's own code behind a config, so that an edit to it is noticed."""
 
 import ast
-import hashlib
 import sys
 from collections.abc import Iterator
-from importlib.util import resolve_name
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import ModuleType
 from typing import Any
+
+from v2x_fl.files import file_digest
 
 _INSTALLED = {"site-packages", "dist-packages"}
 
 
 def plugin_sources(config: dict[str, Any]) -> dict[str, str]:
-    """Each module that a `_target_` names, and the user's modules that those import at the top."""
-    waiting, digests = [module for target in _targets(config) if (module := _module(target))], {}
-    packages = {module.__name__.partition(".")[0] for module in waiting}
+    """Each module that a `_target_` names, and the user's modules that those import."""
+    waiting, digests = list(_targets(config)), {}
+    packages = {target.partition(".")[0] for target in waiting}
     while waiting:
-        module = waiting.pop()
-        name, package = module.__name__, module.__name__.partition(".")[0]
-        path = Path(getattr(module, "__file__", None) or "")
-        if name in digests or package in ("v2x_fl", *sys.stdlib_module_names) or not path.is_file():
-            continue
-        if package in packages or not _INSTALLED & set(path.parts):
-            digests[name] = hashlib.sha256(path.read_bytes()).hexdigest()[:16]
-            waiting += _imported(module, path)
+        for spec in _specs(waiting.pop()):
+            path = Path(spec.origin or "")
+            is_own = spec.name.partition(".")[0] in packages or not _INSTALLED & set(path.parts)
+            if is_own and spec.name not in digests and path.is_file():
+                digests[spec.name] = file_digest(path)
+                waiting += _imported(path, spec.parent)
     return digests
 
 
 def _targets(config: Any) -> Iterator[str]:
-    if isinstance(config, dict):
-        yield config.get("_target_", "")
+    if isinstance(config, dict) and "_target_" in config:
+        yield config["_target_"]
     for part in config.values() if isinstance(config, dict) else config:
         if isinstance(part, dict | list):
             yield from _targets(part)
 
 
-def _module(target: str) -> ModuleType | None:
-    while target and target not in sys.modules:
-        target = target.rpartition(".")[0]
-    return sys.modules.get(target)
+def _specs(dotted: str) -> Iterator[ModuleSpec]:
+    """The packages and the module along a name, found without importing any."""
+    top, *parts = dotted.split(".")
+    spec = None
+    if top not in ("v2x_fl", *sys.stdlib_module_names):
+        with suppress(ValueError):  # __main__, or a module made in memory
+            spec = find_spec(top)
+    while spec:
+        yield spec
+        if not (parts and (folders := spec.submodule_search_locations)):
+            return
+        # By its bare name, because its package may not be loaded.
+        if found := PathFinder.find_spec(parts[0], list(folders)):
+            found.name = f"{spec.name}.{parts.pop(0)}"
+        spec = found
 
 
-def _imported(module: ModuleType, path: Path) -> list[ModuleType]:
-    """By its statements, since a constant does not know which module it came from."""
-    names = []
+def _imported(path: Path, package: str | None) -> Iterator[str]:
     for node in ast.walk(ast.parse(path.read_bytes())) if path.suffix == ".py" else ():
         if isinstance(node, ast.Import):
-            names += [alias.name for alias in node.names]
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            base = resolve_name("." * node.level + (node.module or ""), module.__package__)
-            names += [base, *(f"{base}.{alias.name}" for alias in node.names)]
-    return [sys.modules[name] for name in names if name in sys.modules]
+            with suppress(ImportError):  # a relative import that the module itself falls back from
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)

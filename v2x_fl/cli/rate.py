@@ -10,13 +10,13 @@ from pydantic import Field, FilePath
 
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.coding.accuracy import Convex, NonConvex, cheapest_plan, rounds_needed
-from v2x_fl.coding.region import shortfall_bits
+from v2x_fl.coding.region import corner_bits, shortfall_bits
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.errors import UserError
 from v2x_fl.files import dump_record, write_whole
 from v2x_fl.report.tables import print_rows
-from v2x_fl.settings import NonNegative, Positive, Real
+from v2x_fl.settings import Count, NonNegative, Positive, Real
 
 _Whole = Annotated[int, Field(ge=1, le=10**15)]  # not strict, so that 1e6 will do
 _SOURCE = ("signal_var", "noise_var", "devices", "dimensions")
@@ -32,6 +32,7 @@ class Rate(Command):
     dimensions: _Whole | tuple[_Whole, ...] | None
     distortion: Real | None
     rates: tuple[NonNegative, ...] | None
+    order: tuple[Count, ...] | None
     accuracy: Positive | None
     smoothness: Positive | None
     radius: Positive | None
@@ -43,7 +44,7 @@ class Rate(Command):
     @classmethod
     def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
         if config["run"]:
-            others = (*_SOURCE, *_GOAL, "variances", "rates", "accuracy")
+            others = (*_SOURCE, *_GOAL, "variances", "rates", "order", "accuracy")
             idle = dict.fromkeys(others, "run=DIR gives bits a round, from the run's own variances")
             return idle | ({"relative_error": "distortion is set"} if config["distortion"] else {})
         idle = {"relative_error": "it is for run=DIR"}
@@ -90,6 +91,8 @@ class Rate(Command):
             "bits_per_dimension": best.sum_rate_bits / record["dimensions"],
             "device_rate_bits": best.device_rate_bits.tolist(),
         }
+        if self.order:
+            record["corner_bits"] = corner_bits(source, best.r, list(self.order)).tolist()
         if self.rates:
             shortfall = shortfall_bits(source, self.rates, distortion)
             record |= {"achievable": shortfall == 0, "shortfall_bits": shortfall}
@@ -102,11 +105,17 @@ class Rate(Command):
         if self.variances:
             try:
                 with np.lib.npyio.NpzFile(self.variances.open("rb"), own_fid=True) as file:
-                    return file["signal_var"], file["noise_var"]
+                    signal, noise = file["signal_var"], file["noise_var"]
             except (ValueError, KeyError, EOFError, zlib.error, zipfile.BadZipFile):
                 raise UserError(
                     f"{self.variances} must be a .npz file with arrays signal_var and noise_var."
                 ) from None
+            if noise.ndim < 2 and noise.size == signal.size and self.devices is None:
+                raise UserError(
+                    f"{self.variances}: give noise_var as (dimensions, devices). A single row is "
+                    "read as one value for each device, which devices=K must confirm."
+                )
+            return signal, noise
         if self.signal_var is None or self.noise_var is None:
             raise UserError("`v2x-fl rate` needs signal_var=… and noise_var=…, or run=DIR.")
         if self.devices is None and not isinstance(self.noise_var, list):

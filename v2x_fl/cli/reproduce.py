@@ -37,9 +37,12 @@ class Reproduce(Command):
 
     @classmethod
     def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
-        if any(number in str(config["figure"]) for number in ("6", "7", "all")):
-            return {}
-        return dict.fromkeys(cls.passed_on(), "it is for the runs behind figures 6 and 7")
+        chosen, idle = str(config["figure"]).replace("all", "234567"), {}
+        if not set(chosen) & set("2345"):
+            idle["effort"] = "it is for figures 2 to 5"
+        if not set(chosen) & set("67"):
+            idle |= dict.fromkeys([*cls.passed_on(), "experiment"], "it is for figures 6 and 7")
+        return idle
 
     def identity(self) -> dict[str, Any]:
         """All figures of one setting share a folder, and so figures 6 and 7 share their runs."""

@@ -18,7 +18,7 @@ class Run(Train, Collect):
 
     def __call__(self) -> None:
         if not isinstance(self.task, Detection):  # nothing to collect, and it scores itself
-            Train.__call__(self)
+            self.train(self.data, RunFolder(self.out_folder()))
         else:
             self._detect(RunFolder(self.out_folder()))
         print(f"Report: {write_run_page(self.out_folder(), self.out_folder())}")

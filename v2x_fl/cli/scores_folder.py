@@ -25,17 +25,22 @@ def choose_folder(out: Path | None, run: Path, scoring: dict[str, Any], is_own: 
     """The run's folder takes the first scoring of its own val frames. Any other goes beside it."""
     if out is None:
         marker = run / EVALUATION_FILE
-        fits = is_own and (not marker.exists() or read_record(marker) == scoring)
+        fits = is_own and (not marker.exists() or _stored(marker, scoring) == scoring)
         out = run if fits else run / "evaluations" / digest(scoring)
     if (out / RUN_FILE).exists() and not (is_own and out == run):
         raise UserError(
             f"out={out} is a run, and its ap.csv is for its own val frames. Choose another."
         )
     if (out / EVALUATION_FILE).exists():
-        require_same(read_record(out / EVALUATION_FILE), scoring, out)
+        require_same(_stored(out / EVALUATION_FILE, scoring), scoring, out)
     elif taken := next((name for name in SCORE_FILES if (out / name).exists()), None):
         raise UserError(f"{out / taken} exists. Choose another folder with out=DIR.")
     return out
+
+
+def _stored(marker: Path, scoring: dict[str, Any]) -> dict[str, Any]:
+    """Records from before format 2 of the run have no checksums of the scans."""
+    return {"scans": scoring["scans"]} | read_record(marker)
 
 
 @contextmanager

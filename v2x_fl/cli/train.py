@@ -1,23 +1,35 @@
 """`v2x-fl train`"""
 
 import logging
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any, ClassVar
 
+from omegaconf import DictConfig
 from pydantic import FilePath, StrictBool
+from typing_extensions import Self
 
 from v2x_fl.cli.collect import Collect
-from v2x_fl.cli.command import Command, Folder
-from v2x_fl.cli.conditions import check_unchanged, fixed_conditions, machine, scheduled_rounds
+from v2x_fl.cli.command import Command, Folder, key_of
+from v2x_fl.cli.conditions import (
+    check_unchanged,
+    collection_settings,
+    fixed_conditions,
+    machine,
+    scheduled_rounds,
+)
+from v2x_fl.cli.report import refresh_run_page
 from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.errors import UserError
 from v2x_fl.federated.executor import LocalExecutor, Map
 from v2x_fl.federated.interface import Aggregator
+from v2x_fl.federated.migrations import began_in_format_1, upgraded
 from v2x_fl.federated.payloads import Payload
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.files import RUN_FILE, RUN_FORMAT_VERSION, read_run
 from v2x_fl.kitti.diagnosis import quick_findings
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.region import Region
@@ -67,16 +79,28 @@ class Train(Command):
     def __call__(self) -> None:
         run = RunFolder(self.out_folder())
         self.train(self.data, run)
+        refresh_run_page(run.path)
         if isinstance(self.task, Detection):
             print(f"Score it with: v2x-fl evaluate run={run.path}")
         else:
             print(f"Results: {run.path / 'rounds.csv'}")
 
     @classmethod
+    def from_config(cls, config: DictConfig, overrides: Sequence[str]) -> Self:
+        is_run = config.out and Path(config.out, RUN_FILE).exists()
+        if (
+            is_run
+            and began_in_format_1(read_run(Path(config.out)))
+            and "payload" not in map(key_of, overrides)
+        ):
+            config.payload = upgraded("model", "payload")
+        return super().from_config(config, overrides)
+
+    @classmethod
     def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
         if not config["task"].get("_target_", "").startswith(_WITHOUT_DETECTOR):
             return {}
-        idle = {"model", "training", "init", "check_data", *Collect.option_names()} - {
+        idle = {"model", "training", "init", "check_data", "precision", *Collect.option_names()} - {
             "out",
             "seed",
         }
@@ -92,9 +116,11 @@ class Train(Command):
 
     def train(self, data: Path | None, run: RunFolder) -> None:
         reuse_freed_memory()
-        compute = Compute.choose(self.device, self.precision)
+        self._warn_of_unused_options()
+        is_small = self.config["task"].get("_target_", "").startswith(_WITHOUT_DETECTOR)
+        compute = Compute.choose(self.device, "float32" if is_small else self.precision)
         earlier = run.earlier_record(self.settings)
-        federation = self._federation(data, compute, scheduled_rounds(earlier) or self.rounds)
+        federation = self._federation(data, compute, earlier)
         task = federation.task
         conditions = fixed_conditions(federation, self.rounds, self.settings, self.init, compute)
         record = {
@@ -103,7 +129,10 @@ class Train(Command):
             # Relative where it lies inside, so that the folder can move.
             "data": data
             and str(data.relative_to(run.path) if data.is_relative_to(run.path) else data),
+            "collected": collection_settings(data),
+            "began_in_format": earlier.get("began_in_format", 1) if earlier else RUN_FORMAT_VERSION,
             "vehicles": list(task.samples),
+            "samples": list(task.samples.values()),
             "region": self.region.model_dump(mode="json"),
             # Results repeat bit for bit only at the same number of threads.
             "threads": earlier["threads"]
@@ -116,12 +145,14 @@ class Train(Command):
             check_unchanged(earlier, conditions, run.path)
             if earlier["complete"] and earlier["settings"]["rounds"] == self.rounds:
                 log.info(
-                    "%s is finished, so nothing was trained. Raise `rounds` to go on.", run.path
+                    "The run is finished, so nothing was trained. To go on, "
+                    "pass a larger `rounds` and out=%s.",
+                    run.path,
                 )
                 if record["data"] != earlier["data"]:  # the same data, moved
                     run.write_record(earlier | {"data": record["data"]})
                 return
-            run.resume(federation, self.rounds)
+            run.resume(federation, self.rounds, earlier)
             if earlier["complete"]:
                 aside = run.set_results_aside(earlier["settings"]["rounds"])
                 log.info("The finished run's models and scores are kept in %s.", aside)
@@ -147,19 +178,41 @@ class Train(Command):
                 scores, f"task {type(self.task).__name__.lower()}, device {compute.device}"
             )
 
-    def _federation(self, data: Path | None, compute: Compute, rounds: int) -> Federation:
+    def _warn_of_unused_options(self) -> None:
+        """They are not refused, because a sweep over aggregators or channels needs them."""
+        parts = ("link", "channel", "solver", "payload")
+        unused = {
+            key: "under this aggregator" for key in parts if key not in self.config["aggregator"]
+        }
+        if self.link.server_power_dbm is not None:
+            unused["link.gamma"] = "under link.server_power_dbm"
+        if not self.config["channel"].get("delay_s"):
+            unused["channel.speed_mps"] = "without channel.delay_s"
+        for key in map(key_of, self.overrides):
+            if when := unused.get(key) or unused.get(key.partition(".")[0]):
+                log.warning("%s does nothing %s.", key, when)
+
+    def _federation(
+        self, data: Path | None, compute: Compute, earlier: dict[str, Any] | None
+    ) -> Federation:
+        def prepare(folder: KittiFolder) -> None:
+            if self.eval_every:
+                folder.ids("val")  # there must be some to score
+            if self.check_data:
+                self._check(folder)
+            folder.scales_intensity = not (earlier and began_in_format_1(earlier))
+
         task: Task
         drive: Drive = no_drive
         if isinstance(self.task, Detection) and data:
-            task = self.task.open(data, compute, self._check if self.check_data else None)
+            task = self.task.open(data, compute, prepare)
             drive = RecordedDrive(data, list(task.samples))
         else:
             task = self.task.open(data, compute)
+        rounds = scheduled_rounds(earlier) or self.rounds
         return Federation(task, self.aggregator, rounds, self.seed, self.local_norm, drive)
 
     def _check(self, folder: KittiFolder) -> None:
-        if self.eval_every:
-            folder.ids("val")  # there must be some to score
         for is_error, text in quick_findings(survey(folder, self.region, _CHECKED_FRAMES)):
             if is_error:
                 raise UserError(

@@ -70,17 +70,17 @@ def write_ap_by_distance(out: Path, rows: Sequence[tuple[float, float, ApRow]]) 
     write_csv(out / "ap_by_distance.csv", (*_COLUMNS, "from_m", "to_m"), cells)
 
 
-def write_precision(out: Path, jobs: Sequence[tuple[str, Comparison, Sequence[str]]]) -> None:
+def precision_rows(
+    vehicle: str, comparison: Comparison, classes: Sequence[str]
+) -> list[dict[str, object]]:
     """The curves behind difficulty `all`: the best precision at each recall or more."""
-    columns = ("vehicle", "class", "metric", "iou", "recall", "precision")
-    cells = (
-        dict(zip(columns, (vehicle, name, metric, iou, slot / RECALL_STEPS, value), strict=True))
-        for vehicle, comparison, classes in jobs
+    return [
+        {"vehicle": vehicle, "class": name, "metric": metric, "iou": iou}
+        | {"recall": slot / RECALL_STEPS, "precision": value}
         for name in classes
         for metric, iou, _, objects, precision in _lidar_curves(LidarCurves(comparison, name), name)
         for slot, value in enumerate(precision.round(6).tolist() if objects else ())
-    )
-    write_csv(out / "precision.csv", columns, cells)
+    ]
 
 
 def read_headline(folder: Path) -> list[dict[str, str]]:

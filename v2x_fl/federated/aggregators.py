@@ -7,17 +7,23 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.blas import one_blas_thread
-from v2x_fl.errors import UserError
 from v2x_fl.federated.interface import Aggregation, Round
 from v2x_fl.federated.payloads import Payload, Update
 from v2x_fl.settings import Settings
 from v2x_fl.wireless.air import Air
-from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene
+from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene, draw_channels
 from v2x_fl.wireless.link import Link, Solver
 from v2x_fl.wireless.solvers.agp import Agp
 
 # The same for every vehicle of a round, present or not.
-_SHARED_COSTS = ("analog_uses", "channel_uses", "airtime_s", "server_power_w", "server_energy_j")
+_SHARED_COSTS = (
+    "downlink_bits",
+    "analog_uses",
+    "channel_uses",
+    "airtime_s",
+    "server_power_w",
+    "server_energy_j",
+)
 
 
 class OverTheLink(Settings):
@@ -32,10 +38,7 @@ class OverTheLink(Settings):
 
     def channels(self, this: Round) -> Channels:
         scene = Scene(this.index, len(this.vehicles), self.link.antennas, this.drive)
-        channels = self.channel(scene, this.rng("channel"))
-        if not isinstance(channels, Channels):
-            raise UserError("The channel must return Channels(h, g, true_h, true_g).")
-        return channels
+        return draw_channels(self.channel, scene, this.rng("channel"))
 
     @one_blas_thread()
     def __call__(self, models: FloatArray, this: Round) -> Aggregation:

@@ -11,6 +11,7 @@ from v2x_fl.federated.interface import Aggregator, Round
 from v2x_fl.federated.parameters import layout_of, load_vector, to_vector
 from v2x_fl.wireless.channels import Drive, no_drive
 
+_LARGEST = 1e15  # past this, sums of squares overflow in float32
 Costs = dict[str, float | None]
 
 
@@ -57,7 +58,7 @@ class Exchange:
     def __call__(self) -> list[Costs]:
         """Give each model what its vehicle receives. Returns each one's columns of rounds.csv."""
         sent = np.stack([to_vector(model, self.layout) for model in self.models])
-        self._require_finite(
+        self._require_sane(
             sent,
             "local training. Either the learning rate is too high, or the link's errors "
             "(mse_realised) have ruined it",
@@ -66,17 +67,17 @@ class Exchange:
             result = self.aggregator(sent, self.round(self.rounds_done + 1))
         if result.models.shape != sent.shape:
             raise UserError(f"The aggregator must return a model for each vehicle: {sent.shape}.")
-        self._require_finite(result.models, "aggregation. Check the link and the solver")
+        self._require_sane(result.models, "aggregation. Check the link and the solver")
         for model, received in zip(self.models, result.models, strict=True):
             load_vector(model, received, self.layout)
         self.rounds_done += 1
         columns = {key: np.asarray(cost).tolist() for key, cost in result.costs.items()}
         return [{key: column[k] for key, column in columns.items()} for k in range(len(sent))]
 
-    def _require_finite(self, models: FloatArray, stage_and_cure: str) -> None:
+    def _require_sane(self, models: FloatArray, stage_and_cure: str) -> None:
         for name, model in zip(self.names, models, strict=True):
-            if not np.isfinite(model).all():
+            if not -_LARGEST < model.min() <= model.max() < _LARGEST:
                 raise UserError(
-                    f"Round {self.rounds_done + 1}: {name}'s model is not finite after "
+                    f"Round {self.rounds_done + 1}: {name}'s model has blown up after "
                     f"{stage_and_cure}."
                 )

@@ -21,6 +21,11 @@ _ADDED_IN_2: dict[str, dict[str, Any]] = {
 }
 
 
+def began_in_format_1(record: dict[str, Any]) -> bool:
+    """Such a run keeps that format's defaults: whole models, and intensities as they are stored."""
+    return record.get("began_in_format", 1) == 1
+
+
 def upgraded(settings: Any, key: str = "") -> Any:
     """Settings of the current format come back unchanged."""
     if (key, settings) == ("payload", "model"):

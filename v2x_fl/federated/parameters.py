@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.errors import UserError
 
 Kind = Literal["parameter", "mean", "variance"]
 _STATISTICS: dict[str, Kind] = {"running_mean": "mean", "running_var": "variance"}
@@ -24,7 +25,15 @@ class Segment(NamedTuple):
 def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
     """With `local_norm`, all of each batch norm is left out too."""
     state, layout, start = model.state_dict(), [], 0
+    seen = set()
     for name, tensor in state.items():
+        if tensor.is_complex():
+            raise UserError(
+                f"{name} is complex. Store its real and imaginary parts as real tensors."
+            )
+        if (place := (tensor.data_ptr(), tensor.shape)) in seen:  # a tied weight travels once
+            continue
+        seen.add(place)
         in_norm = f"{name.rpartition('.')[0]}.running_var" in state
         if not (tensor.is_floating_point() and tensor.numel()) or (local_norm and in_norm):
             continue

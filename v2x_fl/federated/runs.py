@@ -75,21 +75,26 @@ class RunFolder:
         """Before a finished run carries on, so that its AP is neither lost nor taken as new."""
         aside = self.path / "earlier" / f"rounds-{rounds}"
         shutil.copytree(self.path / "models", aside / "models", dirs_exist_ok=True)
-        for name in (*SCORE_FILES, "report.html", EVALUATION_FILE):
+        for name in (RUN_FILE, "config.yaml", "rounds.csv"):
+            shutil.copyfile(self.path / name, aside / name)
+        for name in (*SCORE_FILES, "evaluations", "report.html", EVALUATION_FILE):
             if (self.path / name).exists():
                 shutil.rmtree(aside / name, ignore_errors=True)
                 (self.path / name).replace(aside / name)
         return aside
 
-    def resume(self, federation: Federation, rounds: int) -> None:
+    def resume(self, federation: Federation, rounds: int, earlier: dict[str, Any]) -> None:
         load_newest(federation, self.path / "checkpoints")
-        if federation.rounds_done > rounds:
+        played = earlier["settings"]["rounds"] if earlier["complete"] else federation.rounds_done
+        if played > rounds:
             raise UserError(
-                f"{self.path} has played {federation.rounds_done} rounds, more than "
-                f"rounds={rounds}. Choose another folder with out=DIR."
+                f"{self.path} has played {played} rounds, more than rounds={rounds}. "
+                "Choose another folder with out=DIR."
             )
         if federation.rounds_done:
             log.info("Resuming after round %d of %d.", federation.rounds_done, rounds)
+        else:
+            log.warning("%s has no checkpoint, so training starts from round 1.", self.path)
 
     def play(
         self,

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ Split = Literal["train", "val", "all"]
 
 DATASET_FILE = "dataset.json"
 VEHICLE_FILE = "vehicle.json"
+STAGING = ".partial"  # where a fleet is put together
 SUFFIXES = {
     "velodyne": ".bin",
     "label_2": ".txt",
@@ -69,6 +71,8 @@ class Annotations(Mapping[str, Annotation]):
 class KittiFolder:
     """Checks every frame's files on opening, so that a bad one stops a run before it starts."""
 
+    scales_intensity = True  # runs begun in format 1 were trained on it as stored
+
     def __init__(self, frames_dir: Path) -> None:
         """`frames_dir` holds velodyne, label_2 and calib."""
         self.frames_dir = frames_dir
@@ -106,7 +110,7 @@ class KittiFolder:
         return self.frames_dir / kind / f"{frame_id}{SUFFIXES[kind]}"
 
     def scan(self, frame_id: str) -> FloatArray:
-        return read_scan(self.path("velodyne", frame_id))
+        return read_scan(self.path("velodyne", frame_id), self.scales_intensity)
 
     def labelled(self, frame_id: str, points_lidar: FloatArray) -> BoolArray:
         """Which points, or centres of boxes, lie in the field of view that was labelled."""
@@ -126,6 +130,13 @@ class KittiFolder:
                             + file.read(4096 if kind == "velodyne" else -1)
                         )
         return digest.hexdigest()[:16]
+
+    def scan_checksum(self, split: Split) -> int:
+        """Of every byte, which the fingerprint is not."""
+        checksum = 0
+        for frame_id in self._ids[split]:
+            checksum = zlib.crc32(self.path("velodyne", frame_id).read_bytes(), checksum)
+        return checksum
 
     def _read_splits(self) -> dict[Split, list[str]]:
         """Without lists, the last fifth by id is val. With one list, the rest is the other."""
@@ -200,6 +211,10 @@ def find_fleet(data: Path) -> dict[str, Path]:
     """One KITTI folder, or each one inside a folder: its name, and where its frames are."""
     if not data.is_dir():
         raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
+    if any((data / STAGING).glob("*")):
+        raise UserError(
+            f"`v2x-fl convert` was cut short in {data}. Empty that folder and convert again."
+        )
     for roots in ([data], sorted(data.iterdir())):
         if found := [path for root in roots if (path := _frames_dir(root))]:
             return {_root(path).name: path for path in found}

@@ -26,10 +26,12 @@ def check_scan(path: Path) -> None:
         if len(sample) and (np.abs(sample[np.isfinite(sample)]) > 1e7).sum() > 0.1 * len(sample):
             raise UserError(f"{path} does not hold float32 coordinates. Is it float64? {_CURE}")
         # Read at the wrong width, coordinates turn up as negative intensities.
-        if len(sample) and ((sample[3::4] < -0.1).mean() > 0.02 or size % POINT_BYTES):
-            for width in _OTHER_WIDTHS:
-                if size % (4 * width) == 0 and _spread(sample, width) < 0.5 * _spread(sample, 4):
-                    raise UserError(f"{path} has {width} floats a point, not 4. {_CURE}")
+        mixed = len(sample) and (sample[3::4] < -0.1).mean() > 0.02
+        for width in _OTHER_WIDTHS if mixed or (len(sample) and size % POINT_BYTES) else ():
+            unmixed = mixed and width > 4 and not (sample[3::width] < 0).any()
+            smoother = _spread(sample, width) < 0.5 * _spread(sample, 4)
+            if size % (4 * width) == 0 and (unmixed or smoother):
+                raise UserError(f"{path} has {width} floats a point, not 4. {_CURE}")
     if size % POINT_BYTES:
         raise UserError(
             f"{path} has {size} bytes, which is no whole number of points. It is cut off, or has "
@@ -37,14 +39,14 @@ def check_scan(path: Path) -> None:
         )
 
 
-def read_scan(path: Path) -> FloatArray:
+def read_scan(path: Path, scales_intensity: bool = True) -> FloatArray:
     """(points, 4) with intensity from 0 to 1, and without the NaN of a missed return."""
     if path.stat().st_size % POINT_BYTES:
         check_scan(path)
     points = np.fromfile(path, "<f4").reshape(-1, 4)
     if not (finite := np.isfinite(points)).all():
         points = points[finite.all(axis=1)]
-    if points[:, 3].max(initial=0) > _UNIT_INTENSITY:
+    if scales_intensity and points[:, 3].max(initial=0) > _UNIT_INTENSITY:
         points[:, 3] /= 255
     return points
 

@@ -68,7 +68,7 @@ def figure5(setting: Setting) -> None:
         }
         found = compare(setting.problems(antennas, 4, setting.scaled(15)), able, seed=setting.seed)
         rows += [{"antennas": antennas, **row} for row in found]
-        summary += [{"antennas": antennas, **row} for row in summarise(found)]
+        summary += [{"antennas": antennas, **row} for row in summarise(found, "AGP")]
     with plot(setting.save(5, rows), 7.2, 3.6) as figure:
         draw_comparison(figure, summary, "antennas")
         figure.supxlabel(

@@ -1,6 +1,7 @@
 """The fewest bits a round for a real run, and how well the paper's model fits that run."""
 
 import itertools
+import logging
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from v2x_fl.errors import UserError
 from v2x_fl.files import read_csv, read_run, write_csv
 from v2x_fl.report.plots import plot
 
+log = logging.getLogger(__name__)
+
 Row = dict[str, Any]
 _LEAST_NOISE = 1e-6  # of a tensor's mean square; an estimate can fall to 0 or under
 
@@ -29,7 +32,8 @@ def report_run(
             f"run={run} has no {VARIANCES_FILE}. Give the out=DIR of a finished run of two "
             "vehicles or more, trained by v2x-fl 0.2 or later."
         )
-    aggregator = read_run(run)["settings"]["aggregator"]
+    record = read_run(run)
+    aggregator, samples = record["settings"]["aggregator"], np.array(record["samples"])
     relative_error = relative_error or aggregator.get("relative_error", RELATIVE_ERROR)
     try:
         tensors, sent_bits = read_csv(run / VARIANCES_FILE), Counter[int]()
@@ -37,7 +41,12 @@ def report_run(
             if not float(row.get("analog_uses") or 0):
                 sent_bits[int(row["round"])] += round(float(row.get("uplink_bits") or 0))
         rounds = [
-            _round(index, list(rows), distortion, relative_error)
+            _round(
+                index,
+                list(rows),
+                distortion,
+                relative_error * (samples @ samples) / samples.sum() ** 2,
+            )
             | {"sent_bits": sent_bits[index] or None}
             for index, rows in itertools.groupby(tensors, lambda row: int(row["round"]))
         ]
@@ -53,6 +62,13 @@ def report_run(
         values = [row[key] for row in rows if row[key] is not None]
         return float(np.mean(values)) if values else None
 
+    if (noiseless := mean("noiseless_share") or 0) > 0.05:
+        log.warning(
+            "For %.0f%% of the parameters a vehicle's noise is estimated at 0 or less, "
+            "and is taken "
+            "as almost none. The paper's model fits this run poorly, so distrust the limit.",
+            100 * noiseless,
+        )
     tenth = max(len(rounds) // 10, 1)
     return {
         "rounds": len(rounds),
@@ -62,8 +78,8 @@ def report_run(
         **{key: mean(key) for key in ("distortion", "distortion_floor", "sum_rate_bits")},
         "device_rate_bits": shares.mean(axis=0).tolist(),
         "total_bits": float(shares.sum()),
-        "sent_bits": mean("sent_bits"),
-        **{key: mean(key) for key in DIAGNOSTICS},
+        "sent_bits_for_the_mean": mean("sent_bits"),
+        **{key: mean(key) for key in (*DIAGNOSTICS, "noiseless_share")},
         **{
             name: {key: mean(key, rows) for key in ("sum_rate_bits", "signal_var", "noise_var")}
             for name, rows in (("first_tenth", rounds[:tenth]), ("last_tenth", rounds[-tenth:]))
@@ -71,10 +87,10 @@ def report_run(
     }
 
 
-def _round(index: int, rows: list[Row], distortion: float | None, relative_error: float) -> Row:
+def _round(index: int, rows: list[Row], distortion: float | None, error_share: float) -> Row:
     """Without a total distortion, each tensor gets its floor plus the digital code's error.
 
-    That code estimates the vehicles' mean, to Δ²/(12 K). The mean itself misses the gradient by
+    That code estimates the vehicles' mean, to Σα² Δ²/12. The mean itself misses the gradient by
     about the floor.
     """
     sizes, signal = np.array([[row["size"], row["signal_var"]] for row in rows], float).T
@@ -89,11 +105,12 @@ def _round(index: int, rows: list[Row], distortion: float | None, relative_error
         known = np.array([(row["size"], row[key]) for row in rows if row[key]], float)
         figures[key] = np.average(known[:, 1], weights=known[:, 0]) if len(known) else None
 
+    figures["noiseless_share"] = sizes @ ((noise <= 0).any(axis=1) & (squares > 0)) / sizes.sum()
     moving = np.flatnonzero(squares > 0)  # a tensor that no vehicle changed costs nothing
     signal, noise = signal.clip(0), np.maximum(noise, _LEAST_NOISE * squares[:, None])
     if distortion is None:
         parts = [Source.of(signal[i], noise[i], dimensions=sizes[i]) for i in moving]
-        errors = (relative_error * squares * sizes / devices)[moving]
+        errors = (error_share * squares * sizes)[moving]
         totals = [part.distortion_floor + error for part, error in zip(parts, errors, strict=True)]
     else:
         parts = [Source.of(signal[moving], noise[moving], dimensions=sizes[moving])][: len(moving)]
@@ -113,8 +130,11 @@ def _round(index: int, rows: list[Row], distortion: float | None, relative_error
 def _draw(figure: Figure, rounds: list[Row]) -> None:
     table = {key: np.array([row[key] for row in rounds], float) for key in rounds[0]}
     panels = {
-        "Uplink bits a parameter, all vehicles": {"sum_rate_bits": "limit", "sent_bits": "sent"},
-        "Variance of a parameter's update": {
+        "Uplink bits a parameter, all vehicles": {
+            "sum_rate_bits": "limit, for the gradient",
+            "sent_bits": "sent, for the mean",
+        },
+        "Variance of a parameter's local update": {
             "signal_var": "shared",
             "noise_var": "a vehicle's own",
         },

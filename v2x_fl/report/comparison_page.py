@@ -17,7 +17,7 @@ from v2x_fl.report.outcomes import (
     grouped,
     label_of,
     mean_and_interval,
-    read_outcome,
+    read_outcomes,
 )
 from v2x_fl.report.page import Page
 from v2x_fl.report.plots import COLOURS, literal
@@ -33,7 +33,7 @@ _LATEX = str.maketrans(
 
 
 def write_comparison(runs: Sequence[Path], out: Path) -> Path:
-    outcomes = [read_outcome(run) for run in runs]
+    outcomes = read_outcomes(runs)
     keys, metric = differing_keys(outcomes), outcomes[0].metric
     groups = grouped(outcomes, keys)
     summary = [

@@ -22,6 +22,7 @@ METRICS = {
     "test_error": "Test error",
     "fleet_loss": "Training loss",
 }
+_COLLECTION = ("simulator", "scenario", "recording")
 _PARTS = {
     "aggregator": ("link", "channel", "solver", "payload"),
     "task": ("model", "training", "init"),
@@ -33,6 +34,7 @@ class Outcome:
     path: Path
     seed: int
     settings: dict[str, Any]  # those in use, by dotted key
+    content: tuple[str, str | None]  # digests of its data, and of its val scans if it has one
     origin: str
     metric: str
     values: dict[str, float]  # by vehicle
@@ -74,10 +76,14 @@ def read_outcome(run: Path) -> Outcome:
     by_round = defaultdict(list)
     for row in (row for row in rounds if row.get(metric)):
         by_round[int(row["round"])].append(float(row[metric]))
-    data = _data_settings(run, record)
+    content = _digest(record["fingerprint"])
+    data = _collection(run, record) or ({"data": content} if record["data"] else {})
     flat = dict(
         _flattened(
-            _in_use(settings) | data | {k: record[k] for k in ("region", "device", "precision")}
+            _in_use(settings)
+            | data
+            | {k: record[k] for k in ("region", "device", "precision", "init")}
+            | {"sources": record.get("sources", {})}
         )
     )
     if record.get("scheduled_rounds", settings["rounds"]) != settings["rounds"]:
@@ -87,11 +93,31 @@ def read_outcome(run: Path) -> Outcome:
         run,
         flat.pop("seed"),
         flat,
+        (content, record.get("scans") and _digest(record["scans"]["val"])),
         f"{model if metric == 'ap' else 'task ' + flat['task']}, device {record['device']}",
         metric,
         {vehicle: float(cell) for vehicle, cell in cells.items()},
         {index: float(np.mean(values)) for index, values in by_round.items()},
     )
+
+
+def read_outcomes(runs: Sequence[Path]) -> list[Outcome]:
+    outcomes = [read_outcome(run) for run in runs]
+    # Data that was changed after it was made has the same settings, and must be told apart.
+    fingerprints, scans = (defaultdict[str, set[str | None]](set) for _ in range(2))
+    for outcome in (outcome for outcome in outcomes if outcome.metric == "ap"):
+        keys = (key for key in outcome.settings if key.startswith((*_COLLECTION, "data")))
+        made = json.dumps({key: outcome.settings[key] for key in keys})
+        fingerprints[made].add(outcome.content[0])
+        scans[made] |= {outcome.content[1]} - {None}
+    if any(len(seen) > 1 for seen in (*fingerprints.values(), *scans.values())):
+        for outcome in outcomes:
+            outcome.settings["data"] = _digest(outcome.content)
+    for key in ("scenario.seed", "task.seed"):  # no setting, if it follows `seed` throughout
+        if all(outcome.settings.get(key, outcome.seed) == outcome.seed for outcome in outcomes):
+            for outcome in outcomes:
+                outcome.settings.pop(key, None)
+    return outcomes
 
 
 def differing_keys(outcomes: Sequence[Outcome]) -> list[str]:
@@ -142,21 +168,19 @@ def _in_use(settings: dict[str, Any]) -> dict[str, Any]:
             used.pop(part)
             if part in settings[owner]:
                 used[part] = settings[owner][part]
-    if used["task"].get("seed") == used["seed"]:
-        del used["task"]["seed"]
     return used
 
 
-def _data_settings(run: Path, record: dict[str, Any]) -> dict[str, Any]:
-    """Collected data is known by its settings but for the seed, other data by its content."""
-    if not record["data"]:
-        return {}
-    if (path := run / record["data"] / DATASET_FILE).exists():
+def _collection(run: Path, record: dict[str, Any]) -> dict[str, Any]:
+    """Collected data is known by its settings."""
+    made = record.get("collected")
+    if not made and record["data"] and (path := run / record["data"] / DATASET_FILE).exists():
         made = read_record(path)["settings"]
-        made["scenario"].pop("seed")
-        return {key: made[key] for key in ("simulator", "scenario", "recording")}
-    digest = hashlib.sha256(json.dumps(record["fingerprint"], sort_keys=True).encode()).hexdigest()
-    return {"data": digest[:8]}
+    return {key: made[key] for key in _COLLECTION} if made else {}
+
+
+def _digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Radio channels between the vehicles and the server's antennas."""
 
+import inspect
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -60,6 +61,18 @@ class Channels(NamedTuple):
 
 
 Channel = Callable[[Scene, np.random.Generator], Channels]
+
+
+def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> Channels:
+    """With a plain message for a user's channel of another form."""
+    form = "A channel takes (scene, rng), and returns Channels(h, g, true_h, true_g)."
+    try:
+        inspect.signature(channel).bind(scene, rng)
+    except TypeError as error:
+        raise UserError(f"{form} This one cannot be called so: {error}.") from None
+    if not isinstance(channels := channel(scene, rng), Channels):
+        raise UserError(f"{form} This one returned a {type(channels).__name__}.")
+    return channels
 
 
 class Fading(Settings):

@@ -94,8 +94,8 @@ def compare(
     return rows
 
 
-def summarise(rows: Sequence[Row]) -> list[Row]:
-    """Medians by solver. `gain` is the median of the first solver's error over this one's."""
+def summarise(rows: Sequence[Row], reference: str) -> list[Row]:
+    """Medians by solver. `gain` is the median of the reference's error over this one's."""
     names = list(dict.fromkeys(row["solver"] for row in rows))
     by_name = {name: [row for row in rows if row["solver"] == name] for name in names}
     errors = {name: np.array([row["mse"] for row in own]) for name, own in by_name.items()}
@@ -106,7 +106,9 @@ def summarise(rows: Sequence[Row]) -> list[Row]:
             "mse": float(np.median(errors[name])),
             "mse_q25": float(np.quantile(errors[name], 0.25)),
             "mse_q75": float(np.quantile(errors[name], 0.75)),
-            "gain": float(np.median(errors[names[0]] / errors[name])),
+            "gain": float(np.median(errors[reference] / errors[name]))
+            if reference in errors
+            else None,
             "solve_s": None if name == BOUND else float(np.median([r["solve_s"] for r in own])),
             "unconstrained": max(row.get("unconstrained", 0) for row in own),
         }

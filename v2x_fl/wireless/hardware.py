@@ -7,6 +7,7 @@ import numpy as np
 from v2x_fl.arrays import ComplexArray
 from v2x_fl.wireless.link import (
     Design,
+    Network,
     Problem,
     RankOne,
     Solver,
@@ -34,16 +35,19 @@ def realise(
     if phase_bits is None or design.network is None:
         return design
     # The server knows how it rounds, so t and r are fitted to the rounded phases.
-    if isinstance(exact := design.network, RankOne):
+    exact, t, loudest = design.network, design.t, np.abs(design.t).max()
+    network: Network
+    if isinstance(exact, RankOne):
         network = RankOne(_rounded(exact.v, phase_bits), _rounded(exact.w, phase_bits))
-        # Each vehicle arrives as before, in proportion.
-        t = design.t * _ratio(problem.h @ exact.w.conj(), problem.h @ network.w.conj())
-        fitted = with_best_receivers(
-            problem, network, t * _ratio(abs(design.t).max(), abs(t).max())
-        )
+        t = t * _ratio(problem.h @ exact.w.conj(), problem.h @ network.w.conj())  # arrive as before
+        if np.isclose(np.abs(design.t), loudest, atol=0).sum() == 1:  # and still in proportion
+            fitted = with_best_receivers(problem, network, t * _ratio(loudest, np.abs(t).max()))
+            return replace(fitted, unconstrained=design.unconstrained)
+        t = t / np.maximum(_ratio(np.abs(t), loudest), 1)  # the solver lets vehicles fall short
     else:
-        fitted = with_best_receivers(problem, _rounded(exact, phase_bits), design.t)
-        fitted = with_best_receivers(problem, fitted.network, best_transmitters(problem, fitted))
+        network = _rounded(exact, phase_bits)
+    fitted = with_best_receivers(problem, network, t)
+    fitted = with_best_receivers(problem, network, best_transmitters(problem, fitted))
     return replace(fitted, unconstrained=design.unconstrained)
 
 

@@ -16,15 +16,18 @@ def uplink_uses(problem: Problem, bits: FloatArray) -> FloatArray:
     """
     gram = problem.power_w / problem.server_noise_w * (problem.h.conj() @ problem.h.T)
     uses, waiting = np.zeros(len(bits)), np.flatnonzero(bits)
+    snr, axes = np.linalg.eigh(gram[np.ix_(waiting, waiting)])
+    inverse = axes / (1 + snr.clip(0)) @ axes.conj().T
+    # One less the inverse's diagonal, kept apart so that it has its digits at any power.
+    signal = np.abs(axes) ** 2 @ (snr.clip(0) / (1 + snr.clip(0)))
     while len(waiting):
-        snr, axes = np.linalg.eigh(gram[np.ix_(waiting, waiting)])
-        snr, shares = snr.clip(0), np.abs(axes) ** 2
-        # The diagonal is shares @ 1/(1 + snr). This form keeps its digits at any power.
-        sinr = (shares @ (snr / (1 + snr))) / (shares @ (1 / (1 + snr)))
+        rest = np.maximum(inverse.diagonal().real, 1 / (1 + gram.diagonal().real[waiting]))
         with np.errstate(divide="ignore"):
-            needed = bits[waiting] * np.log(2) / np.log1p(sinr)
-        uses[waiting[needed.argmin()]] = needed.min()
-        waiting = np.delete(waiting, needed.argmin())
+            needed = bits[waiting] * np.log(2) / np.log1p(signal / rest)
+        first, others = needed.argmin(), np.arange(len(waiting)) != needed.argmin()
+        uses[waiting[first]], column = needed[first], inverse[others, first]
+        inverse = inverse[np.ix_(others, others)] - np.outer(column, column.conj() / rest[first])
+        signal, waiting = signal[others] + np.abs(column) ** 2 / rest[first], waiting[others]
     return uses
 
 

@@ -1,6 +1,5 @@
 """The frames that one model learns from, as the detector takes them."""
 
-import zlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -32,12 +31,11 @@ class TrainingFrames:
         self, folders: Sequence[KittiFolder], split: Split, classes: Sequence[ClassName]
     ) -> None:
         self._frames = [(folder, frame_id) for folder in folders for frame_id in folder.ids(split)]
-        self._classes, self.checksum = classes, 0  # of every point that is trained on
+        self._classes = classes
         self.cutouts: dict[ClassName, list[Cutout]] = {name: [] for name in classes}
         counts = sum((folder.class_counts[split] for folder in folders), Counter[str]())
         for index in range(len(self)):
             points, objects, inside = self._read(index)
-            self.checksum = zlib.crc32(points.data, self.checksum) if len(points) else self.checksum
             for number, name in enumerate(classes):
                 if index % (1 + counts[name] // _MOST_CUTOUTS) == 0:
                     rows = np.flatnonzero((objects.classes == number) & ~objects.ignored)

@@ -72,12 +72,12 @@ class Detection(Settings):
         self,
         data: Path | None,
         compute: Compute,
-        check: Callable[[KittiFolder], None] | None = None,
+        prepare: Callable[[KittiFolder], None] | None = None,
     ) -> "DetectionTask":
-        """`check` may refuse a vehicle's folder before its frames are loaded."""
+        """`prepare` may refuse or adjust a vehicle's folder before its frames are loaded."""
         if data is None:
             raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
-        return DetectionTask(self, data, compute, check)
+        return DetectionTask(self, data, compute, prepare)
 
 
 class DetectionTask:
@@ -86,7 +86,7 @@ class DetectionTask:
         settings: Detection,
         data: Path,
         compute: Compute,
-        check: Callable[[KittiFolder], None] | None,
+        prepare: Callable[[KittiFolder], None] | None,
     ) -> None:
         config, training = settings.model, settings.training
         self._config, self._training, self._compute = config, training, compute
@@ -96,8 +96,8 @@ class DetectionTask:
         fleet = open_fleet(data)
         for folder in fleet:
             folder.require_labels(training.split)
-            if check:
-                check(folder)
+            if prepare:
+                prepare(folder)
             if shared := folder.shared_ids(training.split, "val"):
                 log.warning(
                     "%s: train and val share %d frames, so its val AP is no test of new data.",
@@ -117,7 +117,10 @@ class DetectionTask:
         self._shapes = fit_anchor_shapes(list(self._frames.values()), config)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
-        self.scan_checksums = {name: frames.checksum for name, frames in self._frames.items()}
+        self.scan_checksums = {
+            "train": {folder.name: folder.scan_checksum(training.split) for folder in fleet},
+            "val": {folder.name: folder.scan_checksum("val") for folder in fleet},
+        }
 
     def make_model(self) -> nn.Module:
         if self._initial:
