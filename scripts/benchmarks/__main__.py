@@ -3,7 +3,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-PARTS = ("detector", "scoring", "simulators", "solvers", "links")
+PARTS = ("detector", "scoring", "simulators", "solvers", "links", "memory")
 
 if __name__ == "__main__":  # the CARLA stand-in's process imports this module too
     parser = argparse.ArgumentParser(prog="scripts/benchmark")

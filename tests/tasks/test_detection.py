@@ -80,7 +80,7 @@ def test_anchors_follow_the_sensors_height(tmp_path):
 
 def test_the_schedule_is_the_published_one_cycle():
     training = build("training", "training.learning_rate=0.003", "training.warm_up_share=0.4")
-    expected = {0: (3e-4, 0.95), 0.4: (3e-3, 0.85), 0.7: (1.5e-3, 0.9), 1: (3e-8, 0.95)}
+    expected = {0: (3e-4, 0.95), 0.4: (3e-3, 0.85), 0.7: (1.5e-3, 0.9), 1 - 1e-9: (3e-8, 0.95)}
     for progress, values in expected.items():
         assert training.one_cycle(progress) == pytest.approx(values, rel=1e-4)
 

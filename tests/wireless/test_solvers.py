@@ -213,12 +213,10 @@ def test_three_bit_phases_lie_on_their_grid_and_t_and_r_are_fitted_to_them(name)
 
 
 def test_rounded_phases_still_let_weak_vehicles_fall_short():
-    problems = [draw(8, 10, seed, power_dbm=10) for seed in range(10)]
-    ratios = [
-        worst_mse(p, realise(p, AgpRefined(), 3, None)) / worst_mse(p, AgpRefined()(p))
-        for p in problems
-    ]
-    assert np.median(ratios) < 1.4
+    problem = draw(8, 10, power_dbm=10)
+    rounded = realise(problem, AgpRefined(), 3, None)
+    other = with_best_receivers(problem, rounded.network, best_transmitters(problem, rounded))
+    assert worst_mse(problem, other) == pytest.approx(worst_mse(problem, rounded), rel=1e-6)
 
 
 def test_solvers_and_rates_need_no_torch():

@@ -120,7 +120,7 @@ def read_labels(path: Path, *, scored: bool = False) -> Labels:
         # A detector of 2D boxes alone writes -1 for its sizes.
         if not scored and names[-1] != DONT_CARE and min(rows[-1][7:10]) <= 0:
             raise UserError(f"{place}: height, width and length (fields 9 to 11) must be above 0.")
-        if max(map(abs, rows[-1][7:14])) > _FARTHEST_M:
+        if not scored and max(map(abs, rows[-1][7:14])) > _FARTHEST_M:
             raise UserError(
                 f"{place}: fields 9 to 15 must be metres and radians, within ±{_FARTHEST_M:,}."
             )

@@ -7,16 +7,17 @@ import numpy as np
 from v2x_fl.arrays import ComplexArray
 from v2x_fl.wireless.link import (
     Design,
-    Network,
     Problem,
     RankOne,
     Solver,
     check_design,
     meet_server_power,
     with_best_receivers,
+    worst_mse,
 )
 from v2x_fl.wireless.solvers.agp import Agp
 from v2x_fl.wireless.solvers.fixed import best_transmitters
+from v2x_fl.wireless.solvers.refined import best_for_beams
 
 
 def with_likely_gamma(problem: Problem) -> Problem:
@@ -35,20 +36,26 @@ def realise(
     if phase_bits is None or design.network is None:
         return design
     # The server knows how it rounds, so t and r are fitted to the rounded phases.
-    exact, t, loudest = design.network, design.t, np.abs(design.t).max()
-    network: Network
-    if isinstance(exact, RankOne):
-        network = RankOne(_rounded(exact.v, phase_bits), _rounded(exact.w, phase_bits))
-        t = t * _ratio(problem.h @ exact.w.conj(), problem.h @ network.w.conj())  # arrive as before
-        if np.isclose(np.abs(design.t), loudest, atol=0).sum() == 1:  # and still in proportion
-            fitted = with_best_receivers(problem, network, t * _ratio(loudest, np.abs(t).max()))
-            return replace(fitted, unconstrained=design.unconstrained)
-        t = t / np.maximum(_ratio(np.abs(t), loudest), 1)  # the solver lets vehicles fall short
+    allowed = replace(problem, power_w=np.abs(design.t).max() ** 2 or 1e-300)
+    if isinstance(exact := design.network, RankOne):
+        beams = RankOne(_rounded(exact.v, phase_bits), _rounded(exact.w, phase_bits))
+        if np.isclose(np.abs(design.t) ** 2, allowed.power_w, atol=0).sum() > 1:
+            fitted = best_for_beams(allowed, beams)  # the solver lets vehicles fall short
+        else:  # each arrives as before, in proportion
+            t = design.t * _ratio(problem.h @ exact.w.conj(), problem.h @ beams.w.conj())
+            fitted = with_best_receivers(problem, beams, _as_loud(t, design.t))
     else:
-        network = _rounded(exact, phase_bits)
-    fitted = with_best_receivers(problem, network, t)
-    fitted = with_best_receivers(problem, network, best_transmitters(problem, fitted))
+        start = with_best_receivers(problem, _rounded(exact, phase_bits), design.t)
+        # At a fixed r the limit can block what backing everyone off would allow.
+        freer = best_transmitters(replace(problem, power_w=4 * allowed.power_w), start)
+        options = best_transmitters(allowed, start), _as_loud(freer, design.t)
+        designs = (with_best_receivers(problem, start.network, t) for t in options)
+        fitted = min(designs, key=lambda candidate: worst_mse(problem, candidate))
     return replace(fitted, unconstrained=design.unconstrained)
+
+
+def _as_loud(t: ComplexArray, like: ComplexArray) -> ComplexArray:
+    return t * _ratio(abs(like).max(), abs(t).max())
 
 
 def _rounded(entries: ComplexArray, bits: int) -> ComplexArray:

@@ -26,20 +26,10 @@ class AgpRefined(Settings):
         return min(design, agp, key=lambda candidate: worst_mse(problem, candidate))
 
     def from_start(self, problem: Problem, start: RankOne, rng: np.random.Generator) -> Design:
-        heard, alpha = downlink_rows(problem), problem.weights
-        v = self.beam(heard, np.ones(len(alpha)), 0.0, start.v, rng)
-        # n = N σ_b² + max_k σ_k² / (γ |g_kᴴ v|²). Under a power limit the second term is a share
-        # of all that is forwarded, and has no say in w or t.
-        noise_w = len(v) * problem.server_noise_w
-        if problem.server_power_w is None:
-            noise_w += 1 / (problem.gamma * np.abs(heard.conj() @ v).min() ** 2)
-        a, noise = uplink_rows(problem), noise_w / problem.power_w
-        w = self.beam(a, alpha**2, noise, start.w, rng)
-        # t_j = min(√P₀, α_j / (λ |z_j|)) conj(z_j) / |z_j|, with z_j = wᴴ h_j
-        z = a @ w.conj()
-        _, scale = error_and_scale(np.abs(z), alpha**2, noise)
-        t = np.sqrt(problem.power_w) * np.exp(-1j * np.angle(z)) / np.maximum(scale * np.abs(z), 1)
-        return with_best_receivers(problem, RankOne(v, w), t)
+        alpha = problem.weights
+        v = self.beam(downlink_rows(problem), np.ones(len(alpha)), 0.0, start.v, rng)
+        w = self.beam(uplink_rows(problem), alpha**2, _noise(problem, v), start.w, rng)
+        return best_for_beams(problem, RankOne(v, w))
 
     def beam(
         self,
@@ -53,3 +43,24 @@ class AgpRefined(Settings):
         others = min(self.most_starts, max(_START_BUDGET // a.size, 1)) - 1
         mixes = np.exp(2j * np.pi * rng.random((others, len(a)))) / np.linalg.norm(a, axis=1) ** 2
         return refine(a, masses, noise, [start, *np.exp(1j * np.angle(mixes @ a))], self.steps)
+
+
+def best_for_beams(problem: Problem, beams: RankOne) -> Design:
+    """t_j = min(√P₀, α_j / (λ |z_j|)) conj(z_j) / |z_j|, with z_j = wᴴ h_j."""
+    z = uplink_rows(problem) @ beams.w.conj()
+    _, scale = error_and_scale(np.abs(z), problem.weights**2, _noise(problem, beams.v))
+    t = np.sqrt(problem.power_w) * np.exp(-1j * np.angle(z)) / np.maximum(scale * np.abs(z), 1)
+    return with_best_receivers(problem, beams, t)
+
+
+def _noise(problem: Problem, v: ComplexArray) -> float:
+    """n / P₀, with n = N σ_b² + max_k σ_k² / (γ |g_kᴴ v|²).
+
+    Under a power limit the second term is a share of all that is forwarded, and has no say in w
+    or t.
+    """
+    noise_w = len(v) * problem.server_noise_w
+    if problem.server_power_w is None:
+        weakest = np.abs(downlink_rows(problem).conj() @ v).min()
+        noise_w += 1 / (problem.gamma * weakest**2 + 1e-200)
+    return noise_w / problem.power_w
