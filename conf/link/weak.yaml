@@ -2,4 +2,4 @@ defaults:
   - paper
   - _self_
 
-power_dbm: -45
+power_dbm: -53

@@ -1,7 +1,7 @@
 """Time and peak memory of the commands that read a dataset, on the demo's and on ten times that.
 
-The larger one repeats the demo's frames as hard links. Name a collected demo in $V2X_FL_DEMO_DATA to
-skip collecting, and a trained run in $V2X_FL_DEMO_RUN to score its models.
+The larger one repeats the demo's frames as hard links. $V2X_FL_DEMO_DATA names a collected demo,
+which skips collecting, and $V2X_FL_DEMO_RUN a trained run whose models are scored.
 """
 
 import os

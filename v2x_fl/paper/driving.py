@@ -21,6 +21,7 @@ from v2x_fl.report.scenes import (
     is_one_moment,
 )
 
+_MOST_DRAWN = 20  # a model that has collapsed scores 0.5 everywhere
 _BOX_COLUMNS = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m", "heading_rad")
 
 
@@ -36,6 +37,7 @@ class Driving:
                 frame_id,
                 {n: run / "detections" / folder.name for n, run in runs.items()},
                 ["Car"],
+                _MOST_DRAWN,
             )
             for folder, frame_id in zip(fleet, busiest_frames(fleet, self._region), strict=True)
         ]
@@ -55,10 +57,10 @@ class Driving:
         height_in = 0.8 + 2.75 * ((len(self._sights) + 1) // 2)
         with plot(self._setting.save(6, rows), 9, height_in) as figure:
             draw_sights(figure, self._sights, self._region.x_m, 20)
-            found = ", ".join(f"{n} {sum(row['source'] == n for row in rows)}" for n in self._runs)
-            figure.suptitle(
-                f"Cars detected with a score of {MIN_SCORE} or more: {found}\n{self._origin}"
+            drawn = (
+                f"Each scheme's {_MOST_DRAWN} best detections at most, of score {MIN_SCORE} or more"
             )
+            figure.suptitle(f"{drawn}\n{self._origin}")
 
     def figure7(self) -> None:
         if not is_one_moment(self._sights):

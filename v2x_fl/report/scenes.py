@@ -39,8 +39,9 @@ class Sight:
         frame_id: str,
         detections: Mapping[str, Path],
         classes: Sequence[str] | None = None,
+        most: int | None = None,
     ) -> "Sight":
-        """`detections` has a folder of ID.txt for each source. Other classes are set apart."""
+        """`detections` has a folder of ID.txt for each source, whose `most` best are kept."""
         truth = folder.annotations[frame_id]
         wanted = np.isin(truth.labels.names, classes) if classes else truth.labels.is_object
         boxes = {TRUTH: truth.boxes_lidar[wanted]}
@@ -48,7 +49,8 @@ class Sight:
             found = read_labels(path / f"{frame_id}.txt", scored=True)
             assert found.scores is not None
             shown = (found.scores >= MIN_SCORE) & np.isin(found.names, classes or found.names)
-            boxes[source] = found.boxes(truth.calibration.camera_from_lidar)[shown]
+            best = np.argsort(-found.scores[shown], kind="stable")[:most]
+            boxes[source] = found.boxes(truth.calibration.camera_from_lidar)[shown][best]
         if classes:
             boxes[OTHERS] = truth.boxes_lidar[truth.labels.is_object & ~wanted]
         return cls(folder, frame_id, boxes)
@@ -116,7 +118,7 @@ def draw_fleet(axes: Axes, sights: Sequence[Sight]) -> None:
         axes.plot(x_m, y_m, "o", color=colour, ms=7, mec="black", label=literal(sight.folder.name))
         moved = {source: pose.apply_to_boxes(boxes) for source, boxes in sight.boxes.items()}
         _outlines(axes, sight, moved, labelled=number == len(sights) - 1, weight=0.6)
-    axes.set(aspect=1, xlabel="x (m)", ylabel="y (m)")
+    axes.set(aspect=1, adjustable="datalim", xlabel="x (m)", ylabel="y (m)")
 
 
 def _dots(axes: Axes, *xy: FloatArray, **style: Any) -> None:
