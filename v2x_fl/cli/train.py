@@ -1,17 +1,10 @@
 """`v2x-fl train`"""
 
 import logging
-from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
-from typing import Any, ClassVar
+from typing import Any
 
-from omegaconf import DictConfig
-from pydantic import FilePath, StrictBool
-from typing_extensions import Self
-
-from v2x_fl.cli.collect import Collect
-from v2x_fl.cli.command import Command, Folder, key_of
 from v2x_fl.cli.conditions import (
     check_unchanged,
     collection_settings,
@@ -20,62 +13,31 @@ from v2x_fl.cli.conditions import (
     scheduled_rounds,
 )
 from v2x_fl.cli.report import refresh_run_page
-from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
-from v2x_fl.detector.config import SecondConfig
+from v2x_fl.cli.train_options import TrainOptions, is_small_task
+from v2x_fl.compute import Compute, reuse_freed_memory
 from v2x_fl.errors import UserError
-from v2x_fl.federated.executor import LocalExecutor, Map
-from v2x_fl.federated.interface import Aggregator
-from v2x_fl.federated.migrations import began_in_format_1, upgraded
-from v2x_fl.federated.payloads import Payload
+from v2x_fl.federated.executor import Map
+from v2x_fl.federated.migrations import began_in_format_1
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
-from v2x_fl.files import RUN_FILE, RUN_FORMAT_VERSION, read_run
+from v2x_fl.files import RUN_FORMAT_VERSION
 from v2x_fl.kitti.diagnosis import quick_findings
 from v2x_fl.kitti.folder import KittiFolder
-from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.survey import survey
 from v2x_fl.report.board import board
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_scores
-from v2x_fl.settings import Count, NonNegative, PositiveCount
-from v2x_fl.tasks.detection.task import TAIL_SHARE, Detection, DetectionTask, Training
-from v2x_fl.tasks.interface import Scored, Task, TaskSettings
-from v2x_fl.wireless.channels import Channel, Drive, no_drive
+from v2x_fl.tasks.detection.task import TAIL_SHARE, Detection, DetectionTask
+from v2x_fl.tasks.interface import Scored, Task
+from v2x_fl.wireless.channels import Drive, no_drive
 from v2x_fl.wireless.drive import RecordedDrive
-from v2x_fl.wireless.link import Link, Solver
 
 log = logging.getLogger(__name__)
 
-_FREE = ("out", "data", "executor", "check_data", "eval_every", "checkpoint_every_s", "tensorboard")
-_WITHOUT_DETECTOR = ("v2x_fl.tasks.mnist", "v2x_fl.tasks.regression")
 _CHECKED_FRAMES = 30
 
 
-class Train(Command):
-    config_name: ClassVar[str] = "pipeline"
-    data: Folder | None
-    init: FilePath | None
-    seed: Count
-    rounds: PositiveCount
-    device: Device
-    precision: Precision
-    executor: LocalExecutor
-    # Parts come before the task and the aggregator that use them, so a fault gets its own key.
-    model: SecondConfig
-    training: Training
-    task: TaskSettings
-    link: Link
-    channel: Channel
-    solver: Solver
-    payload: Payload
-    aggregator: Aggregator
-    local_norm: StrictBool
-    region: Region  # of the run's own ap.csv
-    check_data: StrictBool
-    eval_every: PositiveCount | None
-    checkpoint_every_s: NonNegative
-    tensorboard: StrictBool
-
+class Train(TrainOptions):
     def __call__(self) -> None:
         run = RunFolder(self.out_folder())
         self.train(self.data, run)
@@ -85,40 +47,12 @@ class Train(Command):
         else:
             print(f"Results: {run.path / 'rounds.csv'}")
 
-    @classmethod
-    def from_config(cls, config: DictConfig, overrides: Sequence[str]) -> Self:
-        is_run = config.out and Path(config.out, RUN_FILE).exists()
-        if (
-            is_run
-            and began_in_format_1(read_run(Path(config.out)))
-            and "payload" not in map(key_of, overrides)
-        ):
-            config.payload = upgraded("model", "payload")
-        return super().from_config(config, overrides)
-
-    @classmethod
-    def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
-        if not config["task"].get("_target_", "").startswith(_WITHOUT_DETECTOR):
-            return {}
-        idle = {"model", "training", "init", "check_data", "precision", *Collect.option_names()} - {
-            "out",
-            "seed",
-        }
-        return dict.fromkeys(idle, "only task=detection uses it. See task.*")
-
-    @property
-    def settings(self) -> dict[str, Any]:
-        """What shapes the result. Of these, only `rounds` may change when a run carries on."""
-        return {key: self.config[key] for key in Train.option_names() if key not in _FREE}
-
-    def identity(self) -> dict[str, Any]:
-        return self.settings | {"data": str(self.data)}
-
     def train(self, data: Path | None, run: RunFolder) -> None:
         reuse_freed_memory()
-        self._warn_of_unused_options()
-        is_small = self.config["task"].get("_target_", "").startswith(_WITHOUT_DETECTOR)
-        compute = Compute.choose(self.device, "float32" if is_small else self.precision)
+        self.warn_of_unused_options()
+        compute = Compute.choose(
+            self.device, "float32" if is_small_task(self.config) else self.precision
+        )
         earlier = run.earlier_record(self.settings)
         federation = self._federation(data, compute, earlier)
         task = federation.task
@@ -177,20 +111,6 @@ class Train(Command):
             print_scores(
                 scores, f"task {type(self.task).__name__.lower()}, device {compute.device}"
             )
-
-    def _warn_of_unused_options(self) -> None:
-        """They are not refused, because a sweep over aggregators or channels needs them."""
-        parts = ("link", "channel", "solver", "payload")
-        unused = {
-            key: "under this aggregator" for key in parts if key not in self.config["aggregator"]
-        }
-        if self.link.server_power_dbm is not None:
-            unused["link.gamma"] = "under link.server_power_dbm"
-        if not self.config["channel"].get("delay_s"):
-            unused["channel.speed_mps"] = "without channel.delay_s"
-        for key in map(key_of, self.overrides):
-            if when := unused.get(key) or unused.get(key.partition(".")[0]):
-                log.warning("%s does nothing %s.", key, when)
 
     def _federation(
         self, data: Path | None, compute: Compute, earlier: dict[str, Any] | None
