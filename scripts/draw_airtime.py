@@ -22,6 +22,7 @@ from v2x_fl.wireless.channels import Rayleigh, Scene
 from v2x_fl.wireless.link import Link
 
 TABLE_DRAWS = 10
+KNEE_DBM = -63  # for the table's last row
 
 
 def mean(run, column):
@@ -63,8 +64,9 @@ def main(stem, ideal, aircomp, *digital):
         "digital": (mean(digital[0], "uplink_bits"), mean(digital[0], "downlink_bits")),
         "aircomp": (mean(aircomp, "uplink_bits"), mean(aircomp, "downlink_bits"), values),
     }
-    for vehicles in (4, 8, 16, 32, 64):
-        times_s = (airtime_s(settings, vehicles, *s, draws=TABLE_DRAWS) for s in schemes.values())
+    weak = settings | {"link": settings["link"] | {"power_dbm": KNEE_DBM}}
+    for vehicles, used in [*((count, settings) for count in (4, 8, 16, 32, 64)), (4, weak)]:
+        times_s = (airtime_s(used, vehicles, *s, draws=TABLE_DRAWS) for s in schemes.values())
         print(f"| {vehicles} | " + " | ".join(f"{time_s:.2f}" for time_s in times_s) + " |")
 
     def point(run):
@@ -86,7 +88,7 @@ def main(stem, ideal, aircomp, *digital):
         axes.set(xscale="log", xlim=(1, 100), ylim=(80, 92), ylabel="Car AP (%, 3d, IoU 0.5)")
         axes.set_xlabel("Total airtime, both directions (s)")
         axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
-        axes.legend(loc="lower right")
+        figure.legend(loc="outside upper center", ncols=2)
 
 
 if __name__ == "__main__":
