@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -109,3 +112,17 @@ def test_voxel_means_match_spconv(max_voxels, one_thread):
     assert counts.max() == 5
     np.testing.assert_array_equal(cells[:, 1:], their_cells[order])
     np.testing.assert_allclose(features, (voxels.sum(axis=1) / counts[:, None])[order], atol=2e-5)
+
+
+def test_a_cached_kernel_can_be_compiled_into_a_parallel_one(tmp_path):
+    code = """if True:
+        import sys, numpy as np, torch
+        from v2x_fl.detector.cpu.products import Rules, convolve
+        torch.set_num_threads(int(sys.argv[1]))
+        first = np.zeros((1, 1), np.int32)
+        rules = Rules(first, first, np.ones(1, np.int32), 1, 1)
+        assert convolve(torch.ones(1, 2), torch.ones(1, 2, 1), rules, torch.bfloat16).item() == 2
+    """
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    for threads in "12":
+        subprocess.run([sys.executable, "-c", code, threads], env=environment, check=True)

@@ -24,6 +24,8 @@ LANES = 32 if "+avx512f" in _FEATURES else 8  # eight such vectors must fit in t
 MULTIPLIES_BFLOAT16 = "+avx512bf16" in _FEATURES
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS, _LANE = ir.Constant(_LLVM_VECTOR, None), ir.IntType(32)
+# On import, because a new kernel may inline the assembly of one that comes from the cache.
+binding.initialize_native_asmparser()
 
 
 class _VectorType(types.Type):  # type: ignore[misc]
@@ -88,7 +90,6 @@ def multiply_add(typing_context: Any, array: Any, offset: Any, vector: Any, tota
 
 def _sum_of_pairs(builder: Any, *operands: Any) -> Any:
     """As assembly, because LLVM's own name for it changes type between versions."""
-    binding.initialize_native_asmparser()
     register = ir.VectorType(ir.FloatType(), 16)
     instruction = (ir.FunctionType(register, [register] * 3), "vdpbf16ps $2, $1, $0", "=v,v,v,0")
     low, high = (
