@@ -20,6 +20,7 @@ defaults:
 data: null
 init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0
+vehicles_per_round: null # drawn anew each round to train and send; null is all of them
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16
 local_norm: false # true keeps each vehicle's batch norms to itself (FedBN)

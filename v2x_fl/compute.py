@@ -1,9 +1,10 @@
 """Where torch runs, and in what precision."""
 
+import copy
 import ctypes
 import platform
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import torch
 from typing_extensions import Self
@@ -12,6 +13,7 @@ from v2x_fl.errors import UserError
 
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32", "bfloat16"]
+_Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,20 @@ class Compute:
             )
         if precision == "auto":  # emulated bfloat16 is slower than float32
             precision = "bfloat16" if _has_bfloat16(device) else "float32"
-        if device == "cuda":  # or float32 convolutions would keep only 10 bits
-            torch.backends.cudnn.allow_tf32 = precision != "float32"
         return cls(device, precision)
+
+    def copy_of(self, model: _Model) -> _Model:
+        """On the device, in the process that will run it."""
+        if self.device == "cuda":  # or float32 convolutions would keep only 10 bits
+            torch.backends.cudnn.allow_tf32 = self.precision != "float32"
+        return copy.deepcopy(model).to(self.device)
 
     @property
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
+
+
+CPU = Compute("cpu", "float32")
 
 
 def _has_bfloat16(device: str) -> bool:
@@ -51,3 +60,8 @@ def reuse_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8  # from malloc.h
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def return_freed_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

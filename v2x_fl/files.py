@@ -5,13 +5,14 @@ import hashlib
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from v2x_fl.errors import DamagedError, UserError
 
-# Of datasets, checkpoints and models. Raising it, or a run's, needs a tested migration.
+# Of datasets and models, and of runs and their checkpoints. Raising one needs a tested migration.
 FORMAT_VERSION = 1
 RUN_FORMAT_VERSION = 2
 RUN_FILE = "run.json"  # marks a run's folder
@@ -27,16 +28,23 @@ def read_text(path: Path) -> str:
         raise UserError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+@contextmanager
+def replacing_file(path: Path) -> Iterator[BinaryIO]:
     """Replace a file in one step, so that a killed process never leaves half of it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
-        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+        with partial.open("wb") as file:
+            yield file
     except OSError as error:
         partial.unlink(missing_ok=True)  # a full disk gets its room back
         raise OSError(error.errno, error.strerror, str(path)) from None
     partial.replace(path)
+
+
+def write_whole(path: Path, content: str | bytes) -> None:
+    with replacing_file(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -59,6 +67,10 @@ def claim(folder: Path, names: Sequence[str], command: str) -> None:
             raise UserError(f"{path} exists. Choose another folder with out=DIR.")
         path.unlink()
     write_whole(marker, "")
+
+
+def digest(settings: object) -> str:
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def file_digest(path: Path) -> str:

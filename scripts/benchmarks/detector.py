@@ -86,7 +86,7 @@ def inference_s(out, data):
     def detect(frame_id):
         model.detect(labelled_points(folder, frame_id, folder.scan(frame_id)), compute.dtype)
 
-    executor = LocalExecutor(threads_per_update=None)
+    executor = LocalExecutor()
     with executor.pool(executor.threads(vehicles=1)):  # as `evaluate` runs it
         return statistics.median(
             median_s(partial(detect, i), 2) for i in folder.ids("all")[-FRAMES:]

@@ -15,7 +15,6 @@ from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.federated import runs
 from v2x_fl.federated.checkpoints import save_in_turn
-from v2x_fl.tensors import read_tensors, write_tensors
 
 VEHICLES = [f"vehicle_{k}" for k in range(4)]
 SMOKE = ["experiment=smoke", "device=cpu"]
@@ -229,7 +228,7 @@ def test_a_users_own_results_are_not_replaced(smoke_run, tmp_path, name):
 
 
 def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkeypatch):
-    """Its run.json was written by v2x-fl 0.1.0, whose checkpoints held no variances or checksum."""
+    """Its run.json was written by v2x-fl 0.1.0. test_rounds.py has a checkpoint of its."""
 
     def save_and_stop(federation, folder):
         save_in_turn(federation, folder)
@@ -239,10 +238,6 @@ def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkey
     with monkeypatch.context() as patch:
         patch.setattr(runs, "save_in_turn", save_and_stop)
         assert main([*command, "checkpoint_every_s=0"]) == 130
-    checkpoint = tmp_path / "checkpoints/latest.safetensors"
-    tensors, record = read_tensors(checkpoint)
-    del record["crc32"]
-    write_tensors(checkpoint, {k: t for k, t in tensors.items() if "variances" not in k}, record)
     released = json.loads((Path(__file__).parent / "run_format_1.json").read_text())
     now = json.loads((tmp_path / "run.json").read_text())
     released |= {key: now[key] for key in ("data", "fingerprint", "precision")}

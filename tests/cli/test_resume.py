@@ -1,4 +1,3 @@
-import errno
 import os
 import shutil
 import signal
@@ -73,16 +72,19 @@ def six_rounds(tmp_path_factory):
     return out
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_full_disk_stops_the_run_and_it_falls_back(six_rounds, tmp_path, monkeypatch, capsys):
-    def write_until_full(path, content):
-        if (tmp_path / "checkpoints/previous.safetensors").exists():
-            write_bytes(path, content[:100])
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write_bytes(path, content)
+    def open_until_full(path, mode="r", *rest, **options):
+        is_full = mode == "wb" and (tmp_path / "checkpoints/previous.npz").exists()
+        file = open_path(path, mode, *rest, **options)
+        if is_full:
+            with open_path(Path("/dev/full"), "wb") as full:
+                os.dup2(full.fileno(), file.fileno())
+        return file
 
-    write_bytes, command = Path.write_bytes, [*SMALL, "rounds=6", f"out={tmp_path}"]
+    open_path, command = Path.open, [*SMALL, "rounds=6", f"out={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", write_until_full)
+        patch.setattr(Path, "open", open_until_full)
         assert main(command) == 1
     assert "disk is full" in capsys.readouterr().err
     assert not list(tmp_path.rglob("*.partial"))
@@ -96,20 +98,20 @@ def test_a_full_disk_stops_the_run_and_it_falls_back(six_rounds, tmp_path, monke
     "damage",
     [
         lambda b: b[:-9],
-        lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:],
-        lambda b: b.replace(b'done\\": 6', b'done\\": 4'),
+        lambda b: b[:200] + bytes([b[200] ^ 1]) + b[201:],
+        lambda b: b.replace(b'done": 6', b'done": 4'),
     ],
 )
 def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, six_rounds, tmp_path, capsys):
     run = shutil.copytree(six_rounds, tmp_path / "run")
     for path, change in (
-        ("checkpoints/latest.safetensors", damage),
+        ("checkpoints/latest.npz", damage),
         ("run.json", lambda b: b.replace(b'"complete": true', b'"complete": false')),
     ):
         (run / path).write_bytes(change((run / path).read_bytes()))
     succeed(*SMALL, "rounds=6", f"out={run}")
     error = capsys.readouterr().err
-    assert "latest.safetensors is damaged" in error
+    assert "latest.npz is damaged" in error
     assert "Resuming after round 5" in error
     assert results(run) == results(six_rounds)
 

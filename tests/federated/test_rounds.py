@@ -1,4 +1,6 @@
+import shutil
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,11 +8,13 @@ import torch
 from support import build
 from torch import nn
 
-from v2x_fl.errors import UserError
-from v2x_fl.federated.checkpoints import load_checkpoint, save_checkpoint
+from v2x_fl.errors import DamagedError, UserError
+from v2x_fl.federated import garage
+from v2x_fl.federated.checkpoints import load_checkpoint, load_newest, save_checkpoint, save_in_turn
 from v2x_fl.federated.interface import Aggregation
 from v2x_fl.federated.parameters import to_vector
 from v2x_fl.federated.rounds import Federation
+from v2x_fl.seeding import generator
 from v2x_fl.tasks.interface import LocalUpdate
 
 
@@ -41,14 +45,12 @@ class Regression:
 def play(aggregator, rounds=1, **options):
     federation = Federation(Regression(), aggregator, rounds, seed=0, **options)
     for _ in range(rounds):
-        federation.play_round(map)
+        federation.play_round()
     return federation
 
 
 def models(federation):
-    return np.stack(
-        [to_vector(vehicle.model, federation.layout) for vehicle in federation.vehicles]
-    )
+    return np.stack([to_vector(model, federation.layout) for model in federation.models()])
 
 
 def aggregator(*overrides):
@@ -57,9 +59,9 @@ def aggregator(*overrides):
 
 def test_ideal_gives_everyone_the_weighted_mean_with_its_statistics():
     alone, ideal = play(aggregator("aggregator=none")), play(aggregator("aggregator=ideal"))
-    for number, vehicle in enumerate(ideal.vehicles):
-        for name, tensor in vehicle.model.state_dict().items():
-            a, b, c = (other.model.state_dict()[name] for other in alone.vehicles)
+    for number, model in enumerate(ideal.models()):
+        for name, tensor in model.state_dict().items():
+            a, b, c = (other.state_dict()[name] for other in alone.models())
             if name.endswith("num_batches_tracked"):
                 assert tensor.item() == number + 1  # counters stay at home
             else:
@@ -96,9 +98,9 @@ def test_noise_never_makes_a_variance_negative():
         negatives.append((result.models[:, span] < 0).sum())
         return result
 
-    for vehicle in play(watched, rounds=3).vehicles:
-        assert (vehicle.model[1].running_var > 0).all()
-        assert vehicle.model.eval()(torch.ones(1, 3)).isfinite().all()
+    for model in play(watched, rounds=3).models():
+        assert (model[1].running_var > 0).all()
+        assert model.eval()(torch.ones(1, 3)).isfinite().all()
     assert negatives[-1] > 10
 
 
@@ -115,7 +117,7 @@ def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
     save_checkpoint(play(smoothed, rounds=2), tmp_path / "checkpoint")
     resumed = Federation(Regression(), smoothed, 3, seed=0)
     load_checkpoint(resumed, tmp_path / "checkpoint")
-    resumed.play_round(map)
+    resumed.play_round()
     np.testing.assert_array_equal(models(resumed), models(play(smoothed, rounds=3)))
     assert [row["round"] for row in resumed.log] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     np.testing.assert_array_equal(resumed.variances.rows, play(smoothed, rounds=3).variances.rows)
@@ -123,13 +125,10 @@ def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
 
 def test_local_norms_stay_with_their_vehicles():
     alone, ideal = (play(aggregator(f"aggregator={name}")) for name in ("none", "ideal"))
-    for number, vehicle in enumerate(
-        play(aggregator("aggregator=ideal"), local_norm=True).vehicles
-    ):
+    for number, model in enumerate(play(aggregator("aggregator=ideal"), local_norm=True).models()):
         for layer, source in enumerate((ideal, alone, ideal)):
-            torch.testing.assert_close(
-                vehicle.model[layer].state_dict(), source.vehicles[number].model[layer].state_dict()
-            )
+            expected = list(source.models())[number][layer]
+            torch.testing.assert_close(model[layer].state_dict(), expected.state_dict())
 
 
 @pytest.mark.parametrize(
@@ -165,6 +164,154 @@ def test_updates_learn_where_whole_models_cannot():
 def test_the_worst_links_leave_finite_models_and_costs(scheme, fault):
     federation = play(aggregator(scheme, *fault.split()), rounds=4)
     assert np.isfinite(models(federation)).all()
-    assert all((vehicle.model[1].running_var > 0).all() for vehicle in federation.vehicles)
+    assert all((model[1].running_var > 0).all() for model in federation.models())
     cells = [cell for row in federation.log for cell in row.values() if isinstance(cell, float)]
     assert np.isfinite(cells).all()
+
+
+@dataclass
+class Decaying(Regression):
+    """Its optimiser has moments in another memory layout, and a rate that depends on the last."""
+
+    decay: float = 0.5
+
+    def make_model(self):
+        layers = nn.Conv2d(3, 4, 2, bias=False), nn.BatchNorm2d(4)
+        return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+    def make_optimiser(self, model):
+        return torch.optim.Adam(model.parameters(), 0.1, fused=True)
+
+    def train(self, vehicle, model, optimiser, progress, rng):
+        x = torch.from_numpy(rng.standard_normal((8, 3, 2, 2), np.float32))
+        (model(x).flatten(1) - x[:, 0].flatten(1)).square().mean().backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        optimiser.param_groups[0]["lr"] *= self.decay
+        return LocalUpdate(8, 0.0)
+
+
+@pytest.mark.parametrize("in_memory_bytes", [1, 1 << 20])
+def test_a_vehicle_learns_as_if_it_were_never_packed_away(in_memory_bytes, tmp_path, monkeypatch):
+    monkeypatch.setattr(garage, "_MOST_IN_MEMORY_BYTES", in_memory_bytes)
+    task, alone = Decaying(), aggregator("aggregator=none")
+    federation = Federation(task, alone, 4, seed=0, local_norm=True, folder=tmp_path)
+    plain = list(federation.models())
+    for _ in range(4):
+        federation.play_round()
+    for number, (model, kept) in enumerate(zip(plain, federation.models(), strict=True)):
+        optimiser = task.make_optimiser(model)
+        for index in range(1, 5):
+            task.train("", model, optimiser, None, generator(0, "local update", index, number))
+        torch.testing.assert_close(kept.state_dict(), model.state_dict(), rtol=0, atol=0)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_aggregator_may_keep_the_arrays_that_it_is_given_or_returns():
+    def keeping(sent, this):
+        kept.extend((array, array.copy()) for array in (sent, sent + 1))
+        return Aggregation(kept[-1][0])
+
+    kept = []
+    play(keeping, rounds=3)
+    for array, as_it_was in kept:
+        np.testing.assert_array_equal(array, as_it_was)
+
+
+def test_no_damaged_byte_of_a_checkpoint_is_loaded(tmp_path):
+    saved, path, refused = play(aggregator(), rounds=2), tmp_path / "checkpoint", 0
+    save_checkpoint(saved, path)
+    content, rng = path.read_bytes(), np.random.default_rng(0)
+    # The index of the parts is at the end.
+    for place in [*rng.integers(len(content), size=50), *-rng.integers(1, 800, 250)]:
+        damaged, loaded = bytearray(content), Federation(Regression(), aggregator(), 2, seed=0)
+        damaged[place] ^= 1 << rng.integers(8)
+        path.write_bytes(damaged)
+        before = loaded.server.models.copy()
+        try:
+            load_checkpoint(loaded, path)
+        except DamagedError:
+            refused += 1
+            np.testing.assert_array_equal(loaded.server.models, before)
+        else:  # such as a part's date
+            np.testing.assert_array_equal(loaded.server.models, saved.server.models)
+            np.testing.assert_equal(loaded.server.state, saved.server.state)
+            assert (loaded.log, loaded.garage[2]) == (saved.log, saved.garage[2])
+    assert refused > 100
+
+
+def test_every_pair_is_sampled_as_often_and_the_rest_stand_idle():
+    server = Federation(Regression(), aggregator(), 1, seed=0, vehicles_per_round=2).server
+    left_out = [server.round(index).weights.argmin() for index in range(1, 1501)]
+    np.testing.assert_allclose(np.bincount(left_out), 500, atol=60)
+    log = play(aggregator(), rounds=6, vehicles_per_round=2).log
+    idle = [row for row in log if not row["frames"]]
+    assert [row["vehicle"] for row in idle] == ["abc"[k] for k in left_out[:6]]
+    assert all((row["loss"], row["took_part"], row["energy_j"]) == (None, 0, 0) for row in idle)
+    with pytest.raises(UserError, match="the fleet has 3"):
+        play(aggregator(), vehicles_per_round=4)
+
+
+@pytest.mark.parametrize(
+    ("options", "tolerance"),
+    [
+        ("aggregator=ideal", 1e-6),
+        ("aggregator=float32", 1e-6),
+        ("aggregator=digital aggregator.relative_error=1e-4", 0.02),
+        ("payload=update link.power_dbm=60", 1e-4),
+        ("payload=model link.power_dbm=60", 1e-4),
+    ],
+)
+def test_everyone_gets_the_mean_of_the_sampled(options, tolerance):
+    def watched(sent, this):
+        sampled = np.flatnonzero(this.weights)
+        mean = np.average(sent[sampled], axis=0, weights=np.array([10, 30, 60])[sampled])
+        result = link(sent, this)
+        errors.append(np.abs(result.models - mean).max())
+        return result
+
+    link, errors = aggregator(*options.split()), []
+    play(watched, rounds=5, vehicles_per_round=2)
+    assert max(errors) < tolerance
+
+
+@pytest.mark.parametrize("payload", ["update", "model"])
+def test_listeners_cost_a_broadcast_at_the_rate_of_the_one_that_hears_worst(payload):
+    near, far = (
+        play(aggregator(f"payload={payload}", loss), rounds=6, vehicles_per_round=2)
+        for loss in ("channel.path_loss_db=60", "channel.path_loss_db=[60,60,130]")
+    )
+    pairs = zip(near.log[2::3], far.log[2::3], strict=True)
+    listening = [(a, b) for a, b in pairs if not a["frames"]]
+    assert listening
+    for a, b in listening:
+        assert a["downlink_bits"] == b["downlink_bits"] > 16 * near.server.models.shape[1]
+        assert b["channel_uses"] > 1.5 * a["channel_uses"]
+
+
+@pytest.mark.parametrize("scheme", ["payload=update", "aggregator=digital"])
+def test_a_sampled_fleet_learns_although_vehicles_miss_rounds(scheme):
+    log = play(aggregator(scheme, "link.miss_probability=0.3"), 60, vehicles_per_round=2).log
+    losses = [row["loss"] for row in log if row["frames"]]
+    assert np.mean(losses[-15:]) < 0.1 * losses[0]
+
+
+def test_a_checkpoint_of_format_1_carries_on(tmp_path):
+    """v2x-fl 0.1.0 wrote it after two rounds of `Decaying` at a constant rate, under `halfway`."""
+
+    def halfway(sent, this):
+        this.state["last"] = (this.state.get("last", 0) + this.weights @ sent) / 2
+        return Aggregation(((sent + this.state["last"]) / 2).astype(np.float32))
+
+    shutil.copy(Path(__file__).with_name("format_1.safetensors"), tmp_path / "latest.safetensors")
+    resumed, unbroken = (Federation(Decaying(decay=1), halfway, 4, seed=0) for _ in range(2))
+    load_newest(resumed, tmp_path)
+    assert (resumed.rounds_done, len(resumed.log)) == (2, 6)
+    for _ in range(2):
+        resumed.play_round()
+        save_in_turn(resumed, tmp_path)
+    for _ in range(4):
+        unbroken.play_round()
+    for ours, theirs in zip(resumed.models(), unbroken.models(), strict=True):
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-4)
+    assert {path.name for path in tmp_path.iterdir()} == {"latest.npz", "previous.npz"}

@@ -1,4 +1,5 @@
 import gzip
+import json
 import struct
 
 import numpy as np
@@ -6,15 +7,13 @@ import pytest
 from support import build, read_csv, succeed
 
 from v2x_fl.cli.main import main
-from v2x_fl.compute import Compute
+from v2x_fl.compute import CPU
 from v2x_fl.errors import UserError
 from v2x_fl.federated.loss_bound import excess_loss_bound
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.tasks.digits import bundled_digits, read_idx_folder
 from v2x_fl.tasks.mnist import Mnist
 from v2x_fl.tasks.regression import Regression
-
-CPU = Compute("cpu", "float32")
 
 
 def test_regression_reaches_the_least_squares_loss(tmp_path, capsys):
@@ -53,9 +52,9 @@ def test_the_loss_keeps_under_the_bound_at_the_realised_error(solver):
 
     federation = Federation(task, watched, 30, seed=0)
     for done in range(31):
-        excesses.append(max(task.score(v.model)["excess_loss"] for v in federation.vehicles))
+        excesses.append(max(task.score(m)["excess_loss"] for m in federation.models()))
         if done < 30:
-            federation.play_round(map)
+            federation.play_round()
     constants = {"convexity": task.convexity, "smoothness": task.smoothness, "samples": 1000}
     bounds = excess_loss_bound(errors, initial_excess=excesses[0], vehicles=10, **constants)
     assert (excesses[1:] <= bounds).all()
@@ -82,3 +81,13 @@ def test_idx_files_give_the_same_digits_plain_or_gzipped(tmp_path):
         (tmp_path / "t10k-images-idx3-ubyte").write_bytes(content)
         with pytest.raises(UserError, match=cause):
             read_idx_folder(tmp_path)
+
+
+def test_a_sampled_run_has_a_report_and_bits_for_the_sampled_alone(tmp_path):
+    run, options = tmp_path / "run", ["task=regression", "rounds=1", "task.dimensions=500"]
+    succeed("run", *options, "vehicles_per_round=4", f"out={run}")
+    succeed("rate", f"run={run}", f"out={tmp_path}/rate")
+    sampled = np.array([row["frames"] != "0" for row in read_csv(run / "rounds.csv")])
+    bits = np.array(json.loads((tmp_path / "rate/rate.json").read_text())["device_rate_bits"])
+    assert sampled.sum() == 4
+    np.testing.assert_array_equal(bits > 0, sampled)

@@ -1,7 +1,5 @@
 """A command is its typed options. Building one checks them all, before any work starts."""
 
-import hashlib
-import json
 from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -15,6 +13,7 @@ from pydantic import AfterValidator, ValidationError
 from typing_extensions import Self
 
 from v2x_fl.errors import UserError
+from v2x_fl.files import digest
 from v2x_fl.locking import locked
 from v2x_fl.settings import Settings
 
@@ -91,10 +90,6 @@ class Command(Settings):
 
 def key_of(override: str) -> str:
     return override.partition("=")[0].lstrip("+~")
-
-
-def digest(settings: object) -> str:
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def build(group: DictConfig, name: str) -> Any:

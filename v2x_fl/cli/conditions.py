@@ -58,11 +58,6 @@ def collection_settings(data: Path | None) -> dict[str, Any] | None:
     return None
 
 
-def scheduled_rounds(record: dict[str, Any] | None) -> int | None:
-    """The `rounds` that the run was begun with."""
-    return record.get("scheduled_rounds", record["settings"]["rounds"]) if record else None
-
-
 def check_unchanged(earlier: dict[str, Any], conditions: dict[str, Any], folder: Path) -> None:
     """A record of format 1 lacks some of the conditions, and is not held to those."""
     require_same(
@@ -77,12 +72,12 @@ def _rehearse_channels(federation: Federation, rounds: int) -> str | None:
 
     The digest of their gains notices changed poses.
     """
-    aggregator, digest = federation.exchange.aggregator, hashlib.sha256()
+    aggregator, digest = federation.server.aggregator, hashlib.sha256()
     if not isinstance(aggregator, OverTheLink):
         return None
-    for this in map(federation.exchange.round, range(1, max(rounds, federation.rounds) + 1)):
+    for this in map(federation.server.round, range(1, max(rounds, federation.rounds) + 1)):
         channels = aggregator.channels(this)
-        problem = aggregator.link.problem(channels.h, channels.g, this.weights)
+        problem = aggregator.link.problem(channels.h, channels.g)
         if this.index <= federation.rounds:
             gains_db = 20 * np.log10(np.linalg.norm([problem.h, problem.g], axis=2))
             digest.update(np.round(100 * gains_db).astype("<i8").tobytes())

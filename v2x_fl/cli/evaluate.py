@@ -4,33 +4,37 @@ import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from pydantic import StrictBool
 
-from v2x_fl.cli.command import Command, Folder, digest
+from v2x_fl.cli.command import Command, Folder
 from v2x_fl.cli.report import refresh_run_page
 from v2x_fl.cli.scores_folder import choose_folder, replacing
-from v2x_fl.compute import Compute, Device, Precision, reuse_freed_memory
+from v2x_fl.compute import Device, Precision, reuse_freed_memory
 from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.scores import Scores, write_scores
-from v2x_fl.federated.executor import LocalExecutor
+from v2x_fl.federated.executor import Executor
 from v2x_fl.federated.migrations import began_in_format_1
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.files import digest, write_whole
 from v2x_fl.kitti.folder import KittiFolder, Split, fleet_fingerprint, open_fleet
 from v2x_fl.kitti.region import Region
 from v2x_fl.locking import locked
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_ap
 from v2x_fl.settings import Settings
-from v2x_fl.tasks.detection.scoring import detect_frames
+from v2x_fl.tasks.detection.scoring import Examiner
 from v2x_fl.tensors import read_tensors
 
 log = logging.getLogger(__name__)
+
+_FRAMES_A_JOB = 32
 
 
 class ModelOptions(Settings):
@@ -47,14 +51,14 @@ class Evaluate(Command):
     model: ModelOptions
     device: Device
     precision: Precision
-    executor: LocalExecutor
+    executor: Executor
 
     def folder_to_lock(self) -> Path | None:
         return None  # it is chosen later
 
     def __call__(self) -> None:
         reuse_freed_memory()
-        run, compute = RunFolder(self.run), Compute.choose(self.device, self.precision)
+        run, compute = RunFolder(self.run), self.executor.choose(self.device, self.precision)
         record = run.finished_record()
         if "anchors" not in read_tensors(run.model(record["vehicles"][0]))[1]:
             raise UserError(f"run={run.path} trained no detector. Its scores are in rounds.csv.")
@@ -64,10 +68,7 @@ class Evaluate(Command):
         vehicles, by_name = record["vehicles"], {folder.name: folder for folder in fleet}
         common = self.common or set(vehicles) != set(by_name)
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
-        models = {
-            name: load_detector(run.model(name), self.model.sparse_backend).to(compute.device)
-            for name in vehicles
-        }
+        config = self._load(run, vehicles[0]).config
         frames_scored: dict[str, Any] = {
             "fingerprint": fleet_fingerprint(fleet),
             "scans": {folder.name: folder.scan_checksum(self.split) for folder in fleet},
@@ -94,9 +95,10 @@ class Evaluate(Command):
                 "%d frames have no label file. They get detections, and count in no AP.", unlabelled
             )
 
-        config = models[vehicles[0]].config
         with replacing(out, scoring) as staging:
-            scores = self._score(models, folders, compute, staging / "detections")
+            scores = self._score(
+                run, folders, Examiner(by_name, self.region, compute), staging / "detections"
+            )
             write_scores(staging, scores)
         simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
         print_ap(
@@ -112,30 +114,41 @@ class Evaluate(Command):
             with locked(out):
                 refresh_run_page(out)
 
+    def _load(self, run: RunFolder, vehicle: str) -> Second:
+        return load_detector(run.model(vehicle), self.model.sparse_backend)
+
     def _score(
-        self,
-        models: dict[str, Second],
-        folders: dict[str, list[KittiFolder]],
-        compute: Compute,
-        out: Path,
+        self, run: RunFolder, folders: dict[str, list[KittiFolder]], examiner: Examiner, out: Path
     ) -> list[Scores]:
-        total = sum(len(folder.ids(self.split)) for own in folders.values() for folder in own)
-        threads, done = self.executor.threads(len(models)), itertools.count(1)
-        with self.executor.pool(threads) as parallel_map, progress("Evaluate", "frames") as report:
-
-            def score(name: str) -> Scores | None:
-                frames = detect_frames(
-                    models[name],
-                    folders[name],
-                    split=self.split,
-                    region=self.region,
-                    dtype=compute.dtype,
-                    out=out / name,
-                    on_frame=lambda: report(next(done), total),
-                )
-                return Scores.of(name, frames, models[name].config.classes) if frames else None
-
-            return [scores for scores in parallel_map(score, list(models)) if scores]
+        """Detections go to out/VEHICLE/ID.txt, or to out/VEHICLE/FOLDER/ID.txt where ids clash."""
+        plan = [
+            (vehicle, folder.name, ids[start : start + _FRAMES_A_JOB])
+            for vehicle, own in folders.items()
+            for folder in own
+            for ids in [folder.ids(self.split)]
+            for start in range(0, len(ids), _FRAMES_A_JOB)
+        ]
+        load = lru_cache(1)(partial(self._load, run))  # the plan keeps each model's jobs together
+        jobs = ((load(vehicle), folder, ids) for vehicle, folder, ids in plan)
+        classes, total = load(plan[0][0]).config.classes, sum(len(ids) for *_, ids in plan)
+        scores, done = [], 0
+        with (
+            self.executor.pool(
+                self.executor.threads(len(folders)), examiner.compute.device
+            ) as pool,
+            progress("Evaluate", "frames") as report,
+        ):
+            results = zip(plan, pool(Examiner.detect, examiner, jobs), strict=True)
+            for vehicle, parts in itertools.groupby(results, lambda result: result[0][0]):
+                frames = []
+                for (_, folder, _), detected in parts:
+                    place = out / vehicle / folder if len(folders[vehicle]) > 1 else out / vehicle
+                    for frame_id, text, frame in detected:
+                        write_whole(place / f"{frame_id}.txt", text)
+                        frames += [frame] if frame else []
+                    report(done := done + len(detected), total)
+                scores += [Scores.of(vehicle, frames, classes)] if frames else []
+        return scores
 
     def _warn_of_training_frames(
         self, record: dict[str, Any], fleet: Sequence[KittiFolder], fingerprint: dict[str, str]

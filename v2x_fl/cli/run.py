@@ -5,7 +5,6 @@ from typing import Any
 from v2x_fl.cli.collect import Collect
 from v2x_fl.cli.evaluate import Evaluate, ModelOptions
 from v2x_fl.cli.train import Train
-from v2x_fl.compute import Compute
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.report.run_page import write_run_page
@@ -25,7 +24,7 @@ class Run(Train, Collect):
 
     def _detect(self, run: RunFolder) -> None:
         # What training would refuse is refused before collecting.
-        Compute.choose(self.device, self.precision)
+        self.executor.choose(self.device, self.precision)
         run.earlier_record(self.settings)
         if self.data is None:
             self.collect(run.data)

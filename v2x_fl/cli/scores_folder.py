@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from v2x_fl.cli.command import digest
 from v2x_fl.errors import UserError
 from v2x_fl.files import (
     EVALUATION_FILE,
     RUN_FILE,
     SCORE_FILES,
+    digest,
     dump_record,
     read_record,
     write_whole,

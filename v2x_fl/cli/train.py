@@ -1,28 +1,32 @@
 """`v2x-fl train`"""
 
 import logging
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
+
+from torch import nn
 
 from v2x_fl.cli.conditions import (
     check_unchanged,
     collection_settings,
     fixed_conditions,
     machine,
-    scheduled_rounds,
 )
 from v2x_fl.cli.report import refresh_run_page
 from v2x_fl.cli.train_options import TrainOptions, is_small_task
 from v2x_fl.compute import Compute, reuse_freed_memory
 from v2x_fl.errors import UserError
 from v2x_fl.federated.executor import Map
-from v2x_fl.federated.migrations import began_in_format_1
+from v2x_fl.federated.migrations import began_in_format_1, scheduled_rounds
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.federated.vehicles import Columns
 from v2x_fl.files import RUN_FORMAT_VERSION
 from v2x_fl.kitti.diagnosis import quick_findings
 from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.survey import survey
 from v2x_fl.report.board import board
 from v2x_fl.report.progress import progress
@@ -50,11 +54,11 @@ class Train(TrainOptions):
     def train(self, data: Path | None, run: RunFolder) -> None:
         reuse_freed_memory()
         self.warn_of_unused_options()
-        compute = Compute.choose(
+        compute = self.executor.choose(
             self.device, "float32" if is_small_task(self.config) else self.precision
         )
         earlier = run.earlier_record(self.settings)
-        federation = self._federation(data, compute, earlier)
+        federation = self._federation(data, compute, earlier, run)
         task = federation.task
         conditions = fixed_conditions(federation, self.rounds, self.settings, self.init, compute)
         record = {
@@ -71,7 +75,7 @@ class Train(TrainOptions):
             # Results repeat bit for bit only at the same number of threads.
             "threads": earlier["threads"]
             if earlier and compute.device == "cpu"
-            else self.executor.threads(len(task.samples)),
+            else self.executor.threads(self.vehicles_per_round or len(task.samples)),
             **conditions,
             **machine(),
         }
@@ -92,28 +96,28 @@ class Train(TrainOptions):
                 log.info("The finished run's models and scores are kept in %s.", aside)
         if self.rounds != federation.rounds:
             log.info("%s", self._schedule_note(federation.rounds))
+        scores: dict[str, Columns] = {}
         with (
-            self.executor.pool(record["threads"]) as parallel_map,
+            self.executor.pool(record["threads"], compute.device) as parallel_map,
             progress("Train", "rounds") as report,
             board(run.path, federation.rounds_done, self.tensorboard) as add_to_board,
         ):
 
             def on_round() -> None:
-                self._score(federation, parallel_map)
+                scores.update(self._score(federation, parallel_map))
                 add_to_board(rows := federation.log[-len(task.samples) :])
-                loss = fmean(row["loss"] for row in rows)
+                loss = fmean(row["loss"] for row in rows if row["loss"] is not None)
                 report(federation.rounds_done, self.rounds, f", loss {loss:.3f}")
 
             run.begin(record, self.config)
             run.play(federation, self.rounds, parallel_map, on_round, self.checkpoint_every_s)
-        if isinstance(task, Scored):
-            scores = {vehicle.name: task.score(vehicle.model) for vehicle in federation.vehicles}
+        if scores and isinstance(task, Scored):
             print_scores(
                 scores, f"task {type(self.task).__name__.lower()}, device {compute.device}"
             )
 
     def _federation(
-        self, data: Path | None, compute: Compute, earlier: dict[str, Any] | None
+        self, data: Path | None, compute: Compute, earlier: dict[str, Any] | None, run: RunFolder
     ) -> Federation:
         def prepare(folder: KittiFolder) -> None:
             if self.eval_every:
@@ -129,8 +133,17 @@ class Train(TrainOptions):
             drive = RecordedDrive(data, list(task.samples))
         else:
             task = self.task.open(data, compute)
-        rounds = scheduled_rounds(earlier) or self.rounds
-        return Federation(task, self.aggregator, rounds, self.seed, self.local_norm, drive)
+        return Federation(
+            task,
+            self.aggregator,
+            scheduled_rounds(earlier) if earlier else self.rounds,
+            self.seed,
+            local_norm=self.local_norm,
+            vehicles_per_round=self.vehicles_per_round,
+            drive=drive,
+            compute=compute,
+            folder=run.path,
+        )
 
     def _check(self, folder: KittiFolder) -> None:
         for is_error, text in quick_findings(survey(folder, self.region, _CHECKED_FRAMES)):
@@ -140,15 +153,14 @@ class Train(TrainOptions):
                 )
             log.warning("%s: %s", folder.name, text)
 
-    def _score(self, federation: Federation, parallel_map: Map) -> None:
+    def _score(self, federation: Federation, parallel_map: Map) -> dict[str, Columns]:
         task, is_last = federation.task, federation.rounds_done == self.rounds
         is_due = self.eval_every and (is_last or federation.rounds_done % self.eval_every == 0)
         if isinstance(task, Scored) and (is_due or is_last):
-            federation.score(lambda vehicle: task.score(vehicle.model), parallel_map)
-        elif isinstance(task, DetectionTask) and is_due:
-            federation.score(
-                lambda v: {"ap": task.headline_ap(v.name, v.model, self.region)}, parallel_map
-            )
+            return federation.score(_own_scores, parallel_map)
+        if isinstance(task, DetectionTask) and is_due:
+            return federation.score(partial(_headline_ap, self.region), parallel_map)
+        return {}
 
     def _schedule_note(self, scheduled: int) -> str:
         note = f"The run keeps its schedule of {scheduled} rounds."
@@ -159,3 +171,11 @@ class Train(TrainOptions):
             )
             note += f" That does not equal a run begun with rounds={self.rounds}."
         return note
+
+
+def _own_scores(task: Scored, vehicle: str, model: nn.Module) -> Columns:
+    return task.score(model)
+
+
+def _headline_ap(region: Region, task: DetectionTask, vehicle: str, model: nn.Module) -> Columns:
+    return {"ap": task.headline_ap(vehicle, model, region)}

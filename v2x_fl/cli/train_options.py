@@ -13,7 +13,7 @@ from v2x_fl.cli.collect import Collect
 from v2x_fl.cli.command import Command, Folder, key_of
 from v2x_fl.compute import Device, Precision
 from v2x_fl.detector.config import SecondConfig
-from v2x_fl.federated.executor import LocalExecutor
+from v2x_fl.federated.executor import Executor
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.migrations import began_in_format_1, upgraded
 from v2x_fl.federated.payloads import Payload
@@ -37,9 +37,10 @@ class TrainOptions(Command):
     init: FilePath | None
     seed: Count
     rounds: PositiveCount
+    vehicles_per_round: PositiveCount | None
     device: Device
     precision: Precision
-    executor: LocalExecutor
+    executor: Executor
     # Parts come before the task and the aggregator that use them, so a fault gets its own key.
     model: SecondConfig
     training: Training
@@ -92,6 +93,8 @@ class TrainOptions(Command):
             unused["link.gamma"] = "under link.server_power_dbm"
         if not self.config["channel"].get("delay_s"):
             unused["channel.speed_mps"] = "without channel.delay_s"
+        if self.vehicles_per_round:
+            unused["payload.feedback"] = "where vehicles are sampled"
         for key in map(key_of, self.overrides):
             if when := unused.get(key) or unused.get(key.partition(".")[0]):
                 log.warning("%s does nothing %s.", key, when)

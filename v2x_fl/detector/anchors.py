@@ -77,6 +77,9 @@ class Anchors:
         self.boxes = grid.reshape(-1, 7)
         self._numbers = np.arange(len(self.boxes)).reshape(grid.shape[:-1])
 
+    def __deepcopy__(self, memo: object) -> "Anchors":
+        return self  # they never change, and a model is copied for every update
+
     def assign(self, objects: Objects) -> Targets:
         """By bird's-eye overlap, after turning each box to the nearest axis."""
         objects = objects[objects.classes >= 0]

@@ -7,7 +7,7 @@ import numpy as np
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.blas import one_blas_thread
-from v2x_fl.federated.interface import Aggregation, Round
+from v2x_fl.federated.interface import Aggregation, Round, Rows
 from v2x_fl.federated.payloads import Payload, Update
 from v2x_fl.settings import Settings
 from v2x_fl.wireless.air import Air
@@ -27,14 +27,17 @@ _SHARED_COSTS = (
 
 
 class OverTheLink(Settings):
-    """New channels each round. A vehicle that misses the round keeps its own model."""
+    """New channels each round. A vehicle that misses the round keeps its own model.
+
+    One that was not sampled sends nothing, and listens.
+    """
 
     link: Link = Link()
     channel: Channel = Rayleigh()
 
     @abstractmethod
-    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
-        """The models of the vehicles that are present → their new ones."""
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> Rows:
+        """The senders' models, which may be overwritten → a new one for each vehicle that hears."""
 
     def channels(self, this: Round) -> Channels:
         scene = Scene(this.index, len(this.vehicles), self.link.antennas, this.drive)
@@ -42,19 +45,17 @@ class OverTheLink(Settings):
 
     @one_blas_thread()
     def __call__(self, models: FloatArray, this: Round) -> Aggregation:
-        present = this.rng("misses").random(len(models)) >= self.link.miss_probability
+        hearing = this.rng("misses").random(len(models)) >= self.link.miss_probability
+        sending = hearing & (this.weights > 0)
         costs = {key: np.zeros(len(models)) for key in (*_SHARED_COSTS, "power_w", "energy_j")}
-        if present.any():
-            air = Air(self.link, self.channels(this), this.weights, present)
-            if present.all():
-                models = self.exchange(models, this, air)
-            else:
-                models = models.copy()
-                models[present] = self.exchange(models[present], this, air)
+        if sending.any():
+            air = Air(self.link, self.channels(this), this.weights, hearing)
+            new = iter(self.exchange(models[sending], this, air))
+            models = np.stack([next(new) if hearing[k] else old for k, old in enumerate(models)])
             for key, cost in air.bill().items():
                 column = costs.setdefault(key, np.full(len(models), None))
-                column[slice(None) if key in _SHARED_COSTS else present] = cost
-        return Aggregation(models, {"took_part": present.astype(int)} | costs)
+                column[slice(None) if key in _SHARED_COSTS else sending] = cost
+        return Aggregation(models, {"took_part": sending.astype(int)} | costs)
 
 
 class AirComp(OverTheLink):
@@ -63,7 +64,7 @@ class AirComp(OverTheLink):
     solver: Solver = Agp()
     payload: Payload = Update()
 
-    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> Rows:
         rngs = this.rng("solver"), this.rng("noise")
         return self.payload(
             models, this, air, partial(air.superpose, solver=self.solver, rngs=rngs)
@@ -77,7 +78,7 @@ class Ideal(Settings):
         mean = this.weights.astype(np.float32) @ models
         exact = np.zeros(len(models))
         costs = {"mse_predicted": exact, "mse_realised": exact}
-        return Aggregation(np.tile(mean, (len(models), 1)), costs)
+        return Aggregation(np.broadcast_to(mean, models.shape), costs)
 
 
 class Alone(Settings):

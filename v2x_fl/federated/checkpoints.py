@@ -1,31 +1,38 @@
-"""Store and restore a federation between rounds. The last two checkpoints are kept."""
+"""Store and restore a federation between rounds. The last two checkpoints are kept.
 
-import json
+A checkpoint is a .npz file. It is written and read a part at a time, since a large fleet's would
+not fit in memory twice, and each part has a checksum.
+"""
+
 import logging
 import zlib
-from collections import defaultdict
-from collections.abc import Mapping
 from pathlib import Path
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import DamagedError
 from v2x_fl.federated.rounds import Federation
-from v2x_fl.tensors import read_tensors, write_tensors
+from v2x_fl.federated.vehicles import by_owner, pack
+from v2x_fl.files import RUN_FORMAT_VERSION, dump_record, parse_record, replacing_file
+from v2x_fl.tensors import read_tensors
 
 log = logging.getLogger(__name__)
 
-_NEWEST_FIRST = ("next.safetensors", "latest.safetensors", "previous.safetensors")
+_NEWEST_FIRST = ("next.npz", "latest.npz", "previous.npz", "latest.safetensors")
+# What zipfile raises, by where a file is damaged.
+_BROKEN = (BadZipFile, EOFError, KeyError, OSError, RuntimeError, ValueError, zlib.error)
 
 
 def save_in_turn(federation: Federation, folder: Path) -> None:
-    """At every moment, the newest whole checkpoint has one of the three names."""
-    new, latest, previous = (folder / name for name in _NEWEST_FIRST)
+    """At every moment, the newest whole checkpoint has one of the names."""
+    new, latest, previous, of_format_1 = (folder / name for name in _NEWEST_FIRST)
     save_checkpoint(federation, new)
     if latest.exists():
         latest.replace(previous)
+        of_format_1.unlink(missing_ok=True)
     new.replace(latest)
 
 
@@ -33,50 +40,63 @@ def load_newest(federation: Federation, folder: Path) -> None:
     """A damaged one is set aside. Rounds repeat exactly, so going further back loses only time."""
     for path in (path for name in _NEWEST_FIRST if (path := folder / name).exists()):
         try:
-            return load_checkpoint(federation, path)
+            return (load_checkpoint if path.suffix == ".npz" else _load_format_1)(federation, path)
         except DamagedError:
             path.replace(folder / "damaged")
             log.warning("%s is damaged. Falling back to the checkpoint before, or the start.", path)
 
 
 def save_checkpoint(federation: Federation, path: Path) -> None:
-    tensors = {f"aggregator/{key}": torch.tensor(v) for key, v in federation.exchange.state.items()}
-    tensors["variances/rows"] = torch.tensor(np.array(federation.variances.rows))
-    for vehicle in federation.vehicles:
-        for key, tensor in vehicle.model.state_dict().items():
-            tensors[f"model.{vehicle.number}/{key}"] = tensor
-        for parameter, state in vehicle.optimiser.state_dict()["state"].items():
-            for key, tensor in state.items():
-                tensors[f"optimiser.{vehicle.number}/{parameter}/{key}"] = tensor
-    record = {"rounds_done": federation.rounds_done, "log": federation.log}
-    write_tensors(path, tensors, record | {"crc32": _checksum(tensors, record)})
+    server = federation.server
+    arrays = {"models": server.models, "variances": np.array(federation.variances.rows)}
+    arrays |= {f"aggregator/{key}": array for key, array in server.state.items()}
+    with replacing_file(path) as file, ZipFile(file, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as part:
+                np.save(part, array, allow_pickle=False)
+        for number in range(len(federation.names)):
+            archive.writestr(f"vehicles/{number}.safetensors", federation.garage[number])
+        record = {
+            "rounds_done": server.rounds_done,
+            "log": federation.log,
+            "aggregator": list(server.state),
+            "parts": archive.namelist(),
+        }
+        archive.writestr("record.json", dump_record(record, RUN_FORMAT_VERSION))
 
 
 def load_checkpoint(federation: Federation, path: Path) -> None:
+    with path.open("rb") as file:
+        try:  # all of it, before anything is replaced
+            archive = ZipFile(file)
+            record = parse_record(archive.read("record.json").decode(), path, RUN_FORMAT_VERSION)
+            is_whole = archive.namelist()[:-1] == record["parts"] and not archive.testzip()
+        except _BROKEN:
+            is_whole = False
+        if not is_whole:
+            raise DamagedError(f"{path} is damaged.")
+
+        def array(name: str) -> FloatArray:
+            with archive.open(f"{name}.npy") as part:
+                return np.lib.format.read_array(part)
+
+        server = federation.server
+        server.models, federation.variances.rows = array("models"), list(array("variances"))
+        server.state = {key: array(f"aggregator/{key}") for key in record["aggregator"]}
+        for number in range(len(federation.names)):
+            federation.garage[number] = archive.read(f"vehicles/{number}.safetensors")
+        server.rounds_done, federation.log = record["rounds_done"], record["log"]
+
+
+def _load_format_1(federation: Federation, path: Path) -> None:
+    """Its tensors are model.K/KEY, optimiser.K/PARAMETER/KEY and aggregator/KEY."""
     tensors, record = read_tensors(path)
-    if "crc32" in record and record.pop("crc32") != _checksum(tensors, record):
-        raise DamagedError(f"{path} is damaged: its checksum is wrong.")
-    groups: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for name, tensor in tensors.items():
-        owner, _, key = name.partition("/")
-        groups[owner][key] = tensor.clone()
-    for vehicle in federation.vehicles:
-        vehicle.model.load_state_dict(groups[f"model.{vehicle.number}"])
-        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for name, tensor in groups[f"optimiser.{vehicle.number}"].items():
-            parameter, key = name.split("/")
-            state[int(parameter)][key] = tensor
-        vehicle.optimiser.load_state_dict(vehicle.optimiser.state_dict() | {"state": state})
-    federation.exchange.state = {key: t.numpy() for key, t in groups["aggregator"].items()}
-    federation.variances.rows = list(groups["variances"].get("rows", torch.empty(0)).numpy())
-    federation.exchange.rounds_done, federation.log = record["rounds_done"], record["log"]
-
-
-def _checksum(tensors: Mapping[str, Tensor], record: Mapping[str, object]) -> int:
-    checksum = zlib.crc32(json.dumps([sorted(tensors), record]).encode())
-    for name in sorted(tensors):
-        flat = tensors[name].detach().cpu().contiguous().reshape(-1)
-        checksum = (
-            zlib.crc32(flat.view(torch.uint8).numpy().data, checksum) if len(flat) else checksum
-        )
-    return checksum
+    owners, server = by_owner(tensors), federation.server
+    for number in range(len(federation.names)):
+        model, moments = owners[f"model.{number}"], by_owner(owners[f"optimiser.{number}"])
+        travelling = [model[segment.name].flatten() for segment in federation.layout]
+        server.models[number] = torch.cat(travelling).float().numpy()
+        optimiser = {"state": moments, "param_groups": []}
+        federation.garage[number] = pack(model, optimiser, federation.layout)
+    server.state = {key: tensor.numpy().copy() for key, tensor in owners["aggregator"].items()}
+    server.rounds_done, federation.log = record["rounds_done"], record["log"]

@@ -8,7 +8,7 @@ from pydantic import Field, StrictBool
 from v2x_fl.arrays import FloatArray
 from v2x_fl.coding.uplink import RELATIVE_ERROR, deliver_mean
 from v2x_fl.federated.aggregators import OverTheLink
-from v2x_fl.federated.interface import Round
+from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
 from v2x_fl.settings import Positive, Real
 from v2x_fl.wireless.air import Air
@@ -20,11 +20,11 @@ _DOWNLINK_STEP = 0.5  # so the one broadcast adds a quarter of the uplink's erro
 class Float32(OverTheLink):
     """The usual baseline: whole models up, and their mean down, uncompressed."""
 
-    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> Rows:
         air.report(32 * models.shape[1])
         air.broadcast(32 * models.shape[1])
         air.costs |= {"mse_predicted": 0.0, "mse_realised": 0.0}
-        return np.tile(air.true.weights.astype(np.float32) @ models, (len(models), 1))
+        return [air.true.weights.astype(np.float32) @ models] * air.hearing.sum()
 
 
 class Digital(OverTheLink):
@@ -34,10 +34,10 @@ class Digital(OverTheLink):
     modulo: StrictBool = True
     max_drift: Positive | None = 0.05
 
-    def exchange(self, models: FloatArray, this: Round, air: Air) -> FloatArray:
-        changes = Changes(this, air.present)
+    def exchange(self, models: FloatArray, this: Round, air: Air) -> Rows:
+        changes = Changes(this, air.sending)
         sent, weights = changes.since_reference(models), air.true.weights
-        rngs = [this.rng("dither", vehicle) for vehicle in np.flatnonzero(air.present).tolist()]
+        rngs = [this.rng("dither", vehicle) for vehicle in np.flatnonzero(air.sending).tolist()]
         downlink_rng = this.rng("downlink dither")
         heard, by_modulo = np.zeros(sent.shape[1], np.float32), np.zeros(len(sent))
         sent_rms, error, moving = reported_rms(sent, this, air), 0.0, 0
@@ -53,7 +53,7 @@ class Digital(OverTheLink):
             air.broadcast(8.0 * (up.feedback_bytes + down.uplink_bytes[0]))
             miss = (down.estimate - weights.astype(np.float32) @ sent[:, span]) / rms
             error, moving = error + np.square(miss).sum(), moving + len(miss)
-        changes.apply(np.broadcast_to(heard, sent.shape), heard)
+        changes.apply(air.hearing, [heard] * air.hearing.sum(), heard)
         air.costs |= {
             "mse_predicted": self.relative_error * (weights @ weights) * (1 + _DOWNLINK_STEP**2),
             "mse_realised": error / max(moving, 1),

@@ -46,21 +46,12 @@ def sizes_of(layout: Sequence[Segment]) -> IntArray:
     return np.array([segment.span.stop - segment.span.start for segment in layout])
 
 
-def to_vector(model: nn.Module, layout: list[Segment]) -> FloatArray:
+def to_vector(model: nn.Module, layout: Sequence[Segment]) -> FloatArray:
     state = model.state_dict()
     return torch.cat([state[segment.name].flatten() for segment in layout]).float().cpu().numpy()
 
 
-def load_vector(model: nn.Module, vector: FloatArray, layout: list[Segment]) -> None:
-    """Whatever the aggregator, a variance stays positive.
-
-    Noise can make one negative, and the model would then predict NaN. The vehicle can see that
-    such a value is wrong, and keeps its own.
-    """
+def load_vector(model: nn.Module, vector: FloatArray, layout: Sequence[Segment]) -> None:
     state = model.state_dict()
-    for segment in layout:
-        tensor = state[segment.name]
-        received = torch.from_numpy(vector[segment.span]).view_as(tensor).to(tensor)
-        tensor.copy_(
-            received.where(received > 0, tensor) if segment.kind == "variance" else received
-        )
+    for name, _, span in layout:
+        state[name].copy_(torch.from_numpy(vector[span]).view_as(state[name]))

@@ -7,33 +7,38 @@ import numpy as np
 from pydantic import Field
 
 from v2x_fl.arrays import FloatArray
-from v2x_fl.federated.interface import Round
+from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.parameters import sizes_of
-from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
+from v2x_fl.federated.updates import Changes, bound_drift, broadcast_model, reported_rms, rows_of
 from v2x_fl.settings import Positive, Settings, Share
 from v2x_fl.wireless.air import Air
 from v2x_fl.wireless.transmission import Reception
 
 
 class Superpose(Protocol):
+    """Overwrites the parameters with what arrives."""
+
     def __call__(
         self, parameters: FloatArray, *, strict_power: bool = ..., server_listens: bool = ...
     ) -> Reception: ...
 
 
-# The models of the vehicles that are present → their new ones.
-Payload = Callable[[FloatArray, Round, Air, Superpose], FloatArray]
+# The senders' models, which may be overwritten → a new one for each vehicle that hears.
+Payload = Callable[[FloatArray, Round, Air, Superpose], Rows]
 
 
 class WholeModel(Settings):
     """The paper's: every parameter as it is, with one scale for all."""
 
-    def __call__(
-        self, models: FloatArray, this: Round, air: Air, superpose: Superpose
-    ) -> FloatArray:
+    def __call__(self, models: FloatArray, this: Round, air: Air, superpose: Superpose) -> Rows:
         air.report(32)  # η_k
         air.broadcast(32)  # η
-        return superpose(models).parameters
+        reception = superpose(models, server_listens=air.has_listeners)
+        if (copy := reception.at_server) is None:
+            return reception.parameters
+        broadcast_model(copy, this, air)
+        heard = iter(reception.parameters)
+        return [next(heard) if sends else copy for sends in air.sending[air.hearing]]
 
 
 class Update(Settings):
@@ -49,25 +54,38 @@ class Update(Settings):
     small_tensor_boost: Share = 0.5  # a tensor's power per value goes as its size^−boost
     max_drift: Positive | None = 0.05
 
-    def __call__(
-        self, models: FloatArray, this: Round, air: Air, superpose: Superpose
-    ) -> FloatArray:
-        changes = Changes(this, air.present)
-        if "carried" not in this.state:
-            this.state["carried"] = np.zeros_like(this.state["reference"])
-        sent = changes.since_reference(models)
-        sent += this.state["carried"][air.present]
+    def __call__(self, models: FloatArray, this: Round, air: Air, superpose: Superpose) -> Rows:
+        # In place throughout: a large fleet has no room for another copy of its models.
+        changes = Changes(this, air.sending)
+        sent, carried = changes.since_reference(models), self._carried(this, air)
+        for change, residue in zip(sent, carried, strict=False):
+            change += residue
+            residue[:] = change
 
-        sizes, rms = sizes_of(this.layout), reported_rms(sent, this, air)
-        unit = rms * sizes ** (self.small_tensor_boost / 2)
+        rms = reported_rms(sent, this, air)
+        units = (rms * sizes_of(this.layout) ** (self.small_tensor_boost / 2)).astype(np.float32)
         air.report(32)  # η_k, at these scales
         air.broadcast(32)  # η
-        units = np.repeat(unit.astype(np.float32), sizes)
-        symbols = np.divide(sent, units, out=np.zeros_like(sent), where=units > 0)
-        reception = superpose(symbols, strict_power=True, server_listens=True)
-        assert reception.at_server is not None
+        for segment, unit in zip(this.layout, units, strict=True):
+            sent[:, segment.span] /= unit or np.inf
+        reception = superpose(sent, strict_power=True, server_listens=True)
+        heard, at_server = reception.parameters, reception.at_server
+        assert at_server is not None
+        for segment, unit in zip(this.layout, units, strict=True):
+            heard[:, segment.span] *= unit
+            at_server[segment.span] *= unit
 
-        heard = reception.parameters * units
-        this.state["carried"][air.present] = self.feedback * (sent - heard)
-        changes.apply(heard, reception.at_server * units)
-        return bound_drift(this, air, self.max_drift, rms)
+        for change, residue in zip(heard, carried, strict=False):
+            residue -= change
+            residue *= self.feedback
+        changes.apply(air.sending, heard, at_server)
+        # The analog beam serves only the senders, so the others need the server's copy.
+        return bound_drift(this, air, self.max_drift, rms, resync=air.has_listeners)
+
+    def _carried(self, this: Round, air: Air) -> list[FloatArray]:
+        """The senders' residues. None under sampling: they cancel only over the same vehicles."""
+        if not this.weights.all():
+            return []
+        if "carried" not in this.state:
+            this.state["carried"] = np.zeros_like(this.state["reference"])
+        return rows_of(this.state["carried"], air.sending)

@@ -1,40 +1,34 @@
-"""The loop: every vehicle trains, then the aggregator gives each a new model."""
+"""The loop: the vehicles train, then the aggregator gives each a new model."""
 
-import copy
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
-from torch.optim import Optimizer
 
-from v2x_fl.arrays import FloatArray, IntArray
-from v2x_fl.federated.exchange import Exchange
-from v2x_fl.federated.executor import Map
+from v2x_fl.compute import CPU, Compute, return_freed_memory
+from v2x_fl.federated.executor import Map, in_turn
+from v2x_fl.federated.garage import Garage
 from v2x_fl.federated.interface import Aggregator
-from v2x_fl.federated.parameters import to_vector
+from v2x_fl.federated.parameters import layout_of, to_vector
+from v2x_fl.federated.server import Server
 from v2x_fl.federated.variances import Variances
+from v2x_fl.federated.vehicles import Columns, Scorer, Vehicle, Workshop
 from v2x_fl.seeding import generator
 from v2x_fl.tasks.interface import Task
 from v2x_fl.wireless.channels import Drive, no_drive
 
-
-@dataclass(frozen=True)
-class Vehicle:
-    name: str
-    number: int
-    model: nn.Module
-    optimiser: Optimizer
+_LARGE_FLEET_BYTES = 256 << 20
+_IDLE = {"frames": 0, "loss": None, "train_s": 0.0}
 
 
 class Federation:
     """All the state of a run. Vehicles start from one model, then each keeps its own.
 
-    `rounds` is the length of the learning-rate schedule. More may be played.
+    `rounds` is the length of the learning-rate schedule. More may be played. A large fleet's
+    optimisers wait in `folder`.
     """
 
     def __init__(
@@ -43,58 +37,74 @@ class Federation:
         aggregator: Aggregator,
         rounds: int,
         seed: int,
+        *,
         local_norm: bool = False,
+        vehicles_per_round: int | None = None,
         drive: Drive = no_drive,
+        compute: Compute = CPU,
+        folder: Path | None = None,
     ) -> None:
-        self.task, self.rounds, self.seed = task, rounds, seed
+        self.task, self.rounds, self.seed, self.names = task, rounds, seed, list(task.samples)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(generator(seed, "initial model").integers(2**63)))
             initial = task.make_model()
-        names, models = list(task.samples), [copy.deepcopy(initial) for _ in task.samples]
-        self.vehicles = [
-            Vehicle(names[number], number, model, task.make_optimiser(model))
-            for number, model in enumerate(models)
-        ]
-        self.exchange = Exchange(
-            models,
+        self.layout = layout_of(initial, local_norm)
+        self._workshop = Workshop(task, initial, self.layout, compute, seed, rounds)
+        self.server = Server(
             aggregator,
+            to_vector(initial, self.layout),
+            self.layout,
+            self.names,
             list(task.samples.values()),
             seed=seed,
-            names=names,
-            local_norm=local_norm,
             drive=drive,
+            vehicles_per_round=vehicles_per_round,
         )
-        self.layout = self.exchange.layout
-        self.variances = Variances(self.layout, names)
+        self.garage = Garage(folder)
+        self.variances = Variances(self.layout, self.names)
         self.log: list[dict[str, Any]] = []  # the rows of rounds.csv
 
     @property
     def rounds_done(self) -> int:
-        return self.exchange.rounds_done
+        return self.server.rounds_done
 
-    def play_round(self, parallel_map: Map) -> None:
+    def models(self) -> Iterator[nn.Module]:
+        """A copy of each vehicle's, on the CPU."""
+        return (self._workshop.model(self._vehicle(k), CPU) for k in range(len(self.names)))
+
+    def play_round(self, parallel_map: Map = in_turn) -> None:
         index = self.rounds_done + 1
+        sampled = np.flatnonzero(self.server.round(index).weights).tolist()
         sample = self.variances.sample(generator(self.seed, "variances", index))
-        update = partial(self._update, places=np.concatenate(sample))
-        rows, changes = zip(*parallel_map(update, self.vehicles), strict=True)
-        costs = self.exchange()
-        self.variances.add(index, sample, np.stack(changes))
-        for vehicle, row, cost in zip(self.vehicles, rows, costs, strict=True):
-            self.log.append({"round": index, "vehicle": vehicle.name, **row, **cost})
+        places, changes = np.concatenate(sample), []
+        rows = [{"round": index, "vehicle": name} | _IDLE for name in self.names]
+        jobs = ((self._vehicle(number), index) for number in sampled)
+        for (_, number, vector, private), row in parallel_map(
+            Workshop.update, self._workshop, jobs
+        ):
+            changes.append(vector[places] - self.server.models[number, places])
+            self.server.models[number], self.garage[number] = vector, private
+            rows[number] |= row
+        self._make_room()
+        costs = self.server.aggregate()
+        self._make_room()
+        self.variances.add(index, sample, sampled, np.stack(changes))
+        self.log += [row | cost for row, cost in zip(rows, costs, strict=True)]
 
-    def score(self, scorer: Callable[[Vehicle], Mapping[str, Any]], parallel_map: Map) -> None:
-        """Add columns to the rows of the last round."""
-        rows = self.log[-len(self.vehicles) :]
-        for row, scores in zip(rows, parallel_map(scorer, self.vehicles), strict=True):
-            row |= scores
+    def score(self, scorer: Scorer, parallel_map: Map = in_turn) -> dict[str, Columns]:
+        """Each vehicle's scores, which also join its row of the last round."""
+        jobs = ((self._vehicle(number), scorer) for number in range(len(self.names)))
+        scores = dict(
+            zip(self.names, parallel_map(Workshop.score, self._workshop, jobs), strict=True)
+        )
+        for row in self.log[-len(self.names) :]:
+            row |= scores[row["vehicle"]]
+        return scores
 
-    def _update(self, vehicle: Vehicle, places: IntArray) -> tuple[dict[str, Any], FloatArray]:
-        """Its columns of rounds.csv, and how its model changed at some places."""
-        before = to_vector(vehicle.model, self.layout)[places]
-        start_s, done = time.perf_counter(), self.rounds_done
-        rng = generator(self.seed, "local update", done + 1, vehicle.number)
-        progress = (done / self.rounds, (done + 1) / self.rounds)
-        update = self.task.train(vehicle.name, vehicle.model, vehicle.optimiser, progress, rng)
-        train_s = round(time.perf_counter() - start_s, 4)
-        row = {"frames": update.frames, "loss": update.loss, "train_s": train_s}
-        return row, to_vector(vehicle.model, self.layout)[places] - before
+    def _vehicle(self, number: int) -> Vehicle:
+        return Vehicle(self.names[number], number, self.server.models[number], self.garage[number])
+
+    def _make_room(self) -> None:
+        """So that the peaks of training and of aggregating do not add up."""
+        if self.server.models.nbytes > _LARGE_FLEET_BYTES:
+            return_freed_memory()

@@ -104,29 +104,29 @@ class RunFolder:
         on_round: Callable[[], None],
         checkpoint_every_s: float,
     ) -> None:
-        saved_s = time.monotonic()
+        due_s = time.monotonic() + checkpoint_every_s
         try:
             while federation.rounds_done < rounds:
                 federation.play_round(parallel_map)
                 on_round()
-                is_last = federation.rounds_done == rounds
-                if is_last or time.monotonic() - saved_s >= checkpoint_every_s:
+                if (now_s := time.monotonic()) >= due_s or federation.rounds_done == rounds:
                     save_in_turn(federation, self.path / "checkpoints")
                     self._write_rounds(federation)
-                    saved_s = time.monotonic()
+                    if checkpoint_every_s:  # a large fleet's may take a tenth of the time at most
+                        due_s = now_s + max(checkpoint_every_s, 10 * (time.monotonic() - now_s))
             self._write_rounds(federation)
             federation.variances.write(self.path)
-            for vehicle in federation.vehicles:
-                federation.task.save(vehicle.model, self.model(vehicle.name))
+            for name, model in zip(federation.names, federation.models(), strict=True):
+                federation.task.save(model, self.model(name))
             self.write_record(read_run(self.path) | {"complete": True})
         except BaseException as error:
             with suppress(OSError):  # the rounds so far may show the cause
                 self._write_rounds(federation)
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 raise UserError(
-                    f"The disk is full at round {federation.rounds_done}: {error.filename} was not "
-                    "written. Make room and run the same command again. It falls back to the last "
-                    "whole checkpoint."
+                    f"The disk is full at round {federation.rounds_done}, in writing "
+                    f"{error.filename or self.path}. Make room and run the same command again. "
+                    "It falls back to the last whole checkpoint."
                 ) from None
             raise
 

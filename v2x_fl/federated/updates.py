@@ -7,9 +7,10 @@ copies drift apart through each vehicle's own noise and through missed rounds.
 import numpy as np
 
 from v2x_fl.arrays import BoolArray, FloatArray
-from v2x_fl.federated.interface import Round
+from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.parameters import sizes_of
 from v2x_fl.wireless.air import Air
+from v2x_fl.wireless.transmission import energy
 
 _PROBES = 256
 _VARIANCE_FLOOR = 0.01  # of a tensor's mean, so that a dead channel's waking is no huge ratio
@@ -20,26 +21,29 @@ _ENERGY_BITS, _STEPS_PER_OCTAVE = 16, 128
 class Changes:
     """Variances change by ratios, so that a small one is not drowned by a large one's noise."""
 
-    def __init__(self, this: Round, present: BoolArray) -> None:
+    def __init__(self, this: Round, sending: BoolArray) -> None:
         if "reference" not in this.state:
-            this.state["reference"] = np.tile(this.initial, (len(present), 1))
+            this.state["reference"] = np.tile(this.initial, (len(sending), 1))
             this.state["server"] = this.initial.copy()
-        self._state, self._present = this.state, present
+        self._state, self._sending = this.state, sending
         # An absent vehicle keeps its change for later, so the others' do not stand in for it.
-        self._share = float(this.weights[present].sum() / this.weights.sum())
+        self._share = float(this.weights[sending].sum() / this.weights.sum())
         self._variances = [segment.span for segment in this.layout if segment.kind == "variance"]
 
     def since_reference(self, models: FloatArray) -> FloatArray:
-        reference = self._state["reference"][self._present]
-        changes = models - reference
-        for span in self._variances:
-            changes[:, span] /= _unit(reference[:, span])
-        return changes
+        """Overwrites the senders' models."""
+        references = rows_of(self._state["reference"], self._sending)
+        for model, reference in zip(models, references, strict=True):
+            model -= reference
+            for span in self._variances:
+                model[span] /= _unit(reference[span])
+        return models
 
-    def apply(self, heard: FloatArray, at_server: FloatArray) -> None:
-        """Add the estimates of the present vehicles' mean change."""
-        for vehicle, change in zip(np.flatnonzero(self._present), heard, strict=True):
-            self._add(self._state["reference"][vehicle], change)
+    def apply(self, vehicles: BoolArray, heard: Rows, at_server: FloatArray) -> None:
+        """Add these vehicles' estimates of the senders' mean change, and the server's."""
+        references = rows_of(self._state["reference"], vehicles)
+        for reference, change in zip(references, heard, strict=True):
+            self._add(reference, change)
         self._add(self._state["server"], at_server)
 
     def _add(self, model: FloatArray, change: FloatArray) -> None:
@@ -50,10 +54,14 @@ class Changes:
         model += step
 
 
+def rows_of(matrix: FloatArray, vehicles: BoolArray) -> list[FloatArray]:
+    """As views."""
+    return [matrix[k] for k in np.flatnonzero(vehicles)]
+
+
 def reported_rms(sent: FloatArray, this: Round, air: Air) -> FloatArray:
     """Each tensor's rms over the fleet. Vehicles report their energies as 16-bit logarithms."""
-    parts = (sent[:, segment.span] for segment in this.layout)
-    energies = np.column_stack([np.einsum("km,km->k", x, x, dtype=float) for x in parts])
+    energies = np.column_stack([energy(sent[:, segment.span]) for segment in this.layout])
     air.report(_ENERGY_BITS * len(this.layout))
     air.broadcast(32 * len(this.layout))
     with np.errstate(divide="ignore"):
@@ -61,8 +69,10 @@ def reported_rms(sent: FloatArray, this: Round, air: Air) -> FloatArray:
     return np.sqrt(energies.mean(axis=0) / sizes_of(this.layout))
 
 
-def bound_drift(this: Round, air: Air, max_drift: float | None, sent_rms: FloatArray) -> FloatArray:
-    """The present vehicles' models. If one has drifted too far, the server sends all its own.
+def bound_drift(
+    this: Round, air: Air, max_drift: float | None, sent_rms: FloatArray, resync: bool = False
+) -> Rows:
+    """The hearers' models. If a sender has drifted too far, the server sends all its own.
 
     Drift is rms(vehicle's copy − server's) / rms(server's), over the trained parameters. Nobody
     knows it, so the server broadcasts a sample of its values and each vehicle reports an estimate.
@@ -70,39 +80,37 @@ def bound_drift(this: Round, air: Air, max_drift: float | None, sent_rms: FloatA
     of what is sent, to a tenth of `max_drift`.
     """
     reference, server = this.state["reference"], this.state["server"]
-    is_trained, sizes = (
-        np.array([s.kind == "parameter" for s in this.layout]),
-        sizes_of(this.layout),
-    )
-    trained = np.repeat(is_trained, sizes)
-    rms, resync = _rms(server[trained]) or 1.0, False
-    if max_drift is not None:
-        probes = this.rng("probes").choice(np.flatnonzero(trained), _PROBES)
+    sizes = sizes_of(this.layout) * [segment.kind == "parameter" for segment in this.layout]
+    rms = _trained_rms(server, this) or 1.0
+    if max_drift is not None and not resync:
+        picks, ends = this.rng("probes").integers(sizes.sum(), size=_PROBES), sizes.cumsum()
+        skipped = np.array([segment.span.stop for segment in this.layout]) - ends
+        probes = picks + skipped[np.searchsorted(ends, picks, "right")]
         air.broadcast(32 * _PROBES)
         air.report(32)
-        differences = reference[:, probes][air.present] - server[probes]
-        change = np.sqrt(np.average(sent_rms**2, weights=sizes * is_trained)) / rms
-        resync = max(map(_rms, differences)) > np.clip(change, max_drift / 10, max_drift) * rms
+        estimates = np.sqrt(energy(reference[:, probes][air.sending] - server[probes]) / _PROBES)
+        change = np.sqrt(np.average(sent_rms**2, weights=sizes)) / rms
+        resync = estimates.max() > np.clip(change, max_drift / 10, max_drift) * rms
     if resync:
-        for segment in this.layout:
-            server[segment.span] = _rounded(server[segment.span], segment.kind == "variance")
-        reference[air.present] = server
-        air.broadcast(_RESYNC_BITS * len(server) + 32 * len(this.layout))
-    models = reference[air.present]
-    air.costs["drift"] = np.array([_rms((model - server)[trained]) for model in models]) / rms
-    air.costs["resynced"] = int(resync)
-    return models
+        broadcast_model(server, this, air)
+        reference[air.hearing] = server
+    drifts = [_trained_rms(model - server, this) for model in rows_of(reference, air.sending)]
+    air.costs |= {"drift": np.array(drifts) / rms, "resynced": int(resync)}
+    return rows_of(reference, air.hearing)
+
+
+def broadcast_model(model: FloatArray, this: Round, air: Air) -> None:
+    """Rounds each tensor, in place, to 16 bits of its peak."""
+    for _, kind, span in this.layout:
+        step = np.abs(model[span]).max() / (2 ** (_RESYNC_BITS - 1) - 1) or 1.0
+        model[span] = step * (np.ceil if kind == "variance" else np.round)(model[span] / step)
+    air.broadcast(_RESYNC_BITS * len(model) + 32 * len(this.layout))
 
 
 def _unit(variances: FloatArray) -> FloatArray:
-    return variances + _VARIANCE_FLOOR * variances.mean(axis=-1, keepdims=True) + 1e-30
+    return variances + _VARIANCE_FLOOR * variances.mean() + 1e-30
 
 
-def _rms(values: FloatArray) -> float:
-    return float(np.sqrt(np.einsum("m,m", values, values, dtype=float) / len(values)))
-
-
-def _rounded(values: FloatArray, positive: bool) -> FloatArray:
-    """To 16 bits of the tensor's peak."""
-    step = np.abs(values).max(initial=0) / (2 ** (_RESYNC_BITS - 1) - 1) or 1.0
-    return step * (np.ceil if positive else np.round)(values / step)
+def _trained_rms(model: FloatArray, this: Round) -> float:
+    parts = [model[None, span] for _, kind, span in this.layout if kind == "parameter"]
+    return float(np.sqrt(sum(energy(part)[0] for part in parts) / sum(p.size for p in parts)))

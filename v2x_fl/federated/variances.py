@@ -29,13 +29,16 @@ class Variances:
             for _, _, span in self._tensors
         ]
 
-    def add(self, round_index: int, sample: list[IntArray], updates: FloatArray) -> None:
+    def add(
+        self, round_index: int, sample: list[IntArray], vehicles: list[int], updates: FloatArray
+    ) -> None:
         """`updates` is (vehicles, places) at the sample's places. A lone vehicle tells nothing."""
         if len(updates) == 1:
             return
         ends = np.cumsum([len(places) for places in sample])
+        noise_var = np.full(len(self._vehicles), np.nan)
         for tensor, values in enumerate(np.split(updates, ends[:-1], axis=1)):
-            signal_var, noise_var, *diagnostics = fit(values)
+            signal_var, noise_var[vehicles], *diagnostics = fit(values)
             self.rows.append(np.array([round_index, tensor, signal_var, *diagnostics, *noise_var]))
 
     def write(self, folder: Path) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from PIL import Image
@@ -88,6 +88,19 @@ class KittiFolder:
         self.simulator: str = record.get("simulator", "external")
         # None stands for the camera's view.
         self.labelled_fov_deg = record.get("labelled_fov_deg") or (360.0 if all_round else None)
+
+    def __getstate__(self) -> tuple[dict[str, Any], str]:
+        return vars(self) | {"annotations": None}, self.fingerprint()
+
+    def __setstate__(self, state: tuple[dict[str, Any], str]) -> None:
+        """On another machine, the same path may hold other files."""
+        vars(self).update(state[0])
+        self.annotations = Annotations(self._ids["all"], self._annotate)
+        if self.fingerprint() != state[1]:
+            raise UserError(
+                f"{self.root} is missing, or holds other frames than where the command runs. "
+                "Put the data on shared storage, at the same path on every node."
+            )
 
     def ids(self, split: Split) -> list[str]:
         if not self._ids[split]:
@@ -229,9 +242,8 @@ def fleet_fingerprint(fleet: Sequence[KittiFolder]) -> dict[str, str]:
 
 
 def _warn_if_cut_short(dataset: Path) -> None:
-    if (dataset / DATASET_FILE).exists() and not (record := read_record(dataset / DATASET_FILE))[
-        "complete"
-    ]:
+    path = dataset / DATASET_FILE
+    if path.exists() and not (record := read_record(path))["complete"]:
         log.warning(
             "%s was cut short after %d of %d episodes. The command that began it will finish it.",
             dataset,

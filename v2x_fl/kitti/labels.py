@@ -1,5 +1,6 @@
 """Label and detection files, and their conversion to and from our boxes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -102,10 +103,14 @@ NO_LABELS = Labels(
 
 
 def read_labels(path: Path, *, scored: bool = False) -> Labels:
+    return parse_labels(numbered_lines(path), scored=scored)
+
+
+def parse_labels(lines: Iterable[tuple[str, str]], *, scored: bool) -> Labels:
     """Column 16 is the score of a detection. In ground truth it is someone's id, and unread."""
     names: list[str] = []
     rows = []
-    for place, line in numbered_lines(path):
+    for place, line in lines:
         name, *fields = line.split()
         if len(names) == (most := _MOST_DETECTIONS if scored else _MOST_OBJECTS):
             raise UserError(f"{place}: a frame may have at most {most:,} rows. Remove the rest.")

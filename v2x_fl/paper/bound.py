@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from v2x_fl.compute import CPU
 from v2x_fl.federated.loss_bound import excess_loss_bound
-from v2x_fl.paper.learning import CPU, Noisy, played
+from v2x_fl.paper.learning import Noisy, played
 from v2x_fl.paper.setting import Row, Setting
 from v2x_fl.report.plots import plot
 from v2x_fl.tasks.descent import DescentTask
@@ -63,9 +64,9 @@ def _loss_and_bound(case: _Case, total_mse: float, setting: Setting) -> Row:
             rounds,
             setting.seed + repeat,
         )
-        starts.append(task.score(next(states).vehicles[0].model)["fleet_loss"])
+        starts.append(task.score(next(next(states).models()))["fleet_loss"])
         *_, last = states
-        ends.append([task.score(vehicle.model)["fleet_loss"] for vehicle in last.vehicles])
+        ends.append([task.score(model)["fleet_loss"] for model in last.models()])
     excess = excess_loss_bound(
         np.full(rounds, total_mse),
         initial_excess=float(np.mean(starts)) - case.least_loss,

@@ -6,20 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from v2x_fl.arrays import FloatArray
-from v2x_fl.compute import Compute
 from v2x_fl.federated.executor import LocalExecutor
 from v2x_fl.federated.interface import Aggregation, Aggregator, Round
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.tasks.descent import DescentTask
-
-CPU = Compute("cpu", "float32")
 
 
 def played(
     task: DescentTask, aggregator: Aggregator, rounds: int, seed: int
 ) -> Iterator[Federation]:
     """Before the first round, and after each."""
-    with LocalExecutor(threads_per_update=1).pool(1) as parallel_map:
+    with LocalExecutor().pool(1) as parallel_map:
         yield (federation := Federation(task, aggregator, rounds, seed))
         for _ in range(rounds):
             federation.play_round(parallel_map)

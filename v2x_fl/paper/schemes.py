@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.figure import SubFigure
 
 from v2x_fl.arrays import FloatArray
+from v2x_fl.compute import CPU
 from v2x_fl.federated.aggregators import AirComp, Ideal
 from v2x_fl.federated.interface import Aggregator, Round
 from v2x_fl.federated.payloads import WholeModel
-from v2x_fl.paper.learning import CPU, Noisy, played
+from v2x_fl.paper.learning import Noisy, played
 from v2x_fl.paper.setting import Row, Setting
 from v2x_fl.report.plots import COLOURS, plot
 from v2x_fl.tasks.mnist import Mnist
@@ -33,7 +34,7 @@ def figure4(setting: Setting) -> None:
     def curve(aggregator: Aggregator) -> Iterator[Row]:
         for federation in played(task, aggregator, rounds, setting.seed):
             if (done := federation.rounds_done) == rounds or (done and done % _SCORED_EVERY == 0):
-                scores = [task.score(vehicle.model) for vehicle in federation.vehicles]
+                scores = [task.score(model) for model in federation.models()]
                 loss, error = (max(s[key] for s in scores) for key in ("fleet_loss", "test_error"))
                 yield {"round": done, "loss": loss, "test_error": error}
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from v2x_fl.arrays import FloatArray
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.statistics import DIAGNOSTICS, NOISE_PREFIX, VARIANCES_FILE
 from v2x_fl.coding.sum_rate import least_sum_rate
@@ -41,12 +42,7 @@ def report_run(
             if not float(row.get("analog_uses") or 0):
                 sent_bits[int(row["round"])] += round(float(row.get("uplink_bits") or 0))
         rounds = [
-            _round(
-                index,
-                list(rows),
-                distortion,
-                relative_error * (samples @ samples) / samples.sum() ** 2,
-            )
+            _round(index, list(rows), distortion, relative_error, samples)
             | {"sent_bits": sent_bits[index] or None}
             for index, rows in itertools.groupby(tensors, lambda row: int(row["round"]))
         ]
@@ -64,9 +60,8 @@ def report_run(
 
     if (noiseless := mean("noiseless_share") or 0) > 0.05:
         log.warning(
-            "For %.0f%% of the parameters a vehicle's noise is estimated at 0 or less, "
-            "and is taken "
-            "as almost none. The paper's model fits this run poorly, so distrust the limit.",
+            "For %.0f%% of the parameters a vehicle's noise is estimated at 0 or less, and is "
+            "taken as almost none. The paper's model fits this run poorly, so distrust the limit.",
             100 * noiseless,
         )
     tenth = max(len(rounds) // 10, 1)
@@ -87,17 +82,23 @@ def report_run(
     }
 
 
-def _round(index: int, rows: list[Row], distortion: float | None, error_share: float) -> Row:
+def _round(
+    index: int,
+    rows: list[Row],
+    distortion: float | None,
+    relative_error: float,
+    samples: FloatArray,
+) -> Row:
     """Without a total distortion, each tensor gets its floor plus the digital code's error.
 
     That code estimates the vehicles' mean, to Σα² Δ²/12. The mean itself misses the gradient by
     about the floor.
     """
     sizes, signal = np.array([[row["size"], row["signal_var"]] for row in rows], float).T
-    noise = np.array(
-        [[v for k, v in row.items() if k.startswith(NOISE_PREFIX)] for row in rows], float
-    )
-    squares, devices = signal + noise.mean(axis=1), noise.shape[1]
+    cells = np.array([[v for k, v in row.items() if k.startswith(NOISE_PREFIX)] for row in rows])
+    sampled = cells[0] != ""
+    noise, weights = cells[:, sampled].astype(float), samples[sampled] / samples[sampled].sum()
+    squares, error_share = signal + noise.mean(axis=1), relative_error * (weights @ weights)
     figures: Row = {"round": index, "dimensions": int(sizes.sum())}
     figures |= {"signal_var": sizes @ signal / sizes.sum()}
     figures |= {"noise_var": sizes @ noise.mean(axis=1) / sizes.sum()}
@@ -119,11 +120,13 @@ def _round(index: int, rows: list[Row], distortion: float | None, error_share: f
         rates = [least_sum_rate(*pair).device_rate_bits for pair in zip(parts, totals, strict=True)]
     except UserError as error:
         raise UserError(f"Round {index}: {error}") from None
+    device_rate_bits = np.zeros(len(samples))
+    device_rate_bits[sampled] = np.sum(rates, axis=0)
     return figures | {
         "distortion_floor": sum(part.distortion_floor for part in parts),
         "distortion": sum(totals),
         "sum_rate_bits": float(np.sum(rates)),
-        "device_rate_bits": sum(rates, np.zeros(devices)),
+        "device_rate_bits": device_rate_bits,
     }
 
 

@@ -1,6 +1,5 @@
 """Finished runs, grouped by the settings that differ between them, with statistics over seeds."""
 
-import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -13,8 +12,8 @@ from scipy.special import stdtrit
 
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import read_headline
-from v2x_fl.federated.migrations import upgraded
-from v2x_fl.files import RUN_FILE, read_csv, read_record, read_run
+from v2x_fl.federated.migrations import scheduled_rounds, upgraded
+from v2x_fl.files import RUN_FILE, digest, read_csv, read_record, read_run
 from v2x_fl.kitti.folder import DATASET_FILE
 
 METRICS = {
@@ -76,7 +75,7 @@ def read_outcome(run: Path) -> Outcome:
     by_round = defaultdict(list)
     for row in (row for row in rounds if row.get(metric)):
         by_round[int(row["round"])].append(float(row[metric]))
-    content = _digest(record["fingerprint"])
+    content = digest(record["fingerprint"])
     data = _collection(run, record) or ({"data": content} if record["data"] else {})
     flat = dict(
         _flattened(
@@ -86,14 +85,14 @@ def read_outcome(run: Path) -> Outcome:
             | {"sources": record.get("sources", {})}
         )
     )
-    if record.get("scheduled_rounds", settings["rounds"]) != settings["rounds"]:
+    if scheduled_rounds(record) != settings["rounds"]:
         flat["scheduled_rounds"] = record["scheduled_rounds"]
     model = f"simulator {flat.get('simulator.name', 'external')}, model {flat.get('model.name')}"
     return Outcome(
         run,
         flat.pop("seed"),
         flat,
-        (content, record.get("scans") and _digest(record["scans"]["val"])),
+        (content, record.get("scans") and digest(record["scans"]["val"])),
         f"{model if metric == 'ap' else 'task ' + flat['task']}, device {record['device']}",
         metric,
         {vehicle: float(cell) for vehicle, cell in cells.items()},
@@ -112,7 +111,7 @@ def read_outcomes(runs: Sequence[Path]) -> list[Outcome]:
         scans[made] |= {outcome.content[1]} - {None}
     if any(len(seen) > 1 for seen in (*fingerprints.values(), *scans.values())):
         for outcome in outcomes:
-            outcome.settings["data"] = _digest(outcome.content)
+            outcome.settings["data"] = digest(outcome.content)
     for key in ("scenario.seed", "task.seed"):  # no setting, if it follows `seed` throughout
         if all(outcome.settings.get(key, outcome.seed) == outcome.seed for outcome in outcomes):
             for outcome in outcomes:
@@ -177,10 +176,6 @@ def _collection(run: Path, record: dict[str, Any]) -> dict[str, Any]:
     if not made and record["data"] and (path := run / record["data"] / DATASET_FILE).exists():
         made = read_record(path)["settings"]
     return {key: made[key] for key in _COLLECTION} if made else {}
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

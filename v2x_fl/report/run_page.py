@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from v2x_fl.errors import UserError
+from v2x_fl.evaluation.ap import MIN_IOU
 from v2x_fl.files import EVALUATION_FILE, read_csv, read_record, read_run, read_text
 from v2x_fl.kitti.folder import fleet_fingerprint, open_fleet
 from v2x_fl.kitti.region import Region
@@ -68,8 +69,8 @@ def _origin(run: Path, record: dict[str, Any]) -> str:
     model = f"model {settings['model']['name']}" if task == "Detection" else f"task {task}"
     return (
         f"{len(record['vehicles'])} vehicles, {settings['rounds']} rounds, "
-        f"seed {settings['seed']}, "
-        f"aggregator {aggregator}, {model}, device {record['device']} ({record['precision']})."
+        f"seed {settings['seed']}, aggregator {aggregator}, {model}, "
+        f"device {record['device']} ({record['precision']})."
     )
 
 
@@ -77,18 +78,15 @@ def _add_ap(page: Page, run: Path) -> None:
     page.add("h2", "Average precision")
     page.add(
         "p",
-        "Percent, on each vehicle's val frames, at 40 recall points. The headline is Car, "
-        "3d 0.5 all. "
-        "A dash means that no object counts, "
-        "and * that KITTI's rule caps an AP of 40 objects or fewer.",
+        "Percent, on each vehicle's val frames, at 40 recall points. The headline is Car, 3d 0.5 "
+        "all. A dash means that no object counts, and * that KITTI's rule caps an AP of 40 "
+        "objects or fewer.",
     )
     lines: dict[tuple[str, str], dict[str, object]] = {}
     for row in read_csv(run / "ap.csv"):
         line = lines.setdefault((row["class"], row["vehicle"]), {"vehicle": row["vehicle"]})
         is_lidar = row["difficulty"] == "all"
-        strict = (
-            line.setdefault("", row["iou"]) == row["iou"]
-        )  # each class's first is its strict one
+        strict = float(row["iou"]) == MIN_IOU[row["class"]][0]
         if row["recall_points"] == "40" and (is_lidar or (row["metric"] == "3d" and strict)):
             capped = "*" * (not is_lidar and int(row["objects"]) <= 40)
             text = f"{float(row['ap']):.1f}{capped}" if row["ap"] else None
@@ -97,12 +95,7 @@ def _add_ap(page: Page, run: Path) -> None:
     for name in dict.fromkeys(name for name, _ in lines):
         page.add("h3", name)
         own = [line for (other, _), line in lines.items() if other == name]
-        page.table(
-            [
-                {key: line[key] for key in sorted(filter(None, line), key=_column_order)}
-                for line in own
-            ]
-        )
+        page.table([{key: line[key] for key in sorted(line, key=_column_order)} for line in own])
     for reason in read_text(path).splitlines() if (path := run / "reasons.txt").exists() else ():
         page.add("p", reason)
 

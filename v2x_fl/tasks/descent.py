@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
-from v2x_fl.compute import Compute
 from v2x_fl.tasks.interface import LocalUpdate
 from v2x_fl.tensors import write_tensors
 
@@ -21,21 +20,10 @@ _CHUNK = 1000  # samples in memory at once
 class DescentTask(ABC):
     """Each local step follows the mean gradient over all of a vehicle's samples, in float32."""
 
-    def __init__(
-        self, shares: Sequence[Samples], steps: int, learning_rate: float, compute: Compute
-    ) -> None:
-        named = {f"vehicle_{k}": share for k, share in enumerate(shares)}
+    def __init__(self, shares: Sequence[Samples], steps: int, learning_rate: float) -> None:
+        self._shares = named = {f"vehicle_{k}": share for k, share in enumerate(shares)}
         self.samples = {name: len(inputs) for name, (inputs, _) in named.items()}
-        self.fingerprint = {
-            name: hashlib.sha256(b"".join(part.numpy().tobytes() for part in share)).hexdigest()[
-                :16
-            ]
-            for name, share in named.items()
-        }
-        self.device = compute.device
-        self._shares = {
-            name: (x.to(self.device), y.to(self.device)) for name, (x, y) in named.items()
-        }
+        self.fingerprint = {name: _digest(share) for name, share in named.items()}
         self._steps, self._learning_rate = steps, learning_rate
 
     @abstractmethod
@@ -73,10 +61,19 @@ class DescentTask(ABC):
         write_tensors(path, model.state_dict(), {})
 
 
+def predict(model: nn.Module, inputs: Tensor) -> Tensor:
+    return model(inputs.to(next(model.parameters()).device))
+
+
+def _digest(samples: Samples) -> str:
+    return hashlib.sha256(b"".join(part.numpy().tobytes() for part in samples)).hexdigest()[:16]
+
+
 def _chunks(samples: Samples) -> list[Samples]:
     return list(zip(samples[0].split(_CHUNK), samples[1].split(_CHUNK), strict=True))
 
 
 def _summed_loss(model: nn.Module, samples: Samples) -> Tensor:
     """Θ = ‖f(input) − target‖²/2"""
-    return (model(samples[0]) - samples[1]).square().sum() / 2
+    outputs = predict(model, samples[0])
+    return (outputs - samples[1].to(outputs.device)).square().sum() / 2

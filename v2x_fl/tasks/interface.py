@@ -18,13 +18,16 @@ class LocalUpdate:
 
 
 class Task(Protocol):
-    """Bound to its data. Vehicles call `train` at the same time, from threads."""
+    """Bound to its data. Vehicles call `train` at the same time, from threads or other processes.
+
+    From one round to the next, only the state dicts of the model and the optimiser are kept.
+    """
 
     samples: dict[str, int]  # |D_k|, by vehicle
     fingerprint: dict[str, str]  # of each vehicle's data
 
     def make_model(self) -> nn.Module:
-        """Called with torch's generator seeded."""
+        """Called with torch's generator seeded. Copies of it are moved to the device."""
         ...
 
     def make_optimiser(self, model: nn.Module) -> Optimizer: ...

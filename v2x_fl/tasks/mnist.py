@@ -10,7 +10,7 @@ from v2x_fl.compute import Compute
 from v2x_fl.errors import UserError
 from v2x_fl.seeding import generator
 from v2x_fl.settings import Count, Positive, PositiveCount, Settings
-from v2x_fl.tasks.descent import DescentTask, Samples
+from v2x_fl.tasks.descent import DescentTask, Samples, predict
 from v2x_fl.tasks.digits import Digits, bundled_digits, read_idx_folder
 
 _MEAN_INK = 0.13
@@ -25,11 +25,11 @@ class Mnist(Settings):
     seed: Count = 0
 
     def open(self, data: Path | None, compute: Compute) -> "MnistTask":
-        return MnistTask(self, data, compute)
+        return MnistTask(self, data)
 
 
 class MnistTask(DescentTask):
-    def __init__(self, settings: Mnist, data: Path | None, compute: Compute) -> None:
+    def __init__(self, settings: Mnist, data: Path | None) -> None:
         rng = generator(settings.seed, "digits")
         train, test = read_idx_folder(data) if data else (bundled_digits(), None)
         # Shuffled, because the bundled digits are sorted by label.
@@ -47,8 +47,8 @@ class MnistTask(DescentTask):
                 f"{len(test.labels):,} to test. Lower them, or give MNIST's IDX files as data=DIR."
             )
         shares = [_tensors(train.take(own)) for own in np.split(order[:wanted], settings.vehicles)]
-        super().__init__(shares, settings.steps, settings.learning_rate, compute)
-        self._test = [part.to(self.device) for part in _tensors(test)]
+        super().__init__(shares, settings.steps, settings.learning_rate)
+        self._test = _tensors(test)
 
     def make_model(self) -> nn.Module:
         """Two convolutions, two poolings and one dense layer. The widths and tanh are our choice.
@@ -59,13 +59,13 @@ class MnistTask(DescentTask):
             *(nn.Conv2d(1, 6, 5), nn.MaxPool2d(2), nn.Tanh()),
             *(nn.Conv2d(6, 12, 5), nn.MaxPool2d(2), nn.Tanh()),
             *(nn.Flatten(), nn.Linear(192, 10), nn.Softmax(dim=1)),
-        ).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @torch.no_grad()
     def score(self, model: nn.Module) -> dict[str, float]:
         images, labels = self._test
-        guesses = torch.cat([model(chunk).argmax(dim=1) for chunk in images.split(1000)])
-        wrong = int((guesses != labels.argmax(dim=1)).sum())
+        guesses = torch.cat([predict(model, chunk).argmax(dim=1) for chunk in images.split(1000)])
+        wrong = int((guesses.cpu() != labels.argmax(dim=1)).sum())
         return super().score(model) | {"test_error": wrong / len(labels)}
 
 

@@ -32,11 +32,11 @@ class Regression(Settings):
             raise UserError("task=regression draws its own samples. Leave out data=DIR.")
         if self.vehicles * self.samples * self.dimensions > _MOST_VALUES:
             raise UserError(f"Vehicles × samples × dimensions must not exceed {_MOST_VALUES:,}.")
-        return RegressionTask(self, compute)
+        return RegressionTask(self)
 
 
 class RegressionTask(DescentTask):
-    def __init__(self, settings: Regression, compute: Compute) -> None:
+    def __init__(self, settings: Regression) -> None:
         rng = generator(settings.seed, "regression samples")
         x = rng.normal(0, 0.1**0.5, (settings.vehicles, settings.samples, settings.dimensions))
         y = x.sum(axis=2, keepdims=True) + rng.normal(size=(*x.shape[:2], 1))
@@ -48,10 +48,10 @@ class RegressionTask(DescentTask):
         self._dimensions = settings.dimensions
         shares = list(zip(torch.tensor(x).float(), torch.tensor(y).float(), strict=True))
         learning_rate = settings.learning_rate or settings.samples / self.smoothness
-        super().__init__(shares, settings.steps, learning_rate, compute)
+        super().__init__(shares, settings.steps, learning_rate)
 
     def make_model(self) -> nn.Module:
-        return nn.Linear(self._dimensions, 1, bias=False).to(self.device)
+        return nn.Linear(self._dimensions, 1, bias=False)
 
     def score(self, model: nn.Module) -> dict[str, float]:
         scores = super().score(model)

@@ -23,17 +23,20 @@ _DESIGN_BITS = 128  # a vehicle is told its t and r, as four float32
 
 
 class Air:
-    """Between the server and the vehicles that are present. Arrays have a row for each of those."""
+    """Of the vehicles that hear the server, those with a weight send. Arrays have their rows."""
 
     def __init__(
-        self, link: Link, channels: Channels, weights: FloatArray, present: BoolArray
+        self, link: Link, channels: Channels, weights: FloatArray, hearing: BoolArray
     ) -> None:
-        self.link, self.present = link, present
-        self.estimated = link.problem(channels.h, channels.g, weights).among(present)
-        self.true = link.problem(channels.true_h, channels.true_g, weights).among(present)
+        self.link, self.hearing, self.sending = link, hearing, hearing & (weights > 0)
+        self.has_listeners = bool((hearing != self.sending).any())
+        weights = np.where(weights > 0, weights, 1)  # `among` leaves these out
+        self.estimated = link.problem(channels.h, channels.g, weights).among(self.sending)
+        fleet = link.problem(channels.true_h, channels.true_g, weights)
+        self.true, self._audience = fleet.among(self.sending), fleet.among(hearing)
         self.costs: dict[str, FloatArray | float] = {}
-        self._uplink_bits, self._downlink_bits = np.zeros(present.sum()), 0.0
-        self._symbols, self._power_w = 0, np.zeros(present.sum())
+        self._uplink_bits, self._downlink_bits = np.zeros(self.sending.sum()), 0.0
+        self._symbols, self._power_w = 0, np.zeros(self.sending.sum())
         self._server_power_w = self.true.server_power_w
 
     def report(self, bits: FloatArray | float) -> None:
@@ -53,6 +56,8 @@ class Air:
         server_listens: bool = False,
     ) -> Reception:
         """UM-AirComp, with a generator for the solver and one for the noise.
+
+        What arrives overwrites the parameters.
 
         Args:
             strict_power: scale so that no vehicle's real power is above the largest |t_k|². The
@@ -78,6 +83,7 @@ class Air:
             rngs[1],
             eta if strict_power else None,
             server_row if server_listens else None,
+            overwrite=True,
         )
         self._symbols, self._power_w = (parameters.shape[1] + 1) // 2, reception.power_w
         self._server_power_w = radiated_w(true, design, correlation)
@@ -95,7 +101,7 @@ class Air:
         if not server_power_w:  # no limit and no analog part: what AGP radiates for equal models
             server_power_w = radiated_w(true, Agp()(true), np.ones((len(true.h),) * 2, complex))
         up = uplink_uses(true, self._uplink_bits)
-        down = downlink_uses(true, self._downlink_bits, server_power_w)
+        down = downlink_uses(self._audience, self._downlink_bits, server_power_w)
         uses, use_s = 2 * self._symbols + up.max() + down, 1 / self.link.bandwidth_hz
         return self.costs | {
             "power_w": self._power_w if self._symbols else true.power_w,

@@ -31,6 +31,7 @@ def transmit(
     rng: np.random.Generator,
     eta: float | None = None,
     server_row: ComplexArray | None = None,
+    overwrite: bool = False,
 ) -> Reception:
     """Vehicle k ends with r_k (Σ_j e_kj x_j + √(2η) (B Z + n)_k), x_j being paired parameters.
 
@@ -41,10 +42,11 @@ def transmit(
         parameters: (K, M) float32; row k is x_k.
         eta: the mean square that is sent at power |t_k|²; by default that of all parameters.
         server_row: (N,) with which the server combines its antennas, to listen too.
+        overwrite: put what arrives in place of the parameters.
     """
     vehicles, size = parameters.shape
     chunks = _chunks(parameters)
-    energies = sum((_energy(parameters[:, chunk]) for chunk in chunks), np.zeros(vehicles))
+    energies = sum((energy(parameters[:, chunk]) for chunk in chunks), np.zeros(vehicles))
     eta = energies.mean() / size if eta is None else eta
 
     rows, r, own_noise_w = (
@@ -64,18 +66,20 @@ def transmit(
     # A complex draw with unit real and imaginary parts has variance 2, which leaves √η.
     noise_mix = (r[:, None] * axes * np.sqrt(eta * variances.clip(0))).astype(np.complex64)
 
-    received, errors = np.empty((len(r), size), np.float32), np.zeros(vehicles)
+    received, errors = parameters if overwrite else np.empty_like(parameters), np.zeros(vehicles)
+    at_server = None if server_row is None else np.empty(size, np.float32)
     for chunk in chunks:
         sent = parameters[:, chunk]
         width = sent.shape[1]
         noise = rng.standard_normal((len(r), width + width % 2), np.float32).view(np.complex64)
         heard = (signal_mix @ _paired(sent) + noise_mix @ noise).view(np.float32)[:, :width]
-        received[:, chunk] = heard
-        errors += _energy(heard[:vehicles] - problem.weights @ sent)
+        errors += energy(heard[:vehicles] - problem.weights @ sent)
+        received[:, chunk] = heard[:vehicles]
+        if at_server is not None:
+            at_server[chunk] = heard[vehicles]
     eta = eta or 1.0  # all zeros arrive as zeros
     power_w = np.abs(design.t) ** 2 * energies / size / eta
-    at_server = None if server_row is None else received[vehicles]
-    return Reception(received[:vehicles], errors / size / eta, power_w, at_server)
+    return Reception(received, errors / size / eta, power_w, at_server)
 
 
 def _chunks(parameters: FloatArray) -> list[slice]:
@@ -86,5 +90,6 @@ def _paired(rows: FloatArray) -> ComplexArray:
     return (np.pad(rows, ((0, 0), (0, 1))) if rows.shape[1] % 2 else rows).view(np.complex64)
 
 
-def _energy(rows: FloatArray) -> FloatArray:
+def energy(rows: FloatArray) -> FloatArray:
+    """Each row's sum of squares."""
     return np.einsum("km,km->k", rows, rows, dtype=float)

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal, cast
@@ -124,8 +123,8 @@ class DetectionTask:
 
     def make_model(self) -> nn.Module:
         if self._initial:
-            return self._initial.with_anchors(self._shapes).to(self._compute.device)
-        return Second(self._config, self._shapes).to(self._compute.device)
+            return self._initial.with_anchors(self._shapes)
+        return Second(self._config, self._shapes)
 
     def make_optimiser(self, model: nn.Module) -> Optimizer:
         return AdamW(model.parameters(), weight_decay=self._training.weight_decay, fused=True)
@@ -178,16 +177,14 @@ class DetectionTask:
 
     def headline_ap(self, vehicle: str, model: nn.Module, region: Region) -> float | None:
         """On the vehicle's val frames, as `evaluate` would give it."""
-        with tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
-            frames = detect_frames(
-                cast(Second, model),
-                self._owners[vehicle],
-                split="val",
-                region=region,
-                dtype=self._compute.dtype,
-                out=Path(scratch),
-                on_frame=lambda: None,
+        frames = [
+            frame
+            for folder in self._owners[vehicle]
+            for _, _, frame in detect_frames(
+                cast(Second, model), folder, folder.ids("val"), region, self._compute.dtype
             )
+            if frame
+        ]
         rows = average_precision(vehicle, Comparison(frames), ["Car"]) if frames else []
         return next((row.ap_percent for row in rows if row.is_headline), None)
 

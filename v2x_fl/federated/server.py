@@ -1,0 +1,80 @@
+"""The fleet's models as rows of one matrix, and their aggregation from round to round."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from v2x_fl.arrays import FloatArray
+from v2x_fl.errors import UserError
+from v2x_fl.federated.interface import Aggregator, Round
+from v2x_fl.federated.parameters import Segment
+from v2x_fl.seeding import generator
+from v2x_fl.wireless.channels import Drive, no_drive
+
+_LARGEST = 1e15  # past this, sums of squares overflow in float32
+Costs = dict[str, float | None]
+
+
+class Server:
+    def __init__(
+        self,
+        aggregator: Aggregator,
+        initial: FloatArray,
+        layout: Sequence[Segment],
+        names: Sequence[str],
+        samples: Sequence[float],
+        *,
+        seed: int,
+        drive: Drive = no_drive,
+        vehicles_per_round: int | None = None,
+    ) -> None:
+        self._samples = amounts = np.array(samples, float)
+        if amounts.shape != (len(names),) or not 0 < amounts.min() <= amounts.max() < np.inf:
+            raise UserError("Give a number of samples above 0 for each model.")
+        if (vehicles_per_round or 0) > len(names):
+            raise UserError(
+                f"vehicles_per_round={vehicles_per_round}, but the fleet has {len(names)}."
+            )
+        self.aggregator, self.layout, self.names = aggregator, layout, names
+        self._initial, self._seed, self._drive = initial, seed, drive
+        self._vehicles_per_round = vehicles_per_round or len(names)
+        self.models = np.tile(initial, (len(names), 1))
+        self.state: dict[str, FloatArray] = {}  # the aggregator's
+        self.rounds_done = 0
+
+    def round(self, index: int) -> Round:
+        """A new sample of the fleet shares the weight. The others have none."""
+        order = generator(self._seed, "sampling", index).permutation(len(self.names))
+        amounts = np.where(order < self._vehicles_per_round, self._samples, 0)
+        fleet = self.names, amounts / amounts.sum(), self.layout
+        return Round(index, self._seed, *fleet, self.state, self._initial, self._drive)
+
+    def aggregate(self) -> list[Costs]:
+        """Replace `models` by what the vehicles receive. Returns their columns of rounds.csv."""
+        self._require_sane(
+            "local training. Either the learning rate is too high, or the link's errors "
+            "(mse_realised) have ruined it"
+        )
+        with np.errstate(over="ignore", invalid="ignore"):  # reported below
+            result = self.aggregator(self.models, self.round(self.rounds_done + 1))
+        if result.models.shape != (shape := self.models.shape):
+            raise UserError(f"The aggregator must return a model for each vehicle: {shape}.")
+        variances = [(s, self.models[:, s].copy()) for _, k, s in self.layout if k == "variance"]
+        del self.models  # before the next copy of the fleet is made
+        self.models = np.array(result.models, np.float32, order="C")  # the aggregator may keep its
+        self._require_sane("aggregation. Check the link and the solver")
+        # Noise can make a variance negative, and the model would then predict NaN. The vehicle can
+        # see that such a value is wrong, and keeps its own.
+        for span, own in variances:
+            np.copyto(self.models[:, span], own, where=self.models[:, span] <= 0)
+        self.rounds_done += 1
+        columns = {key: np.asarray(cost).tolist() for key, cost in result.costs.items()}
+        return [{key: column[k] for key, column in columns.items()} for k in range(shape[0])]
+
+    def _require_sane(self, stage_and_cure: str) -> None:
+        for name, model in zip(self.names, self.models, strict=True):
+            if not -_LARGEST < model.min() <= model.max() < _LARGEST:
+                raise UserError(
+                    f"Round {self.rounds_done + 1}: {name}'s model has blown up after "
+                    f"{stage_and_cure}."
+                )
