@@ -5,6 +5,8 @@ import importlib
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -43,9 +45,29 @@ def succeed(*words):
     assert main([str(word) for word in words]) == 0
 
 
+def in_a_process(*words, status=0, **options):
+    """The installed command. Returns what it wrote to stderr."""
+    command = [Path(sys.executable).with_name("v2x-fl"), *map(str, words)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=400, **options)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+    return done.stderr
+
+
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def results(run):
+    """All that must repeat, bit for bit."""
+    files = {
+        path.relative_to(run): path.read_bytes()
+        for path in run.rglob("*")
+        if path.is_file()
+        and path.name not in ("config.yaml", "rounds.csv", "report.html", "run.json")
+        and "checkpoints" not in path.parts
+    }
+    return files, [row | {"train_s": ""} for row in read_csv(run / "rounds.csv")]
 
 
 def state(folder, frame_id):

@@ -1,5 +1,7 @@
 """Libraries that only some features need."""
 
+import shlex
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -11,7 +13,7 @@ def require(module: str, extra: str) -> Any:
         return import_module(module)
     except (ImportError, OSError) as error:
         raise UserError(
-            f"This needs {module}, which cannot be imported ({error}). In the v2x-fl checkout, run "
-            f"`scripts/install {extra}`, or `pip install '.[{extra}]'` in your own environment. "
+            f"This needs {module}, which cannot be imported ({error}). Install it with\n"
+            f"    {shlex.quote(sys.executable)} -m pip install 'v2x-fl[{extra}]'\n"
             "If a .so file is named, install the system package that holds it."
         ) from None

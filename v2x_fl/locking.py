@@ -10,13 +10,13 @@ from v2x_fl.errors import UserError
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """The system frees it when a process dies. A folder made here is removed if it stays empty."""
     new = [path for path in (folder, *folder.parents) if not path.exists()]
     folder.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path := folder / ".lock", is_singleton=True)  # so a process may enter twice
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(blocking=wait)
     except Timeout:
         raise UserError(
             f"Another v2x-fl process is writing to {folder}. Wait for it, "

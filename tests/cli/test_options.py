@@ -28,6 +28,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
         ("run rounds=true", "rounds=True"),
         ("run rounds", "rounds"),
         ("run rounds=1,2", "multirun"),
+        ("run hydra/launcher=joblib", "without --multirun"),
+        ("train task=regression vehicles_per_round=11", "the fleet has 10"),
         ("run seed=-1", "seed=-1"),
         ("run link.antennas=2.5", "link.antennas=2.5"),
         ("run link.power_dbm=nan", "link.power_dbm=nan"),
@@ -158,6 +160,8 @@ def test_a_model_is_the_same_under_every_experiment():
     "choice",
     [
         "link=paper",
+        "executor=local",
+        "executor=ray",
         *(f"channel={name}" for name in ("rayleigh", "rician", "urban")),
         *(f"solver={path.stem}" for path in sorted((ROOT / "conf/solver").iterdir())),
         *(f"aggregator={name}" for name in ("aircomp", "digital", "float32")),

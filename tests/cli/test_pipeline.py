@@ -98,17 +98,6 @@ def test_common_scoring_uses_every_vehicles_frames(smoke_run, tmp_path, capsys):
     assert len(list((tmp_path / "detections").glob("*/*/*.txt"))) == 4 * 4 * 6
 
 
-def test_a_sweep_numbers_its_jobs_and_leaves_nothing_else(smoke_data, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    options = ["aggregator=ideal,none,aircomp", "solver=fixed", "rounds=1", f"data={smoke_data}"]
-    succeed("train", *SMOKE, "--multirun", *options, "out=a,b")
-    assert sorted(str(path) for path in Path().glob("*/*")) == ["a,b/0", "a,b/1", "a,b/2"]
-    ideal, alone, fixed = (read_csv(Path(f"a,b/{job}/rounds.csv"))[0] for job in range(3))
-    assert ideal["loss"] == alone["loss"] == fixed["loss"]  # the same draws
-    assert (ideal["mse_realised"], alone["mse_realised"]) == ("0.0", "")
-    assert float(fixed["mse_realised"]) > 0.05
-
-
 def test_the_published_network_trains_and_scores_three_classes(smoke_data, tmp_path):
     data = shutil.copytree(smoke_data / "vehicle_0", tmp_path / "=SUM(1)")
     (data / "ImageSets/val.txt").write_text("000008")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import build, read_csv, succeed
+from support import build, read_csv, results, succeed
 
 from v2x_fl.cli.main import main
 from v2x_fl.locking import locked
@@ -31,18 +31,6 @@ STAGES = [
     ("ap.csv", 3),
     ("report.html", 2),
 ]
-
-
-def results(run):
-    """All that must repeat, bit for bit."""
-    files = {
-        path.relative_to(run): path.read_bytes()
-        for path in run.rglob("*")
-        if path.is_file()
-        and path.name not in ("config.yaml", "rounds.csv", "report.html", "run.json")
-        and "checkpoints" not in path.parts
-    }
-    return files, [row | {"train_s": ""} for row in read_csv(run / "rounds.csv")]
 
 
 # V2X_FL_KILLS=all kills three runs at every stage: 24 moments.

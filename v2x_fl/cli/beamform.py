@@ -6,7 +6,7 @@ import logging
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from hydra import compose
@@ -49,7 +49,6 @@ class Sweep(Settings):
 
 
 class Beamform(Command):
-    config_name: ClassVar[str] = "beamform"
     channels: FilePath | None
     vehicles: Vehicles
     weights: tuple[Positive, ...] | None
@@ -169,7 +168,7 @@ class Beamform(Command):
             return {chosen[-1] if chosen else "agp": self.solver}
         words = [word for word in self.overrides if not word.startswith("hydra")]
         return {
-            name: build(compose(self.config_name, [*words, f"solver={name}"]).solver, name)
+            name: build(compose("beamform", [*words, f"solver={name}"]).solver, name)
             for name in self.solvers
         }
 

@@ -1,7 +1,7 @@
 """`v2x-fl collect`"""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from v2x_fl.cli.command import Command
 from v2x_fl.cli.plugins import plugin_sources
@@ -14,7 +14,6 @@ from v2x_fl.settings import Count
 
 
 class Collect(Command):
-    config_name: ClassVar[str] = "pipeline"
     seed: Count
     # Typed in data_tools, which this package does not import; the collector checks them.
     simulator: Any
@@ -33,7 +32,7 @@ class Collect(Command):
         sources = plugin_sources(self.config["collector"])
         if (roads := Path(self.config["scenario"].get("map") or "")).is_file():
             sources["scenario.map"] = file_digest(roads)
-        with locked(out), progress("Collect", "ticks") as report:
+        with locked(out, wait=self.in_sweep), progress("Collect", "ticks") as report:
             counts = self.collector(out, report, sources)
         print_dataset(counts, self.simulator.describe()["name"])
         print(f"Data: {out}")

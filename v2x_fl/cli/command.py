@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
@@ -21,17 +21,17 @@ Folder = Annotated[Path, AfterValidator(Path.resolve)]
 
 
 class Command(Settings):
-    config_name: ClassVar[str]
     out: Folder | None
     config: dict[str, Any]  # the other fields as plain values, as Hydra composed them
     overrides: tuple[str, ...] = ()  # as the user gave them
+    in_sweep: bool = False
 
     @abstractmethod
     def __call__(self) -> None: ...
 
     @classmethod
     def option_names(cls) -> list[str]:
-        return [name for name in cls.model_fields if name not in ("config", "overrides")]
+        return [key for key in cls.model_fields if key not in ("config", "overrides", "in_sweep")]
 
     @classmethod
     def passed_on(cls) -> list[str]:

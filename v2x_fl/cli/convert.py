@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from pydantic import Field
 
@@ -18,7 +18,6 @@ from v2x_fl.settings import Count, NonNegative, PositiveCount
 
 
 class Convert(Command):
-    config_name: ClassVar[str] = "convert"
     data: Folder | None
     vehicles: PositiveCount | None
     skew: Annotated[NonNegative, Field(le=100)]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import StrictBool
 
@@ -42,7 +42,6 @@ class ModelOptions(Settings):
 
 
 class Evaluate(Command):
-    config_name: ClassVar[str] = "evaluate"
     run: Folder
     data: Folder | None
     split: Split

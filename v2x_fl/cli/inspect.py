@@ -3,7 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +17,6 @@ from v2x_fl.report.tables import print_rows
 
 
 class Inspect(Command):
-    config_name: ClassVar[str] = "inspect"
     data: Folder
     region: Region
 

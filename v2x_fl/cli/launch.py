@@ -1,5 +1,6 @@
 """From command-line words, through Hydra, to a checked command."""
 
+import logging
 import os
 import re
 import sys
@@ -7,67 +8,44 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 
 import hydra
 import yaml
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from v2x_fl.cli.command import Command
+from v2x_fl.cli.overrides import escaped, quoted, with_literal_path
 from v2x_fl.errors import UserError
+from v2x_fl.extras import require
 
-_ITEM = r"""\s*(?:(["'])(.+?)\1|([^,]+?))\s*(?:,|$)"""
-_PATH_KEYS = {
-    "vehicle",
-    "frame",
-    "out",
-    "data",
-    "run",
-    "labels",
-    "detections",
-    "ids",
-    "init",
-    "channels",
-    "variances",
-    "scenario.map",
-    "channel.file",
-}
+_CONFIGS = dict.fromkeys(("run", "collect", "train"), "pipeline")  # the others have their own
 
 
 class _PastHydra(BaseException):
-    """Carries a user's error out of a job, where Hydra would print its overrides first."""
+    """Carries a user's error out of a lone job, where Hydra would print its overrides first."""
 
 
 def launch(name: str, summary: str, words: Sequence[str]) -> None:
-    kind: type[Command] = getattr(import_module(f"v2x_fl.cli.{name}"), name.capitalize())
-
     def job(config: DictConfig) -> None:
-        runtime = HydraConfig.get()
-        if config.out is not None and runtime.mode == RunMode.MULTIRUN:
-            config.out = _escaped(f"{config.out}/{runtime.job.num}")
-        try:
-            kind.from_config(config, list(runtime.overrides.task)).execute()
-        except (UserError, OSError) as error:
-            raise _PastHydra from error
+        _job(name, config)
 
+    words = [with_literal_path(word) for word in words]
+    # argparse takes overrides only as one unbroken run of words.
+    overrides = [word for word in words if re.match(r"[^-].*=|~", word, re.DOTALL)]
+    flags = [word for word in words if word not in overrides]
     with tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
         own = [
-            f"hydra.sweep.dir={_quoted(scratch)}",  # Hydra leaves no folders of its own
+            f"hydra.sweep.dir={quoted(scratch)}",  # Hydra leaves no folders of its own
             f"hydra.help.app_name='v2x-fl {name}'",
-            f"hydra.help.header={_quoted(summary)}",
+            f"hydra.help.header={quoted(summary)}",
+            *_launcher_options(overrides, flags),
         ]
-        words = [_with_literal_path(word) for word in words]
-        # argparse takes overrides only as one unbroken run of words.
-        overrides = [word for word in words if re.match(r"[^-].*=|~", word, re.DOTALL)]
-        flags = [word for word in words if word not in overrides]
         try:
             with _as_process([f"v2x-fl {name}", *own, *overrides, *flags]):
-                hydra.main("pkg://v2x_fl.conf", kind.config_name, version_base="1.3")(job)()
+                hydra.main("pkg://v2x_fl.conf", _CONFIGS.get(name, name), version_base="1.3")(job)()
         except _PastHydra as carrier:
             raise UserError(carrier.__cause__) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
@@ -76,36 +54,50 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
             ) from None
 
 
-def _with_literal_path(word: str) -> str:
-    """Hydra's grammar would reject many paths, sweep over commas, and read 1e3 as a number."""
-    key, equals, path = word.partition("=")
-    if key == "runs" and equals:
-        return f"runs=[{','.join(map(_literal, _listed(path)))}]"
-    if key not in _PATH_KEYS or not equals or path == "null":
-        return word
-    if not path:
-        raise UserError(f"{key}= needs a path.")
-    return f"{key}={_literal(path)}"
+def _job(name: str, config: DictConfig) -> None:
+    """Under a launcher this runs in another process. A failed job does not stop the others."""
+    runtime = HydraConfig.get()
+    in_sweep = runtime.mode == RunMode.MULTIRUN
+    words, logger = list(runtime.overrides.task), logging.getLogger("v2x_fl")
+    logger.handlers = [_Stderr(f"Job {runtime.job.num}: " if in_sweep else "")]
+    logger.setLevel(logging.INFO)
+    if in_sweep and config.out is not None:
+        config.out = escaped(f"{config.out}/{runtime.job.num}")
+    if runtime.runtime.choices["hydra/launcher"] != "basic":
+        os.environ["TTY_COMPATIBLE"] = "0"  # or Rich would draw several bars over each other
+    kind = getattr(import_module(f"v2x_fl.cli.{name}"), name.capitalize())  # may bring in torch
+    try:
+        kind.from_config(config, words).model_copy(update={"in_sweep": in_sweep}).execute()
+    except (UserError, OSError) as error:
+        if not in_sweep:
+            raise _PastHydra from error
+        logger.info("failed: %s", error)
+        raise UserError(f"Job {runtime.job.num} was the first to fail: {error}") from None
 
 
-def _listed(text: str) -> list[str]:
-    """One path, or several as [a,b,"c,d"]."""
-    if not (text.startswith("[") and text.endswith("]")) or Path(text).exists():
-        return [text] if text else []
-    return [quoted or bare for _, quoted, bare in re.findall(_ITEM, text[1:-1])]
+def _launcher_options(overrides: Sequence[str], flags: Sequence[str]) -> list[str]:
+    chosen = dict(word.partition("=")[::2] for word in overrides).get("hydra/launcher", "")
+    if chosen and not {"--multirun", "-m", "--cfg", "-c"} & set(flags):
+        raise UserError(f"hydra/launcher={chosen} would do nothing without --multirun.")
+    if chosen == "joblib":
+        require("hydra_plugins.hydra_joblib_launcher", "joblib")
+    if chosen.startswith("submitit"):
+        require("hydra_plugins.hydra_submitit_launcher", "slurm")
+        # The nodes read their jobs here and leave their logs, so it cannot be a temporary folder.
+        return ["hydra.launcher.submitit_folder='runs/submitit/%j'"]
+    return []
 
 
-def _literal(path: str) -> str:
-    return _quoted(_escaped(os.path.expanduser(path)))  # noqa: PTH111
+class _Stderr(logging.Handler):
+    """Looks up sys.stderr at each line, because a progress bar replaces it."""
 
+    def __init__(self, prefix: str) -> None:
+        super().__init__()
+        self._prefix = prefix
 
-def _quoted(text: str) -> str:
-    return QuotedString(text, Quote.single).with_quotes()
-
-
-def _escaped(text: str) -> str:
-    """Keep OmegaConf from reading ${…} as a reference."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+    def emit(self, record: logging.LogRecord) -> None:
+        level = "Warning: " if record.levelno >= logging.WARNING else ""
+        print(self._prefix + level + record.getMessage(), file=sys.stderr)
 
 
 def _explained(error: BaseException) -> str:

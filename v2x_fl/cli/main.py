@@ -1,6 +1,5 @@
 """`v2x-fl COMMAND key=value …`"""
 
-import logging
 import signal
 import sys
 from collections.abc import Sequence
@@ -33,7 +32,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("--help", "-h", "--version"):
         print(version("v2x-fl") if command == "--version" else _USAGE)
         return 0
-    _log_to_stderr()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
     try:
         if command not in COMMANDS:
@@ -48,17 +46,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("Stopped. Run the same command again to carry on.", file=sys.stderr)
         return 130
     return 0
-
-
-class _Stderr(logging.Handler):
-    """Looks up sys.stderr at each line, because a progress bar replaces it."""
-
-    def emit(self, record: logging.LogRecord) -> None:
-        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + record.getMessage(), file=sys.stderr)
-
-
-def _log_to_stderr() -> None:
-    logger = logging.getLogger("v2x_fl")
-    logger.handlers = [_Stderr()]
-    logger.setLevel(logging.INFO)

@@ -3,7 +3,7 @@
 import zipfile
 import zlib
 from dataclasses import asdict
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field, FilePath
@@ -24,7 +24,6 @@ _GOAL = ("smoothness", "radius", "loss_gap", "max_rounds")
 
 
 class Rate(Command):
-    config_name: ClassVar[str] = "rate"
     signal_var: Any  # Source checks these two
     noise_var: Any
     variances: FilePath | None

@@ -1,7 +1,7 @@
 """`v2x-fl report`"""
 
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 from pydantic import Field
 
@@ -15,7 +15,6 @@ _FILES = ("report.html", "runs.csv", "summary.csv", "table.tex", *_PLOTS)
 
 
 class Report(Command):
-    config_name: ClassVar[str] = "report"
     runs: Annotated[tuple[Folder, ...], Field(min_length=1)]
 
     def out_folder(self) -> Path:

@@ -3,7 +3,7 @@
 import logging
 import time
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from hydra import compose
 from pydantic import Field
@@ -25,7 +25,6 @@ _SET_BY_THE_PAPER = ("task", "solver", "payload", "aggregator")
 
 
 class Reproduce(Command):
-    config_name: ClassVar[str] = "reproduce"
     figure: _Number | Literal["all"] | tuple[_Number, ...]
     effort: Annotated[Positive, Field(le=100)]
     seed: Count

@@ -1,11 +1,14 @@
 """`v2x-fl run`"""
 
+import os
+from pathlib import Path
 from typing import Any
 
 from v2x_fl.cli.collect import Collect
 from v2x_fl.cli.evaluate import Evaluate, ModelOptions
 from v2x_fl.cli.train import Train
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.files import digest
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.report.run_page import write_run_page
 from v2x_fl.tasks.detection.task import Detection
@@ -27,7 +30,7 @@ class Run(Train, Collect):
         self.executor.choose(self.device, self.precision)
         run.earlier_record(self.settings)
         if self.data is None:
-            self.collect(run.data)
+            self._collect_for(run)
         else:
             for folder in open_fleet(self.data):
                 folder.ids("val")  # there must be some to score
@@ -45,3 +48,11 @@ class Run(Train, Collect):
             precision=self.precision,
             executor=self.executor,
         )()
+
+    def _collect_for(self, run: RunFolder) -> None:
+        """Jobs of a sweep that need the same data link to one folder. The first collects it."""
+        if not self.in_sweep or os.path.lexists(run.data):
+            return self.collect(run.data.resolve())
+        shared = run.path.with_name(f"collect-{digest(Collect.identity(self))}")
+        self.collect(shared)
+        run.data.symlink_to(Path("..", shared.name), target_is_directory=True)

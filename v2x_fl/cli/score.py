@@ -1,7 +1,6 @@
 """`v2x-fl score`"""
 
 from pathlib import Path
-from typing import ClassVar
 
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.errors import UserError
@@ -12,7 +11,6 @@ from v2x_fl.report.tables import print_ap
 
 
 class Score(Command):
-    config_name: ClassVar[str] = "score"
     labels: Folder
     detections: Folder
     ids: Path | None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from omegaconf import DictConfig
 from pydantic import FilePath, StrictBool
@@ -32,7 +32,6 @@ _WITHOUT_DETECTOR = ("v2x_fl.tasks.mnist", "v2x_fl.tasks.regression")
 
 
 class TrainOptions(Command):
-    config_name: ClassVar[str] = "pipeline"
     data: Folder | None
     init: FilePath | None
     seed: Count

@@ -3,7 +3,6 @@
 import os
 import sys
 from pathlib import Path
-from typing import ClassVar
 
 from pydantic import StrictBool
 
@@ -18,7 +17,6 @@ from v2x_fl.report.viewer import browse, picture_stem
 
 
 class View(Command):
-    config_name: ClassVar[str] = "view"
     data: Folder | None
     run: Folder | None
     vehicle: str | None

@@ -50,7 +50,6 @@ class RayExecutor(Settings):
         task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=self.retries, max_calls=0)
         remote, workers = task(_run), self._workers(threads, gpus)
         sent: dict[int, tuple[Any, str, Any]] = {}
-        running: set[Any] = set()
 
         def start(work: Work, shared: Any, job: tuple[Any, ...]) -> Any:
             if id(shared) not in sent:
@@ -58,20 +57,14 @@ class RayExecutor(Settings):
             _, key, stored = sent[id(shared)]
             # As bytes, because the arrays that Ray itself hands over are read-only.
             call = ray.cloudpickle.dumps((work, job))
-            running.add(started := remote.remote(_version(), threads, key, stored, call))
-            return started
+            return remote.remote(_version(), threads, key, stored, call)
 
         def on_workers(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
-            for started in kept_ahead((start(work, shared, job) for job in jobs), workers):
-                result = _result(ray, started)
-                running.remove(started)
-                yield result
+            started = (start(work, shared, job) for job in jobs)
+            return (_result(ray, job) for job in kept_ahead(started, workers))
 
-        try:
-            yield on_workers
-        finally:
-            for started in running:
-                ray.cancel(started)
+        # After an error the jobs under way are left to end: cancelling one just then crashes Ray.
+        yield on_workers
 
     def _nodes(self) -> list[dict[str, float]]:
         return [node["Resources"] for node in _connected(self.address).nodes() if node["Alive"]]
@@ -91,30 +84,32 @@ class RayExecutor(Settings):
 
 def _run(sender_version: str, threads: int, key: str, shared: bytes, call: bytes) -> Any:
     """On a worker."""
-    if sender_version != _version():
-        raise UserError(f"it has v2x-fl {_version()}. Install {sender_version} on every node.")
-    if key not in _held:
-        reuse_freed_memory()
-        _held.clear()
-        _held[key] = pickle.loads(shared)
-    work, job = pickle.loads(call)
-    with using_threads(threads):
-        return work(_held[key], *job)
+    try:
+        if sender_version != _version():
+            raise UserError(f"v2x-fl is {_version()}. Install {sender_version} on every node.")
+        if key not in _held:
+            reuse_freed_memory()
+            _held.clear()
+            _held[key] = pickle.loads(shared)
+        work, job = pickle.loads(call)
+        with using_threads(threads):
+            return work(_held[key], *job)
+    except torch.OutOfMemoryError:
+        fault = "the GPU is full. Raise executor.gpus_per_update, or lower training.batch_size."
+    except (OSError, ImportError) as error:
+        fault = f"{error}. Every node needs the data at the same path, and your plug-ins."
+    except UserError as error:
+        fault = str(error)
+    raise UserError(f"On the Ray node {socket.gethostname()}: {fault}")
 
 
 def _result(ray: Any, started: Any) -> Any:
     try:
         return ray.get(started)
     except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, torch.OutOfMemoryError):
-            cure = "Raise executor.gpus_per_update, or lower training.batch_size."
-        elif isinstance(error.cause, OSError | ImportError):
-            cure = "Every node needs the data at the same path, and your plug-ins."
-        elif isinstance(error.cause, UserError):
-            cure = ""
-        else:
-            raise
-        raise UserError(f"On the Ray worker at {error.ip}: {error.cause} {cure}".strip()) from None
+        if isinstance(error.cause, UserError):
+            raise error.cause from None
+        raise
     except ray.exceptions.RayError as error:
         raise UserError(
             f"Ray could not finish a job, even with executor.retries: {error}\n"
