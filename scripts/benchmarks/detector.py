@@ -37,7 +37,7 @@ def main(scratch):
             for frame_id in ids:
                 scan = folder.scan(frame_id)
                 scan[folder.labelled(frame_id, scan)].tofile(scratch / f"{frame_id}.bin")
-            line, peak_gb = run(
+            line, _, peak_gb = run(
                 sys.executable, STOCK, "--repeats=2", *(scratch / f"{i}.bin" for i in ids)
             )
             stock = json.loads(line)
@@ -50,7 +50,7 @@ def main(scratch):
                 "training.split=all",
                 f"precision={precision}",
             ]
-            _, peak_gb = run(
+            *_, peak_gb = run(
                 COMMAND, "train", "experiment=paper", *options, f"data={folder.root}", f"out={out}"
             )
             train_s = statistics.median(

@@ -5,7 +5,6 @@ which skips collecting, and $V2X_FL_DEMO_RUN a trained run whose models are scor
 """
 
 import os
-import time
 from pathlib import Path
 
 from benchmarks.timing import COMMAND, heading, row, run
@@ -38,6 +37,5 @@ def main(scratch):
             ("train", "rounds=2", f"out={out}"),
             ("evaluate", f"run={os.environ.get('V2X_FL_DEMO_RUN', out)}", f"out={out}-ap"),
         ):
-            start_s = time.perf_counter()
-            _, peak_gb = run(COMMAND, command, f"data={data}", *options)
-            row(2400 * times, command, time.perf_counter() - start_s, peak_gb)
+            _, wall_s, peak_gb = run(COMMAND, command, f"data={data}", *options)
+            row(2400 * times, command, wall_s, peak_gb)

@@ -1,4 +1,4 @@
-"""The solvers' errors on shared draws, and their times beside AGP written plainly in NumPy."""
+"""The solvers' times, beside AGP written plainly in NumPy."""
 
 import numpy as np
 from support import draw_problem

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 COMMAND = Path(sys.executable).with_name("v2x-fl")
 
@@ -19,15 +20,23 @@ def median_s(work, repeats=5):
     return statistics.median(times_s)
 
 
-def run(*words):
-    """A child's last line of output, and its peak memory in GB."""
+class Child(NamedTuple):
+    last_line: str
+    wall_s: float
+    peak_gb: float  # of its largest process
+
+
+def run(*words, kernels=None):
+    """`kernels` is the folder of Numba's cache. An empty one makes a cold start."""
+    environment = os.environ | ({"NUMBA_CACHE_DIR": str(kernels)} if kernels else {})
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([str(word) for word in words], **pipes) as child:
+    start_s = time.perf_counter()
+    with subprocess.Popen([str(word) for word in words], env=environment, **pipes) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(output)
-    return output.splitlines()[-1], usage.ru_maxrss / 1e6
+    return Child(output.splitlines()[-1], time.perf_counter() - start_s, usage.ru_maxrss * 1024e-9)
 
 
 def row(*cells):
