@@ -29,7 +29,7 @@ class Dataset:
         region: Region,
     ) -> None:
         self._out, self._settings, self._episodes, self._region = out, settings, episodes, region
-        self._sources, self._writers = {"sources": sources}, {}
+        self._sources, self._writers = sources, {}
         for index, name in enumerate(scenario.vehicle_names):
             lidar, simulator = scenario.lidar_of(index), settings["simulator"]["name"]
             self._writers[name] = KittiWriter(
@@ -40,7 +40,7 @@ class Dataset:
         if (out / DATASET_FILE).exists():
             stored = read_record(out / DATASET_FILE)
             require_same(stored["settings"], settings, out)
-            require_same({"sources": stored.get("sources", sources)}, self._sources, out)
+            require_same({"sources": stored.get("sources", sources)}, {"sources": sources}, out)
             self._episodes_done = stored["episodes_done"]
             self.counts = {name: Counter(counts) for name, counts in stored["vehicles"].items()}
         else:
@@ -98,7 +98,7 @@ class Dataset:
             "episodes": len(self._episodes),
             "episodes_done": self._episodes_done,
             "settings": self._settings,
-            **self._sources,
+            "sources": self._sources,
             "vehicles": self.counts,
         }
         write_whole(self._out / DATASET_FILE, dump_record(record))

@@ -17,7 +17,8 @@ from v2x_fl.geometry.boxes import corners
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.wireless.link import gains_and_noise
-from v2x_fl.wireless.solvers.fixed import Baseline, best_transmitters
+from v2x_fl.wireless.solvers.fixed import Baseline
+from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
 RNG = np.random.default_rng(77)
 
@@ -112,7 +113,9 @@ def overlaps():
         first, second = (random_boxes(RNG, count, spread_m=30) for _ in range(2))
 
         def theirs(first=first, second=second):
-            a, b = (shapely.polygons(corners(boxes)[:, [0, 2, 6, 4], :2]) for boxes in (first, second))
+            a, b = (
+                shapely.polygons(corners(boxes)[:, [0, 2, 6, 4], :2]) for boxes in (first, second)
+            )
             i, j = shapely.STRtree(b).query(a, "intersects")
             shared, matrix = shapely.area(shapely.intersection(a[i], b[j])), np.zeros((len(a),) * 2)
             matrix[i, j] = shared / (shapely.area(a)[i] + shapely.area(b)[j] - shared)

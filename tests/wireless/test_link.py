@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from scipy.optimize import minimize
@@ -17,7 +18,8 @@ from v2x_fl.wireless.link import (
     radiated_w,
     with_best_receivers,
 )
-from v2x_fl.wireless.solvers.fixed import best_transmitters
+from v2x_fl.wireless.solvers.fixed import Baseline
+from v2x_fl.wireless.solvers.transmitters import best_transmitters
 from v2x_fl.wireless.transmission import symbol_products, transmit
 
 AGP, FIXED = build("solver"), build("solver", "solver=fixed")
@@ -162,6 +164,20 @@ def test_the_transmit_step_matches_a_general_optimiser():
     )
     ours = predicted_mse(problem, replace(design, t=best_transmitters(problem, design))).max()
     assert ours == pytest.approx(best.fun, rel=1e-5)
+
+
+@pytest.mark.parametrize("power_dbm", [-30, 15])
+@pytest.mark.parametrize(("antennas", "vehicles"), [(1, 5), (8, 24), (100, 24)])
+def test_the_transmit_step_matches_cvxpy_in_a_crowd(antennas, vehicles, power_dbm):
+    problem = draw_problem(antennas, vehicles, spread_db=30, power_dbm=power_dbm)
+    design, t = Baseline()(problem), cp.Variable(vehicles, complex=True)
+    gains = design.r[:, None] * (problem.g.conj() @ problem.h.T) * np.sqrt(problem.power_w)
+    noise = predicted_mse(problem, replace(design, t=0 * design.t)) - 1 / vehicles
+    errors = [cp.norm(cp.multiply(row, t) - problem.weights) ** 2 for row in gains]
+    least = cp.Problem(cp.Minimize(cp.max(cp.hstack(errors) + noise)), [cp.abs(t) <= 1]).solve()
+    ours = best_transmitters(problem, design)
+    assert np.abs(ours).max() ** 2 <= problem.power_w * (1 + 1e-12)
+    assert predicted_mse(problem, replace(design, t=ours)).max() == pytest.approx(least, rel=1e-5)
 
 
 @pytest.mark.parametrize(

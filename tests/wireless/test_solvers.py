@@ -21,11 +21,12 @@ from v2x_fl.wireless.link import (
     worst_mse,
 )
 from v2x_fl.wireless.solvers.agp import Agp
-from v2x_fl.wireless.solvers.fixed import Baseline, Fixed, best_transmitters
+from v2x_fl.wireless.solvers.fixed import Baseline, Fixed
 from v2x_fl.wireless.solvers.joint import Joint, soft_worst
 from v2x_fl.wireless.solvers.pam import Pam
 from v2x_fl.wireless.solvers.refined import AgpRefined
 from v2x_fl.wireless.solvers.sdr import Sdr, quadratic_forms
+from v2x_fl.wireless.solvers.transmitters import best_transmitters
 from v2x_fl.wireless.transmission import transmit
 
 SOLVERS = {

@@ -1,6 +1,5 @@
 """`v2x-fl beamform`"""
 
-import io
 import itertools
 import logging
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from pydantic import Field, FilePath, StrictBool
 
 from v2x_fl.cli.command import Command, build, key_of
 from v2x_fl.errors import UserError
-from v2x_fl.files import claim, write_csv, write_whole
+from v2x_fl.files import claim, replacing_file, write_csv
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_rows
 from v2x_fl.seeding import generator
@@ -115,8 +114,8 @@ class Beamform(Command):
             log.warning("F is left out above %d antennas. It is v wᴴ, or I.", MOST_DENSE_ANTENNAS)
         inputs = {"h": problem.h, "g": problem.g, "weights": problem.weights}
         arrays |= figures | inputs
-        np.savez(content := io.BytesIO(), **arrays)
-        write_whole(out / "design.npz", content.getvalue())
+        with replacing_file(out / "design.npz") as file:
+            np.savez(file, **arrays)
         print_rows(
             f"{vehicles} vehicles, {antennas} antennas",
             [{"worst mse": float(solved.mse.max()), **figures}],

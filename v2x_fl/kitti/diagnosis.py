@@ -7,6 +7,7 @@ import numpy as np
 
 from v2x_fl.kitti.labels import CLASSES, DONT_CARE
 from v2x_fl.kitti.region import MIN_POINTS
+from v2x_fl.kitti.scans import MOST_UNIT_INTENSITY
 from v2x_fl.kitti.survey import REMEDIES, Survey
 
 _ENOUGH_BOXES = 3  # to judge their fit
@@ -23,7 +24,7 @@ def quick_findings(found: Survey) -> Iterator[Finding]:
     """Those that a sample of the frames can show."""
     yield from _fit(found)
     yield from _labels(found)
-    if found.peak_intensity > 1.5:
+    if found.peak_intensity > MOST_UNIT_INTENSITY:
         yield Finding(
             False, "Intensities run past 255. Scale them to 0–1, as model=second reads them."
         )

@@ -11,7 +11,7 @@ POINT_BYTES = 16
 MOST_POINTS = 5_000_000
 _OTHER_WIDTHS = (5, 3, 6)  # floats a point in other formats
 _SAMPLE_BYTES = 20 * 240  # whole points at any of those widths
-_UNIT_INTENSITY = 1.5  # a scan that goes above this counts from 0 to 255
+MOST_UNIT_INTENSITY = 1.5  # a scan that goes above this counts from 0 to 255
 _CURE = "Export it again as rows of x, y, z and intensity, in little-endian float32."
 
 
@@ -46,7 +46,7 @@ def read_scan(path: Path, scales_intensity: bool = True) -> FloatArray:
     points = np.fromfile(path, "<f4").reshape(-1, 4)
     if not (finite := np.isfinite(points)).all():
         points = points[finite.all(axis=1)]
-    if scales_intensity and points[:, 3].max(initial=0) > _UNIT_INTENSITY:
+    if scales_intensity and points[:, 3].max(initial=0) > MOST_UNIT_INTENSITY:
         points[:, 3] /= 255
     return points
 

@@ -12,7 +12,7 @@ from v2x_fl.wireless.solvers.pam import Pam
 from v2x_fl.wireless.solvers.refined import AgpRefined
 
 _INNER_STEPS = (1, 2, 3, 5, 10, 15, 20, 30, 50, 75, 100, 150, 200, 300, 400)
-_SDR_ANTENNAS = 8  # at 16 one design takes minutes
+_SDR_ANTENNAS = 8  # it has N⁴ unknowns
 
 
 def figure3(setting: Setting) -> None:

@@ -16,8 +16,8 @@ from v2x_fl.wireless.link import (
     worst_mse,
 )
 from v2x_fl.wireless.solvers.agp import Agp
-from v2x_fl.wireless.solvers.fixed import best_transmitters
 from v2x_fl.wireless.solvers.refined import best_for_beams
+from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
 
 def with_likely_gamma(problem: Problem) -> Problem:

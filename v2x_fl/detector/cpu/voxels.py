@@ -1,12 +1,14 @@
 """From points to the mean of each occupied voxel."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from v2x_fl.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.cpu.hashing import new_table, number_of
+
+Shape = tuple[int, int, int]
 
 
 def voxelise(
@@ -17,46 +19,67 @@ def voxelise(
     Under the caps on voxels and on points in a voxel, earlier points win.
     """
     low_m, voxel_m = config.bounds_m[0].astype(np.float32), np.array(config.voxel_m, np.float32)
-    caps = (max_voxels, config.max_points_per_voxel)
-    all_means, all_sites = [], []
+    caps, parts = (max_voxels, config.max_points_per_voxel), []
     for batch_index, points in enumerate(scans):
-        means, keys = _means(points, low_m, voxel_m, config.grid_shape, *caps)
-        order = np.argsort(keys)  # neighbours in space become neighbours in memory
-        means, (z, y, x) = (
-            means.take(order, axis=0),
-            np.unravel_index(keys[order], config.grid_shape),
-        )
-        all_means.append(means)
-        all_sites.append(np.column_stack([np.full_like(z, batch_index), z, y, x]))
-    return np.concatenate(all_means, dtype=np.float32), np.concatenate(all_sites, dtype=np.int32)
+        bits = len(points).bit_length()
+        assert math.prod(config.grid_shape) << bits < 2**63
+        entries = _entries(points, low_m, voxel_m, config.grid_shape, bits)
+        entries.sort()  # by NumPy's vectorised sort; neighbours in space become so in memory
+        parts.append(_means(points, entries, bits, config.grid_shape, batch_index, *caps))
+    means, sites = zip(*parts, strict=True)
+    return np.concatenate(means), np.concatenate(sites)
+
+
+@kernel
+def _entries(
+    points: FloatArray, low_m: FloatArray, voxel_m: FloatArray, shape: Shape, bits: int
+) -> IntArray:
+    """For each point in range, its voxel's number above its own in the low bits."""
+    entries, count = np.empty(len(points), np.int64), 0
+    depth, rows, columns = shape
+    (x0, y0, z0), (dx, dy, dz) = low_m, voxel_m
+    for p in range(len(points)):
+        x, y, z = (points[p, 0] - x0) / dx, (points[p, 1] - y0) / dy, (points[p, 2] - z0) / dz
+        if 0 <= x < columns and 0 <= y < rows and 0 <= z < depth:
+            entries[count] = ((int(z) * rows + int(y)) * columns + int(x)) << bits | p
+            count += 1
+    return entries[:count]
 
 
 @kernel
 def _means(
     points: FloatArray,
-    low_m: FloatArray,
-    voxel_m: FloatArray,
-    shape: tuple[int, int, int],
+    entries: IntArray,
+    bits: int,
+    shape: Shape,
+    batch_index: int,
     max_voxels: int,
     max_points: int,
 ) -> tuple[FloatArray, IntArray]:
-    table = new_table(len(points))
-    means = np.zeros((min(max_voxels, len(points)), 4), np.float32)
-    counts, keys = np.zeros(len(means), np.int64), np.empty(len(means), np.int64)
-    voxels = 0
-    for p in range(len(points)):
-        x = (points[p, 0] - low_m[0]) / voxel_m[0]
-        y = (points[p, 1] - low_m[1]) / voxel_m[1]
-        z = (points[p, 2] - low_m[2]) / voxel_m[2]
-        if not (0 <= x < shape[2] and 0 <= y < shape[1] and 0 <= z < shape[0]):
+    starts, voxels, mask = np.zeros(len(entries) + 1, np.uint64), 0, (1 << bits) - 1
+    for i in range(len(entries)):
+        starts[voxels] = i
+        voxels += i == 0 or entries[i] >> bits != entries[i - 1] >> bits
+    starts[voxels], last = len(entries), len(points)
+    if voxels > max_voxels:  # the last point that may open a voxel
+        opens = np.zeros(len(points), np.bool_)
+        opens[entries[starts[:voxels]] & mask] = True
+        last = np.flatnonzero(opens)[max_voxels - 1]
+
+    means = np.empty((min(voxels, max_voxels), 4), np.float32)
+    sites, row = np.empty((len(means), 4), np.int32), 0
+    for voxel in range(voxels):
+        first = entries[starts[voxel]]
+        if first & mask > last:
             continue
-        key = (int(z) * shape[1] + int(y)) * shape[2] + int(x)
-        voxel = number_of(table, key, voxels if voxels < max_voxels else -1)
-        if voxel == voxels:
-            keys[voxel] = key
-            voxels += 1
-        if voxel >= 0 and counts[voxel] < max_points:
-            counts[voxel] += 1
+        line, x = divmod(np.uint64(first >> bits), np.uint64(shape[2]))
+        z, y = divmod(line, np.uint64(shape[1]))
+        sites[row, 0], sites[row, 1], sites[row, 2], sites[row, 3] = batch_index, z, y, x
+        for column in range(4):
+            means[row, column] = points[np.uint64(first & mask), column]
+        for count in range(2, min(int(starts[voxel + 1] - starts[voxel]), max_points) + 1):
+            p = np.uint64(entries[starts[voxel] + np.uint64(count - 1)] & mask)
             for column in range(4):
-                means[voxel, column] += (points[p, column] - means[voxel, column]) / counts[voxel]
-    return means[:voxels], keys[:voxels]
+                means[row, column] += (points[p, column] - means[row, column]) / count
+        row += 1
+    return means, sites

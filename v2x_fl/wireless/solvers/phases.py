@@ -89,7 +89,7 @@ def _log_error(
 def _descend(
     rows: ComplexArray, masses: FloatArray, noise: float, phases: FloatArray, steps: int
 ) -> tuple[FloatArray, float]:
-    """SciPy's L-BFGS spends ten times as long between evaluations as one takes here."""
+    """Compiled with its objective, which is cheaper than a step of SciPy's L-BFGS."""
     moves, turns = np.zeros((_MEMORY, len(phases))), np.zeros((_MEMORY, len(phases)))
     curvatures, shares, stored = np.zeros(_MEMORY), np.zeros(_MEMORY), 0
     value, gradient = _log_error(rows, masses, noise, phases)

@@ -11,7 +11,7 @@ from v2x_fl.errors import TooLargeError
 from v2x_fl.settings import Positive, PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, dense, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp
-from v2x_fl.wireless.solvers.fixed import best_transmitters
+from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
 MOST_ANTENNAS = 16
 _MOST_COEFFICIENTS = 1 << 21  # K N⁴
