@@ -4,6 +4,7 @@ import csv
 import hashlib
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -59,14 +60,21 @@ def require_empty(folder: Path, but: str = "") -> None:
         raise UserError(f"{folder} holds other files. Choose a new or empty folder with out=DIR.")
 
 
-def claim(folder: Path, names: Sequence[str], command: str) -> None:
-    """Make way for a command's files. They replace its own earlier ones, and nobody else's."""
-    marker = folder / f".v2x-fl-{command}"
-    for path in (path for name in names if (path := folder / name).exists()):
-        if not marker.exists():
-            raise UserError(f"{path} exists. Choose another folder with out=DIR.")
-        path.unlink()
-    write_whole(marker, "")
+@contextmanager
+def claimed(folder: Path, names: Sequence[str], command: str) -> Iterator[None]:
+    """A command's files replace its own earlier ones, once it succeeds, and nobody else's."""
+    marker, paths = folder / f".v2x-fl-{command}", [folder / name for name in names]
+    earlier = {path: path.stat() for path in paths if path.exists()}
+    if earlier and not marker.exists():
+        raise UserError(f"{next(iter(earlier))} exists. Choose another folder with out=DIR.")
+    try:
+        yield
+    finally:
+        if any(path.exists() for path in paths):
+            write_whole(marker, "")
+    for path, before in earlier.items():
+        if os.path.samestat(path.stat(), before):  # one that was written again is a new file
+            path.unlink()
 
 
 def digest(settings: object) -> str:

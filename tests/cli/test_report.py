@@ -215,3 +215,15 @@ def test_tensorboard_gets_the_columns_of_rounds_csv(tmp_path):
     )
     losses = [float(row["loss"]) for row in read_csv(tmp_path / "rounds.csv")[1::10]]
     assert [event.value for event in logged] == pytest.approx(losses)
+
+
+def test_a_comparison_that_fails_keeps_the_last_and_one_that_works_leaves_none_stale(tmp_path):
+    words = ["train", "--multirun", "task=regression", "rounds=2", "seed=0,1"]
+    succeed(*words, "eval_every=1", f"out={tmp_path}/curves")
+    succeed(*words, f"out={tmp_path}/plain")
+    succeed("report", f"runs={tmp_path}/curves", f"out={(out := tmp_path / 'out')}")
+    before = {path: path.read_bytes() for path in out.iterdir()}
+    assert main(["report", f"runs=[{tmp_path}/curves,{tmp_path}/plain]", f"out={out}"]) == 1
+    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    succeed("report", f"runs={tmp_path}/plain", f"out={out}")
+    assert {path.name for path in before.keys() - out.iterdir()} == {"by_round.pdf", "by_round.png"}

@@ -169,7 +169,7 @@ def test_the_transmit_step_matches_a_general_optimiser():
 @pytest.mark.parametrize("power_dbm", [-30, 15])
 @pytest.mark.parametrize(("antennas", "vehicles"), [(1, 5), (8, 24), (100, 24)])
 def test_the_transmit_step_matches_cvxpy_in_a_crowd(antennas, vehicles, power_dbm):
-    problem = draw_problem(antennas, vehicles, spread_db=30, power_dbm=power_dbm)
+    problem = draw(antennas, vehicles, spread_db=30, power_dbm=power_dbm)
     design, t = Baseline()(problem), cp.Variable(vehicles, complex=True)
     gains = design.r[:, None] * (problem.g.conj() @ problem.h.T) * np.sqrt(problem.power_w)
     noise = predicted_mse(problem, replace(design, t=0 * design.t)) - 1 / vehicles

@@ -13,7 +13,7 @@ from pydantic import Field, FilePath, StrictBool
 
 from v2x_fl.cli.command import Command, build, key_of
 from v2x_fl.errors import UserError
-from v2x_fl.files import claim, replacing_file, write_csv
+from v2x_fl.files import claimed, replacing_file, write_csv
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_rows
 from v2x_fl.seeding import generator
@@ -38,6 +38,7 @@ from v2x_fl.wireless.link import (
 log = logging.getLogger(__name__)
 
 _DRAWS = 100
+_COMPARISON_FILES = ("summary.csv", "comparison.csv", "comparison.pdf", "comparison.png")
 _SOME = Field(min_length=1)
 
 
@@ -89,7 +90,8 @@ class Beamform(Command):
             raise UserError("Give one of sweep.antennas, sweep.vehicles and sweep.power_dbm.")
         out = self.out_folder()
         if swept or self.solvers or (self.draws or (len(self._file.h) if self._file else 1)) > 1:
-            self._compare(out, *(swept.popitem() if swept else (None, [None])))
+            with claimed(out, _COMPARISON_FILES, "beamform"):
+                self._compare(out, *(swept.popitem() if swept else (None, [None])))
         else:
             self._design(out)
 
@@ -149,11 +151,6 @@ class Beamform(Command):
                 summary += [point | row for row in summarise(found, next(iter(solvers)))]
         if not rows:
             raise UserError("No solver can take this size.")
-        claim(
-            out,
-            ["summary.csv", *(f"comparison.{kind}" for kind in ("csv", "pdf", "png"))],
-            "beamform",
-        )
         write_csv(out / "comparison.csv", list(rows[0]), rows)
         write_csv(out / "summary.csv", list(summary[0]), summary)
         with plot(out / "comparison", 7.2, 3.2) as figure:

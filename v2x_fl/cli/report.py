@@ -1,5 +1,6 @@
 """`v2x-fl report`"""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ from pydantic import Field
 
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.errors import UserError
-from v2x_fl.files import RUN_FILE, claim
+from v2x_fl.files import RUN_FILE, claimed
 from v2x_fl.report.outcomes import find_runs
 
 _PLOTS = tuple(f"{stem}.{kind}" for stem in ("comparison", "by_round") for kind in ("pdf", "png"))
@@ -29,9 +30,8 @@ class Report(Command):
         runs, out = find_runs(self.runs), self.out_folder()
         if (out / RUN_FILE).exists() and runs != [out]:
             raise UserError(f"out={out} is a run, and its report.html is its own. Choose another.")
-        if runs != [out]:
-            claim(out, _FILES, "report")
-        page = write_run_page(runs[0], out) if len(runs) == 1 else write_comparison(runs, out)
+        with nullcontext() if runs == [out] else claimed(out, _FILES, "report"):
+            page = write_run_page(runs[0], out) if len(runs) == 1 else write_comparison(runs, out)
         print(f"Report: {page}")
 
 

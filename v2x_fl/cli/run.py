@@ -9,7 +9,6 @@ from v2x_fl.cli.evaluate import Evaluate, ModelOptions
 from v2x_fl.cli.train import Train
 from v2x_fl.federated.runs import RunFolder
 from v2x_fl.files import digest
-from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.report.run_page import write_run_page
 from v2x_fl.tasks.detection.task import Detection
 
@@ -31,10 +30,7 @@ class Run(Train, Collect):
         run.earlier_record(self.settings)
         if self.data is None:
             self._collect_for(run)
-        else:
-            for folder in open_fleet(self.data):
-                folder.ids("val")  # there must be some to score
-        self.train(self.data or run.data, run)
+        self.train(self.data or run.data, run, will_score=True)
         Evaluate(
             config={},
             out=None,

@@ -51,14 +51,14 @@ class Train(TrainOptions):
         else:
             print(f"Results: {run.path / 'rounds.csv'}")
 
-    def train(self, data: Path | None, run: RunFolder) -> None:
+    def train(self, data: Path | None, run: RunFolder, will_score: bool = False) -> None:
         reuse_freed_memory()
         self.warn_of_unused_options()
         compute = self.executor.choose(
             self.device, "float32" if is_small_task(self.config) else self.precision
         )
         earlier = run.earlier_record(self.settings)
-        federation = self._federation(data, compute, earlier, run)
+        federation = self._federation(data, compute, earlier, run, will_score)
         task = federation.task
         conditions = fixed_conditions(federation, self.rounds, self.settings, self.init, compute)
         record = {
@@ -117,10 +117,15 @@ class Train(TrainOptions):
             )
 
     def _federation(
-        self, data: Path | None, compute: Compute, earlier: dict[str, Any] | None, run: RunFolder
+        self,
+        data: Path | None,
+        compute: Compute,
+        earlier: dict[str, Any] | None,
+        run: RunFolder,
+        will_score: bool,
     ) -> Federation:
         def prepare(folder: KittiFolder) -> None:
-            if self.eval_every:
+            if will_score or self.eval_every:
                 folder.ids("val")  # there must be some to score
             if self.check_data:
                 self._check(folder)

@@ -57,9 +57,8 @@ def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
     if folder.unlabelled:
         yield Finding(
             bool(folder.unlabelled & folder.shared_ids("train", "all")),
-            f"{len(folder.unlabelled)} frames have no label file, "
-            f"such as {min(folder.unlabelled)}. "
-            "Training refuses them, and scoring passes over them.",
+            f"{len(folder.unlabelled)} frames have no label file, such as "
+            f"{min(folder.unlabelled)}. Training refuses them, and scoring passes over them.",
         )
     trained = {
         other.scan_digests.get(frame_id)
@@ -73,15 +72,13 @@ def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
             "AP is no test of new data. Part them in ImageSets/train.txt and val.txt.",
         )
     for name in (name for name in _LEARNED if name in found.names):
-        if (
-            count := (found.counted & found.in_val & (found.names == name)).sum()
-        ) <= _RECALL_POINTS:
+        count = (found.counted & found.in_val & (found.names == name)).sum()
+        if count <= _RECALL_POINTS:
             yield Finding(
                 False,
                 f"Val has {count} {name} objects in range with {MIN_POINTS} points or more: "
-                "too few "
-                f"for {_RECALL_POINTS} recall points. The AP will be rough, "
-                "and KITTI's rule caps it.",
+                f"too few for {_RECALL_POINTS} recall points. The AP will be rough, and KITTI's "
+                "rule caps it.",
             )
 
 

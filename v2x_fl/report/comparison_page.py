@@ -58,8 +58,7 @@ def write_comparison(runs: Sequence[Path], out: Path) -> Path:
     page.add(
         "p",
         f"{origin}. ± is Student's 95% interval over seeds, where there are two or more. "
-        "A difference "
-        "is from the first row, paired by seed.",
+        "A difference is from the first row, paired by seed.",
     )
     page.table(shown)
     swept = _swept_key(outcomes, keys)

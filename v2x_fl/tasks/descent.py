@@ -24,6 +24,7 @@ class DescentTask(ABC):
         self._shares = named = {f"vehicle_{k}": share for k, share in enumerate(shares)}
         self.samples = {name: len(inputs) for name, (inputs, _) in named.items()}
         self.fingerprint = {name: _digest(share) for name, share in named.items()}
+        self._pooled = torch.cat([x for x, _ in shares]), torch.cat([y for _, y in shares])
         self._steps, self._learning_rate = steps, learning_rate
 
     @abstractmethod
@@ -53,8 +54,7 @@ class DescentTask(ABC):
     @torch.no_grad()
     def score(self, model: nn.Module) -> dict[str, float]:
         """Λ, the mean loss over every vehicle's samples."""
-        chunks = (chunk for share in self._shares.values() for chunk in _chunks(share))
-        total = sum(_summed_loss(model, chunk).item() for chunk in chunks)
+        total = sum(_summed_loss(model, chunk).item() for chunk in _chunks(self._pooled))
         return {"fleet_loss": total / sum(self.samples.values())}
 
     def save(self, model: nn.Module, path: Path) -> None:
