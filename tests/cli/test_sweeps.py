@@ -76,6 +76,14 @@ def test_jobs_that_need_other_data_collect_their_own(tmp_path, monkeypatch, caps
     assert "scenario.seed=3, not 4" in capsys.readouterr().err
 
 
+def test_a_plug_ins_own_fault_is_shown_for_every_job(tmp_path, monkeypatch, capsys):
+    (tmp_path / "faulty.py").write_text("def make(): return lambda models, this: 1 / 0")
+    monkeypatch.syspath_prepend(tmp_path)
+    words = ["task=regression", "aggregator=none", "aggregator._target_=faulty.make", "rounds=0,1"]
+    assert main(["train", "-m", *words, f"out={tmp_path}/sweep"]) == 1
+    assert "ZeroDivisionError" in capsys.readouterr().err.partition("Job 1: failed")[2]
+
+
 def test_submitit_runs_jobs_and_keeps_their_logs(tmp_path):
     oracle("hydra_plugins.hydra_submitit_launcher")
     words = ["signal_var=1", "noise_var=[1,2]", "distortion=0.1,2", "out=sweep"]

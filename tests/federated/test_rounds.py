@@ -207,6 +207,40 @@ def test_a_vehicle_learns_as_if_it_were_never_packed_away(in_memory_bytes, tmp_p
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda parameters: torch.optim.Adam(parameters, torch.tensor(0.1)),
+        lambda parameters: torch.optim.SGD(parameters, np.float32(0.125), momentum=0.9),
+        lambda parameters: torch.optim.LBFGS(parameters, 0.1, max_iter=2),
+    ],
+)
+def test_any_optimisers_state_is_kept(make):
+    class Own(Regression):
+        def make_model(self):
+            return nn.Linear(3, 1)
+
+        def make_optimiser(self, model):
+            return make(model.parameters())
+
+        def train(self, vehicle, model, optimiser, progress, rng):
+            def loss():
+                optimiser.zero_grad()
+                (value := (model(torch.eye(3) + 1) - 5).square().mean()).backward()
+                return value.item()
+
+            optimiser.step(loss)
+            optimiser.param_groups[0]["lr"] *= 0.5
+            return LocalUpdate(3, 0.0)
+
+    federation = Federation(task := Own(), aggregator("aggregator=none"), 3, seed=0)
+    optimiser = task.make_optimiser(plain := next(federation.models()))
+    for _ in range(3):
+        federation.play_round()
+        task.train("a", plain, optimiser, None, None)
+    torch.testing.assert_close(next(federation.models()).state_dict(), plain.state_dict())
+
+
 def test_an_aggregator_may_keep_the_arrays_that_it_is_given_or_returns():
     def keeping(sent, this):
         kept.extend((array, array.copy()) for array in (sent, sent + 1))
@@ -287,6 +321,41 @@ def test_listeners_cost_a_broadcast_at_the_rate_of_the_one_that_hears_worst(payl
     for a, b in listening:
         assert a["downlink_bits"] == b["downlink_bits"] > 16 * near.server.models.shape[1]
         assert b["channel_uses"] > 1.5 * a["channel_uses"]
+
+
+def test_under_sampling_the_errors_and_the_bill_are_of_an_analog_uplink_alone():
+    def watched(sent, this):
+        result, eta = link(sent, this), np.mean(sent[this.weights > 0] ** 2)
+        errors.extend(np.mean((result.models - this.weights @ sent) ** 2, axis=1) / eta)
+        return result
+
+    noisy = "payload=model", "link.power_dbm=-30", "link.vehicle_noise_dbm=0"
+    link, errors = aggregator(*noisy), []
+    federation = play(watched, vehicles_per_round=2)
+    for row, error in zip(federation.log, errors, strict=True):
+        assert row["analog_uses"] == (federation.server.models.shape[1] + 1) // 2
+        if row["frames"]:
+            assert row["mse_realised"] == pytest.approx(error, rel=0.01)
+            assert row["mse_predicted"] == pytest.approx(error, rel=0.15)
+
+
+def test_listeners_that_missed_a_round_are_brought_back():
+    def watched(sent, this):
+        result = link(sent, this)
+        server, heard = this.state.get("server"), result.costs.get("drift", [None] * 3)
+        trained = np.concatenate([np.r_[s.span] for s in this.layout if s.kind == "parameter"])
+        for model, drift in zip(result.models, heard, strict=True):
+            if drift is not None:
+                true = np.linalg.norm((model - server)[trained]) / np.linalg.norm(server[trained])
+                assert drift == pytest.approx(true, abs=1e-6)
+                drifts.append(true)
+        return result
+
+    link, drifts = aggregator("aggregator=digital", "link.miss_probability=0.3"), []
+    log = play(watched, rounds=30, vehicles_per_round=1).log
+    assert len(drifts) > 2 * sum(row["took_part"] for row in log)
+    assert 0 < max(drifts) < 0.06
+    assert {row.get("uplink_bits") for row in log if not row["frames"]} == {None, 32}
 
 
 @pytest.mark.parametrize("scheme", ["payload=update", "aggregator=digital"])

@@ -91,3 +91,11 @@ def test_a_sampled_run_has_a_report_and_bits_for_the_sampled_alone(tmp_path):
     bits = np.array(json.loads((tmp_path / "rate/rate.json").read_text())["device_rate_bits"])
     assert sampled.sum() == 4
     np.testing.assert_array_equal(bits > 0, sampled)
+
+
+def test_vehicles_that_never_train_alone_are_counted(tmp_path, capsys):
+    words = ["train", "task=regression", "rounds=1", "vehicles_per_round=3"]
+    succeed(*words, f"out={tmp_path}/together")
+    assert "never sampled" not in capsys.readouterr().err
+    succeed(*words, "aggregator=none", f"out={tmp_path}/alone")
+    assert "7 vehicles are never sampled" in capsys.readouterr().err

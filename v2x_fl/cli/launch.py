@@ -5,7 +5,9 @@ import os
 import re
 import sys
 import tempfile
+import traceback
 from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
 from contextlib import contextmanager
 from importlib import import_module
 
@@ -48,6 +50,11 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
                 hydra.main("pkg://v2x_fl.conf", _CONFIGS.get(name, name), version_base="1.3")(job)()
         except _PastHydra as carrier:
             raise UserError(carrier.__cause__) from None
+        except BrokenExecutor:
+            raise UserError(
+                "A job's process was killed, which ends the sweep. If memory ran out, lower "
+                "hydra.launcher.n_jobs. The same command carries on."
+            ) from None
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
             raise UserError(
                 f"{_explained(error)}\n`v2x-fl {name} --help` lists the options."
@@ -73,6 +80,10 @@ def _job(name: str, config: DictConfig) -> None:
             raise _PastHydra from error
         logger.info("failed: %s", error)
         raise UserError(f"Job {runtime.job.num} was the first to fail: {error}") from None
+    except Exception:
+        if in_sweep:  # Hydra shows only the first job's
+            logger.info("failed: %s", traceback.format_exc())
+        raise
 
 
 def _launcher_options(overrides: Sequence[str], flags: Sequence[str]) -> list[str]:

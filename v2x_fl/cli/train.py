@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from v2x_fl.cli.conditions import (
@@ -18,10 +19,12 @@ from v2x_fl.cli.report import refresh_run_page
 from v2x_fl.cli.train_options import TrainOptions, is_small_task
 from v2x_fl.compute import Compute, reuse_freed_memory
 from v2x_fl.errors import UserError
+from v2x_fl.federated.aggregators import Alone
 from v2x_fl.federated.executor import Map
 from v2x_fl.federated.migrations import began_in_format_1, scheduled_rounds
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.runs import RunFolder
+from v2x_fl.federated.server import Server
 from v2x_fl.federated.vehicles import Columns
 from v2x_fl.files import RUN_FORMAT_VERSION
 from v2x_fl.kitti.diagnosis import quick_findings
@@ -53,13 +56,13 @@ class Train(TrainOptions):
 
     def train(self, data: Path | None, run: RunFolder, will_score: bool = False) -> None:
         reuse_freed_memory()
-        self.warn_of_unused_options()
         compute = self.executor.choose(
             self.device, "float32" if is_small_task(self.config) else self.precision
         )
         earlier = run.earlier_record(self.settings)
         federation = self._federation(data, compute, earlier, run, will_score)
         task = federation.task
+        self._warn(federation.server)
         conditions = fixed_conditions(federation, self.rounds, self.settings, self.init, compute)
         record = {
             "settings": self.settings,
@@ -149,6 +152,17 @@ class Train(TrainOptions):
             compute=compute,
             folder=run.path,
         )
+
+    def _warn(self, server: Server) -> None:
+        drawn = np.array([server.round(index + 1).weights > 0 for index in range(self.rounds)])
+        self.warn_of_unused_options(is_sampled=not drawn.all())
+        never = np.count_nonzero(~drawn.any(axis=0))
+        if never and (self.local_norm or isinstance(self.aggregator, Alone)):
+            log.warning(
+                "%d vehicles are never sampled, so their %s stay untrained and spoil their scores. "
+                "Raise rounds or vehicles_per_round.",
+                *(never, "batch norms" if self.local_norm else "models"),
+            )
 
     def _check(self, folder: KittiFolder) -> None:
         for is_error, text in quick_findings(survey(folder, self.region, _CHECKED_FRAMES)):

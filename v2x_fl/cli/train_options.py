@@ -82,7 +82,7 @@ class TrainOptions(Command):
     def identity(self) -> dict[str, Any]:
         return self.settings | {"data": str(self.data)}
 
-    def warn_of_unused_options(self) -> None:
+    def warn_of_unused_options(self, is_sampled: bool) -> None:
         """They are not refused, because a sweep over aggregators or channels needs them."""
         parts = ("link", "channel", "solver", "payload")
         unused = {
@@ -92,8 +92,8 @@ class TrainOptions(Command):
             unused["link.gamma"] = "under link.server_power_dbm"
         if not self.config["channel"].get("delay_s"):
             unused["channel.speed_mps"] = "without channel.delay_s"
-        if self.vehicles_per_round:
-            unused["payload.feedback"] = "where vehicles are sampled"
+        if is_sampled:
+            unused["payload.feedback"] = unused["payload.max_drift"] = "where vehicles are sampled"
         for key in map(key_of, self.overrides):
             if when := unused.get(key) or unused.get(key.partition(".")[0]):
                 log.warning("%s does nothing %s.", key, when)

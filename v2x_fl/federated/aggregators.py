@@ -24,6 +24,7 @@ _SHARED_COSTS = (
     "server_power_w",
     "server_energy_j",
 )
+_HEARERS_COSTS = ("drift", "resynced", "uplink_bits", "energy_j")  # the rest are the senders'
 
 
 class OverTheLink(Settings):
@@ -54,7 +55,8 @@ class OverTheLink(Settings):
             models = np.stack([next(new) if hearing[k] else old for k, old in enumerate(models)])
             for key, cost in air.bill().items():
                 column = costs.setdefault(key, np.full(len(models), None))
-                column[slice(None) if key in _SHARED_COSTS else sending] = cost
+                rows = hearing if key in _HEARERS_COSTS else sending
+                column[slice(None) if key in _SHARED_COSTS else rows] = cost
         return Aggregation(models, {"took_part": sending.astype(int)} | costs)
 
 

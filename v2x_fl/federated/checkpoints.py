@@ -6,6 +6,7 @@ not fit in memory twice, and each part has a checksum.
 
 import logging
 import zlib
+from collections import defaultdict
 from pathlib import Path
 from zipfile import BadZipFile, ZipFile
 
@@ -15,7 +16,7 @@ import torch
 from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import DamagedError
 from v2x_fl.federated.rounds import Federation
-from v2x_fl.federated.vehicles import by_owner, pack
+from v2x_fl.federated.vehicles import pack
 from v2x_fl.files import RUN_FORMAT_VERSION, dump_record, parse_record, replacing_file
 from v2x_fl.tensors import read_tensors
 
@@ -91,12 +92,19 @@ def load_checkpoint(federation: Federation, path: Path) -> None:
 def _load_format_1(federation: Federation, path: Path) -> None:
     """Its tensors are model.K/KEY, optimiser.K/PARAMETER/KEY and aggregator/KEY."""
     tensors, record = read_tensors(path)
-    owners, server = by_owner(tensors), federation.server
+    owners, server = _by_owner(tensors), federation.server
     for number in range(len(federation.names)):
-        model, moments = owners[f"model.{number}"], by_owner(owners[f"optimiser.{number}"])
+        model, moments = owners[f"model.{number}"], _by_owner(owners[f"optimiser.{number}"])
         travelling = [model[segment.name].flatten() for segment in federation.layout]
         server.models[number] = torch.cat(travelling).float().numpy()
-        optimiser = {"state": moments, "param_groups": []}
-        federation.garage[number] = pack(model, optimiser, federation.layout)
+        federation.garage[number] = pack(model, {"state": moments}, federation.layout)
     server.state = {key: tensor.numpy().copy() for key, tensor in owners["aggregator"].items()}
     server.rounds_done, federation.log = record["rounds_done"], record["log"]
+
+
+def _by_owner(tensors: dict[str, torch.Tensor]) -> dict[str, dict[str, torch.Tensor]]:
+    owners: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        owner, _, key = name.partition("/")
+        owners[owner][key] = tensor
+    return owners

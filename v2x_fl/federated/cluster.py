@@ -4,7 +4,9 @@ import logging
 import os
 import pickle
 import secrets
+import signal
 import socket
+import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -133,6 +135,7 @@ def _connected(address: str | None) -> Any:
     if ray.is_initialized():
         raise UserError("Ray is connected already. One process takes one executor.address.")
     options: dict[str, Any] = {"logging_level": logging.WARNING}
+    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         if address is None:
             with _without_http():
@@ -148,6 +151,8 @@ def _connected(address: str | None) -> Any:
             f"executor.address={address}: no Ray cluster answers ({error}). Give the HOST:PORT "
             "that `ray start --head` printed, or null for an instance on this machine."
         ) from None
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own would skip the command's clean-up
     return ray
 
 

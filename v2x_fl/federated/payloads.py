@@ -33,12 +33,12 @@ class WholeModel(Settings):
     def __call__(self, models: FloatArray, this: Round, air: Air, superpose: Superpose) -> Rows:
         air.report(32)  # η_k
         air.broadcast(32)  # η
-        reception = superpose(models, server_listens=air.has_listeners)
-        if (copy := reception.at_server) is None:
+        reception = superpose(models)
+        if air.relays:
             return reception.parameters
-        broadcast_model(copy, this, air)
-        heard = iter(reception.parameters)
-        return [next(heard) if sends else copy for sends in air.sending[air.hearing]]
+        assert reception.at_server is not None
+        broadcast_model(reception.at_server, this, air)
+        return [reception.at_server] * air.hearing.sum()
 
 
 class Update(Settings):
@@ -79,12 +79,11 @@ class Update(Settings):
             residue -= change
             residue *= self.feedback
         changes.apply(air.sending, heard, at_server)
-        # The analog beam serves only the senders, so the others need the server's copy.
-        return bound_drift(this, air, self.max_drift, rms, resync=air.has_listeners)
+        return bound_drift(this, air, self.max_drift, rms, resync=not air.relays)
 
     def _carried(self, this: Round, air: Air) -> list[FloatArray]:
         """The senders' residues. None under sampling: they cancel only over the same vehicles."""
-        if not this.weights.all():
+        if not air.relays:
             return []
         if "carried" not in this.state:
             this.state["carried"] = np.zeros_like(this.state["reference"])

@@ -26,7 +26,7 @@ class Changes:
             this.state["reference"] = np.tile(this.initial, (len(sending), 1))
             this.state["server"] = this.initial.copy()
         self._state, self._sending = this.state, sending
-        # An absent vehicle keeps its change for later, so the others' do not stand in for it.
+        # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(this.weights[sending].sum() / this.weights.sum())
         self._variances = [segment.span for segment in this.layout if segment.kind == "variance"]
 
@@ -72,7 +72,7 @@ def reported_rms(sent: FloatArray, this: Round, air: Air) -> FloatArray:
 def bound_drift(
     this: Round, air: Air, max_drift: float | None, sent_rms: FloatArray, resync: bool = False
 ) -> Rows:
-    """The hearers' models. If a sender has drifted too far, the server sends all its own.
+    """The hearers' models. If one has drifted too far, the server sends all its own.
 
     Drift is rms(vehicle's copy − server's) / rms(server's), over the trained parameters. Nobody
     knows it, so the server broadcasts a sample of its values and each vehicle reports an estimate.
@@ -87,16 +87,17 @@ def bound_drift(
         skipped = np.array([segment.span.stop for segment in this.layout]) - ends
         probes = picks + skipped[np.searchsorted(ends, picks, "right")]
         air.broadcast(32 * _PROBES)
-        air.report(32)
-        estimates = np.sqrt(energy(reference[:, probes][air.sending] - server[probes]) / _PROBES)
+        air.report(32, listeners_too=True)
+        estimates = np.sqrt(energy(reference[:, probes][air.hearing] - server[probes]) / _PROBES)
         change = np.sqrt(np.average(sent_rms**2, weights=sizes)) / rms
         resync = estimates.max() > np.clip(change, max_drift / 10, max_drift) * rms
     if resync:
         broadcast_model(server, this, air)
         reference[air.hearing] = server
-    drifts = [_trained_rms(model - server, this) for model in rows_of(reference, air.sending)]
+    models = rows_of(reference, air.hearing)
+    drifts = [0.0 if resync else _trained_rms(model - server, this) for model in models]
     air.costs |= {"drift": np.array(drifts) / rms, "resynced": int(resync)}
-    return rows_of(reference, air.hearing)
+    return models
 
 
 def broadcast_model(model: FloatArray, this: Round, air: Air) -> None:

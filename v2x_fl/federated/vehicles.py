@@ -2,11 +2,11 @@
 
 import json
 import time
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
 from torch import Tensor, nn
@@ -14,10 +14,13 @@ from torch.optim import Optimizer
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.compute import Compute
+from v2x_fl.errors import UserError
 from v2x_fl.federated.parameters import Segment, load_vector, to_vector
 from v2x_fl.seeding import generator
 from v2x_fl.tasks.interface import Task
 
+_TENSOR = "__tensor__"
+StateDict = Mapping[str, Any]
 Columns = Mapping[str, Any]  # of rounds.csv
 Scorer = Callable[[Any, str, nn.Module], Columns]  # of the task, the vehicle's name and its model
 
@@ -43,11 +46,11 @@ class Workshop:
     rounds: int  # of the learning-rate schedule
 
     def update(self, vehicle: Vehicle, round_index: int) -> tuple[Vehicle, Columns]:
-        private = _unpacked(vehicle.private)
-        model = self._assemble(vehicle.vector, private, self.compute)
+        kept, optimiser_state = _unpacked(vehicle.private)
+        model = self._assemble(vehicle.vector, kept, self.compute)
         optimiser = self.task.make_optimiser(model)
-        if private:
-            _restore(optimiser, private)
+        if optimiser_state:
+            _restore(optimiser, optimiser_state)
         start_s = time.perf_counter()
         rng = generator(self.seed, "local update", round_index, vehicle.number)
         progress = ((round_index - 1) / self.rounds, round_index / self.rounds)
@@ -61,65 +64,53 @@ class Workshop:
         return scorer(self.task, vehicle.name, self.model(vehicle, self.compute))
 
     def model(self, vehicle: Vehicle, compute: Compute) -> nn.Module:
-        return self._assemble(vehicle.vector, _unpacked(vehicle.private), compute)
+        return self._assemble(vehicle.vector, _unpacked(vehicle.private)[0], compute)
 
-    def _assemble(
-        self, vector: FloatArray, private: dict[str, dict[str, Tensor]], compute: Compute
-    ) -> nn.Module:
+    def _assemble(self, vector: FloatArray, kept: StateDict, compute: Compute) -> nn.Module:
         model = compute.copy_of(self.initial)
-        if "model" in private:
-            model.load_state_dict(private["model"], strict=False)
+        if kept:
+            model.load_state_dict(kept, strict=False)
         load_vector(model, vector, self.layout)
         return model
 
 
-def pack(
-    model: Mapping[str, Tensor], optimiser: Mapping[str, Any], layout: Sequence[Segment]
-) -> bytes:
-    """A vehicle's private part, from the two state dicts."""
+def pack(model: StateDict, optimiser: StateDict, layout: Sequence[Segment]) -> bytes:
+    """A vehicle's private part: JSON of the two state dicts, with their tensors beside it."""
+    tensors: dict[str, Tensor] = {}
+
+    def set_aside(value: object) -> object:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, Tensor):
+            raise UserError(
+                f"A state dict holds a {type(value).__name__}, which cannot be stored. "
+                "Keep it as a tensor, or as plain numbers, lists and dicts."
+            )
+        name = str(len(tensors))
+        tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        return {_TENSOR: name}
+
     travelling = {segment.name for segment in layout}
-    tensors = {f"model/{key}": t.clone() for key, t in model.items() if key not in travelling}
-    for parameter, state in optimiser["state"].items():
-        tensors |= {f"{parameter}/{key}": tensor for key, tensor in state.items()}
-    groups = [
-        {key: value for key, value in group.items() if not isinstance(value, Tensor)}
-        for group in optimiser["param_groups"]
-    ]
-    tensors["groups/json"] = torch.frombuffer(
-        bytearray(json.dumps(groups), "ascii"), dtype=torch.uint8
+    kept = {key: tensor for key, tensor in model.items() if key not in travelling}
+    text = bytearray(json.dumps([kept, optimiser], default=set_aside), "ascii")
+    return save(tensors | {"json": torch.frombuffer(text, dtype=torch.uint8)})
+
+
+def _unpacked(private: bytes) -> Sequence[StateDict]:
+    if not private:
+        return {}, {}
+    tensors = load(private)
+    return json.loads(
+        tensors["json"].numpy().tobytes(),
+        object_hook=lambda entry: tensors[entry[_TENSOR]] if _TENSOR in entry else entry,
     )
-    return save({name: tensor.cpu().contiguous() for name, tensor in tensors.items()})
 
 
-def by_owner(tensors: Mapping[str, Tensor]) -> dict[str, dict[str, Tensor]]:
-    """Names are OWNER/KEY."""
-    owners: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for name, tensor in tensors.items():
-        owner, _, key = name.partition("/")
-        owners[owner][key] = tensor
-    return owners
-
-
-def _unpacked(private: bytes) -> dict[str, dict[str, Tensor]]:
-    return by_owner(load(private) if private else {})
-
-
-def _restore(optimiser: Optimizer, private: dict[str, dict[str, Tensor]]) -> None:
-    parameters = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-    for group, stored in zip(
-        optimiser.param_groups,
-        json.loads(private["groups"]["json"].numpy().tobytes()),
-        strict=False,
-    ):
-        group |= {key: value for key, value in stored.items() if key != "params"}
+def _restore(optimiser: Optimizer, stored: StateDict) -> None:
+    state = {int(number): own for number, own in stored["state"].items()}
+    optimiser.load_state_dict(optimiser.state_dict() | dict(stored) | {"state": state})
     # Fused optimisers need each moment laid out in memory as its parameter is.
-    state = {
-        number: {
-            key: t if p.is_contiguous() or t.shape != p.shape else torch.empty_like(p).copy_(t)
-            for key, t in private[str(number)].items()
-        }
-        for number, p in enumerate(parameters)
-        if str(number) in private
-    }
-    if state:
-        optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
+    for parameter, own in optimiser.state.items():
+        for key, value in own.items() if not parameter.is_contiguous() else ():
+            if isinstance(value, Tensor) and value.shape == parameter.shape:
+                own[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

@@ -31,7 +31,7 @@ def report_run(
     if not (run / VARIANCES_FILE).exists():
         raise UserError(
             f"run={run} has no {VARIANCES_FILE}. Give the out=DIR of a finished run of two "
-            "vehicles or more, trained by v2x-fl 0.2 or later."
+            "vehicles or more a round (vehicles_per_round), trained by v2x-fl 0.2 or later."
         )
     record = read_run(run)
     aggregator, samples = record["settings"]["aggregator"], np.array(record["samples"])

@@ -67,8 +67,9 @@ def _origin(run: Path, record: dict[str, Any]) -> str:
         settings[key]["_target_"].rpartition(".")[2] for key in ("task", "aggregator")
     )
     model = f"model {settings['model']['name']}" if task == "Detection" else f"task {task}"
+    sampled = f" ({count} a round)" if (count := settings.get("vehicles_per_round")) else ""
     return (
-        f"{len(record['vehicles'])} vehicles, {settings['rounds']} rounds, "
+        f"{len(record['vehicles'])} vehicles{sampled}, {settings['rounds']} rounds, "
         f"seed {settings['seed']}, aggregator {aggregator}, {model}, "
         f"device {record['device']} ({record['precision']})."
     )

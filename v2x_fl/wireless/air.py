@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
 from v2x_fl.wireless.channels import Channels
 from v2x_fl.wireless.hardware import realise, with_likely_gamma
 from v2x_fl.wireless.link import (
     Link,
+    Problem,
     Solver,
     listening_rows,
     meet_server_power,
@@ -23,25 +24,29 @@ _DESIGN_BITS = 128  # a vehicle is told its t and r, as four float32
 
 
 class Air:
-    """Of the vehicles that hear the server, those with a weight send. Arrays have their rows."""
+    """Of the vehicles that hear the server, those with a weight send. The others listen.
+
+    The analog beam serves only senders. So where vehicles are sampled the server relays nothing:
+    it keeps what it hears, and must broadcast that as bits.
+    """
 
     def __init__(
         self, link: Link, channels: Channels, weights: FloatArray, hearing: BoolArray
     ) -> None:
         self.link, self.hearing, self.sending = link, hearing, hearing & (weights > 0)
-        self.has_listeners = bool((hearing != self.sending).any())
+        self.relays = bool(weights.all())
         weights = np.where(weights > 0, weights, 1)  # `among` leaves these out
         self.estimated = link.problem(channels.h, channels.g, weights).among(self.sending)
         fleet = link.problem(channels.true_h, channels.true_g, weights)
         self.true, self._audience = fleet.among(self.sending), fleet.among(hearing)
         self.costs: dict[str, FloatArray | float] = {}
-        self._uplink_bits, self._downlink_bits = np.zeros(self.sending.sum()), 0.0
+        self._uplink_bits, self._downlink_bits = np.zeros(hearing.sum()), 0.0
         self._symbols, self._power_w = 0, np.zeros(self.sending.sum())
         self._server_power_w = self.true.server_power_w
 
-    def report(self, bits: FloatArray | float) -> None:
-        """Each vehicle sends this many bits to the server, without error."""
-        self._uplink_bits += bits
+    def report(self, bits: FloatArray | float, listeners_too: bool = False) -> None:
+        """Each sender sends this many bits to the server, without error."""
+        self._uplink_bits[slice(None) if listeners_too else self.sending[self.hearing]] += bits
 
     def broadcast(self, bits: float) -> None:
         self._downlink_bits += bits
@@ -75,22 +80,26 @@ class Air:
         estimated, design = meet_server_power(estimated, design, heard_w)
         true = replace(self.true, gamma=estimated.gamma)
         # It reads what it forwards as the average vehicle would, less that vehicle's own noise.
+        server_row: ComplexArray
         server_row = (estimated.weights * design.r) @ listening_rows(estimated, design.network)
+        predicted: FloatArray | float = predicted_mse(estimated, design)
+        if not self.relays:
+            server_row, predicted = _best_scaled(server_row, estimated, design.t)
         reception = transmit(
             true,
             design,
             parameters,
             rngs[1],
             eta if strict_power else None,
-            server_row if server_listens else None,
+            server_row if server_listens or not self.relays else None,
             overwrite=True,
         )
         self._symbols, self._power_w = (parameters.shape[1] + 1) // 2, reception.power_w
         self._server_power_w = radiated_w(true, design, correlation)
         self.broadcast(_DESIGN_BITS * len(parameters))
         self.costs |= {
-            "mse_predicted": predicted_mse(estimated, design),
-            "mse_realised": reception.mse,
+            "mse_predicted": predicted,
+            "mse_realised": reception.mse if self.relays else reception.server_mse,
             "unconstrained": int(design.unconstrained),
         }
         return reception
@@ -100,17 +109,29 @@ class Air:
         true, server_power_w = self.true, self._server_power_w
         if not server_power_w:  # no limit and no analog part: what AGP radiates for equal models
             server_power_w = radiated_w(true, Agp()(true), np.ones((len(true.h),) * 2, complex))
-        up = uplink_uses(true, self._uplink_bits)
+        up = uplink_uses(self._audience, self._uplink_bits)
         down = downlink_uses(self._audience, self._downlink_bits, server_power_w)
-        uses, use_s = 2 * self._symbols + up.max() + down, 1 / self.link.bandwidth_hz
+        relayed = self._symbols * self.relays
+        uses, use_s = self._symbols + relayed + up.max() + down, 1 / self.link.bandwidth_hz
+        watt_uses = true.power_w * up
+        watt_uses[self.sending[self.hearing]] += self._power_w * self._symbols
         return self.costs | {
             "power_w": self._power_w if self._symbols else true.power_w,
             "server_power_w": server_power_w,
             "uplink_bits": self._uplink_bits,
             "downlink_bits": self._downlink_bits,
-            "analog_uses": 2 * self._symbols,
+            "analog_uses": self._symbols + relayed,
             "channel_uses": uses,
             "airtime_s": uses * use_s,
-            "energy_j": (self._power_w * self._symbols + true.power_w * up) * use_s,
-            "server_energy_j": server_power_w * (self._symbols + down) * use_s,
+            "energy_j": watt_uses * use_s,
+            "server_energy_j": server_power_w * (relayed + down) * use_s,
         }
+
+
+def _best_scaled(
+    row: ComplexArray, problem: Problem, t: ComplexArray
+) -> tuple[ComplexArray, float]:
+    """The server's combiner times the r of [26], and its error, with no downlink's noise."""
+    e, noise_w = row @ problem.h.T * t, problem.server_noise_w * np.vdot(row, row).real
+    r = e.conj() @ problem.weights / (np.vdot(e, e).real + noise_w or 1.0)
+    return r * row, float((np.abs(r * e - problem.weights) ** 2).sum() + noise_w * abs(r) ** 2)

@@ -16,6 +16,7 @@ class Reception:
     mse: FloatArray  # (K,) mean square error from θ, over η
     power_w: FloatArray  # (K,) really radiated: |t_k|² η_k / η
     at_server: FloatArray | None  # (M,) the server's estimate, if it listened
+    server_mse: float  # of that; 0 if it did not
 
 
 def symbol_products(parameters: FloatArray) -> ComplexArray:
@@ -66,20 +67,21 @@ def transmit(
     # A complex draw with unit real and imaginary parts has variance 2, which leaves √η.
     noise_mix = (r[:, None] * axes * np.sqrt(eta * variances.clip(0))).astype(np.complex64)
 
-    received, errors = parameters if overwrite else np.empty_like(parameters), np.zeros(vehicles)
+    received, errors = parameters if overwrite else np.empty_like(parameters), np.zeros(len(r))
     at_server = None if server_row is None else np.empty(size, np.float32)
     for chunk in chunks:
         sent = parameters[:, chunk]
         width = sent.shape[1]
         noise = rng.standard_normal((len(r), width + width % 2), np.float32).view(np.complex64)
         heard = (signal_mix @ _paired(sent) + noise_mix @ noise).view(np.float32)[:, :width]
-        errors += energy(heard[:vehicles] - problem.weights @ sent)
+        errors += energy(heard - problem.weights @ sent)
         received[:, chunk] = heard[:vehicles]
         if at_server is not None:
             at_server[chunk] = heard[vehicles]
     eta = eta or 1.0  # all zeros arrive as zeros
     power_w = np.abs(design.t) ** 2 * energies / size / eta
-    return Reception(received, errors / size / eta, power_w, at_server)
+    mse = errors / size / eta
+    return Reception(received, mse[:vehicles], power_w, at_server, mse[vehicles:].sum())
 
 
 def _chunks(parameters: FloatArray) -> list[slice]:
