@@ -6,7 +6,7 @@ import torch
 from support import build, headline, read_csv, real, succeed
 from torch.nn.utils import parameters_to_vector
 
-from v2x_fl.compute import Compute
+from v2x_fl.compute import CPU, Compute
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
@@ -125,3 +125,13 @@ def test_one_vehicle_whose_boxes_are_empty_is_named(smoke_data, tmp_path):
         scan.write_bytes(b"")
     with pytest.raises(UserError, match="No Car box of vehicle_2 holds points"):
         build("task").open(data, Compute("cpu", "float32"))
+
+
+@pytest.mark.parametrize(("start", "is_kept"), [(0.1, True), (0.5, False)])
+def test_momentum_is_dropped_only_after_rounds_without_a_turn(start, is_kept, smoke_data):
+    task = build("task", "training.steps=1").open(smoke_data / "vehicle_0", CPU)
+    optimiser, rng = task.make_optimiser(model := task.make_model()), np.random.default_rng(0)
+    task.train("vehicle_0", model, optimiser, (0, 0.1), rng)
+    momentum = optimiser.state[model.dense_head.conv_cls.bias]["exp_avg"].fill_(1000)
+    task.train("vehicle_0", model, optimiser, (start, start + 0.1), rng)
+    assert (momentum.min() > 800) == is_kept  # gradients are clipped at 10

@@ -142,6 +142,7 @@ class DetectionTask:
             self._frames[vehicle],
             self._training,
         )
+        _drop_stale_momentum(optimiser, progress)
         count = self._steps * training.batch_size or len(frames)
         drawn = np.resize(rng.permutation(len(frames)), count)
         batches = np.split(drawn, range(training.batch_size, count, training.batch_size))
@@ -190,3 +191,12 @@ class DetectionTask:
 
     def save(self, model: nn.Module, path: Path) -> None:
         save_detector(cast(Second, model), path)
+
+
+def _drop_stale_momentum(optimiser: Optimizer, progress: tuple[float, float]) -> None:
+    """After rounds without a turn it points from a model that the fleet has left behind."""
+    group = optimiser.param_groups[0]
+    if group.get("progress", progress[0]) != progress[0]:
+        for state in optimiser.state.values():
+            state["exp_avg"].zero_()
+    group["progress"] = progress[1]
