@@ -1,6 +1,5 @@
 """Every command as a whole process, on a small input and on ten times that, cold and warm."""
 
-import itertools
 import shutil
 
 from benchmarks.timing import COMMAND, heading, row, run
@@ -61,7 +60,7 @@ def _gather(data, evaluation, out):
     """Every vehicle's labels and detections, as one pair of folders."""
     for kind in ("labels", "detections"):
         (out / kind).mkdir(parents=True)
-    for number, path in zip(itertools.count(), evaluation.glob("detections/*/*.txt")):
+    for number, path in enumerate(evaluation.glob("detections/*/*.txt")):
         labels = data / path.parent.name / "training/label_2" / path.name
         shutil.copyfile(labels, out / f"labels/{number}.txt")
         shutil.copyfile(path, out / f"detections/{number}.txt")

@@ -6,7 +6,7 @@ import torch
 from support import build, headline, read_csv, real, succeed
 from torch.nn.utils import parameters_to_vector
 
-from v2x_fl.compute import CPU, Compute
+from v2x_fl.compute import CPU
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
@@ -46,7 +46,7 @@ def test_a_few_frames_are_overfitted(source, smoke_data, tmp_path, capsys):
 
 def test_a_vehicle_learns_from_its_own_training_frames_alone(smoke_data, tmp_path):
     def trained(data):
-        task = build("task", "experiment=smoke").open(data, Compute("cpu", "float32"))
+        task = build("task", "experiment=smoke").open(data, CPU)
         torch.manual_seed(0)
         model = whole.make_model()
         task.train(
@@ -54,7 +54,7 @@ def test_a_vehicle_learns_from_its_own_training_frames_alone(smoke_data, tmp_pat
         )
         return parameters_to_vector(model.parameters()).detach()
 
-    whole = build("task").open(smoke_data, Compute("cpu", "float32"))
+    whole = build("task").open(smoke_data, CPU)
     alone = shutil.copytree(smoke_data / "vehicle_1", tmp_path / "vehicle_1")
     for frame_id in open_fleet(alone)[0].ids("val"):
         (alone / f"training/velodyne/{frame_id}.bin").write_bytes(b"")
@@ -94,7 +94,7 @@ def test_fedprox_adds_its_pull_towards_the_received_model(smoke_data):
             f"training.proximal_mu={mu}",
             "training.max_gradient_norm=1e9",
         ]
-        task = build("task", *options).open(smoke_data / "vehicle_0", Compute("cpu", "float32"))
+        task = build("task", *options).open(smoke_data / "vehicle_0", CPU)
         torch.manual_seed(0)
         model = task.make_model()
         optimiser, seen = torch.optim.SGD(model.parameters()), []
@@ -124,7 +124,7 @@ def test_one_vehicle_whose_boxes_are_empty_is_named(smoke_data, tmp_path):
     for scan in (data / "vehicle_2/training/velodyne").iterdir():
         scan.write_bytes(b"")
     with pytest.raises(UserError, match="No Car box of vehicle_2 holds points"):
-        build("task").open(data, Compute("cpu", "float32"))
+        build("task").open(data, CPU)
 
 
 @pytest.mark.parametrize(("start", "is_kept"), [(0.1, True), (0.5, False)])

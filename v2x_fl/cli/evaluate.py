@@ -2,9 +2,9 @@
 
 import itertools
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +67,12 @@ class Evaluate(Command):
         vehicles, by_name = record["vehicles"], {folder.name: folder for folder in fleet}
         common = self.common or set(vehicles) != set(by_name)
         folders = {name: fleet if common else [by_name[name]] for name in vehicles}
-        config = self._load(run, vehicles[0]).config
+
+        @lru_cache(1)  # each model's jobs come together
+        def load(vehicle: str) -> Second:
+            return load_detector(run.model(vehicle), self.model.sparse_backend)
+
+        config = load(vehicles[0]).config
         frames_scored: dict[str, Any] = {
             "fingerprint": fleet_fingerprint(fleet),
             "scans": {folder.name: folder.scan_checksum(self.split) for folder in fleet},
@@ -95,9 +100,8 @@ class Evaluate(Command):
             )
 
         with replacing(out, scoring) as staging:
-            scores = self._score(
-                run, folders, Examiner(by_name, self.region, compute), staging / "detections"
-            )
+            examiner = Examiner(by_name, self.region, compute)
+            scores = self._score(load, config.classes, folders, examiner, staging / "detections")
             write_scores(staging, scores)
         simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
         print_ap(
@@ -113,11 +117,13 @@ class Evaluate(Command):
             with locked(out):
                 refresh_run_page(out)
 
-    def _load(self, run: RunFolder, vehicle: str) -> Second:
-        return load_detector(run.model(vehicle), self.model.sparse_backend)
-
     def _score(
-        self, run: RunFolder, folders: dict[str, list[KittiFolder]], examiner: Examiner, out: Path
+        self,
+        load: Callable[[str], Second],
+        classes: Sequence[str],
+        folders: dict[str, list[KittiFolder]],
+        examiner: Examiner,
+        out: Path,
     ) -> list[Scores]:
         """Detections go to out/VEHICLE/ID.txt, or to out/VEHICLE/FOLDER/ID.txt where ids clash."""
         plan = [
@@ -127,14 +133,11 @@ class Evaluate(Command):
             for ids in [folder.ids(self.split)]
             for start in range(0, len(ids), _FRAMES_A_JOB)
         ]
-        load = lru_cache(1)(partial(self._load, run))  # the plan keeps each model's jobs together
         jobs = ((load(vehicle), folder, ids) for vehicle, folder, ids in plan)
-        classes, total = load(plan[0][0]).config.classes, sum(len(ids) for *_, ids in plan)
+        threads, total = self.executor.threads(len(folders)), sum(len(ids) for *_, ids in plan)
         scores, done = [], 0
         with (
-            self.executor.pool(
-                self.executor.threads(len(folders)), examiner.compute.device
-            ) as pool,
+            self.executor.pool(threads, examiner.compute.device) as pool,
             progress("Evaluate", "frames") as report,
         ):
             results = zip(plan, pool(Examiner.detect, examiner, jobs), strict=True)

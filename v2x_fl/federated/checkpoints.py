@@ -15,6 +15,7 @@ import torch
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import DamagedError
+from v2x_fl.federated.parameters import vector_of
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.federated.vehicles import pack
 from v2x_fl.files import RUN_FORMAT_VERSION, dump_record, parse_record, replacing_file
@@ -95,8 +96,7 @@ def _load_format_1(federation: Federation, path: Path) -> None:
     owners, server = _by_owner(tensors), federation.server
     for number in range(len(federation.names)):
         model, moments = owners[f"model.{number}"], _by_owner(owners[f"optimiser.{number}"])
-        travelling = [model[segment.name].flatten() for segment in federation.layout]
-        server.models[number] = torch.cat(travelling).float().numpy()
+        server.models[number] = vector_of(model, federation.layout)
         federation.garage[number] = pack(model, {"state": moments}, federation.layout)
     server.state = {key: tensor.numpy().copy() for key, tensor in owners["aggregator"].items()}
     server.rounds_done, federation.log = record["rounds_done"], record["log"]

@@ -1,6 +1,6 @@
 """A model as one float32 vector. Integer counters are left out, so they never travel."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -47,7 +47,10 @@ def sizes_of(layout: Sequence[Segment]) -> IntArray:
 
 
 def to_vector(model: nn.Module, layout: Sequence[Segment]) -> FloatArray:
-    state = model.state_dict()
+    return vector_of(model.state_dict(), layout)
+
+
+def vector_of(state: Mapping[str, torch.Tensor], layout: Sequence[Segment]) -> FloatArray:
     return torch.cat([state[segment.name].flatten() for segment in layout]).float().cpu().numpy()
 
 

@@ -61,7 +61,8 @@ class Server:
             raise UserError(f"The aggregator must return a model for each vehicle: {shape}.")
         variances = [(s, self.models[:, s].copy()) for _, k, s in self.layout if k == "variance"]
         del self.models  # before the next copy of the fleet is made
-        self.models = np.array(result.models, np.float32, order="C")  # the aggregator may keep its
+        # A copy, because the aggregator may have kept the array, or made all its rows one.
+        self.models = np.array(result.models, np.float32, order="C")
         self._require_sane("aggregation. Check the link and the solver")
         # Noise can make a variance negative, and the model would then predict NaN. The vehicle can
         # see that such a value is wrong, and keeps its own.

@@ -15,7 +15,7 @@ from torch.optim import Optimizer
 from v2x_fl.arrays import FloatArray
 from v2x_fl.compute import Compute
 from v2x_fl.errors import UserError
-from v2x_fl.federated.parameters import Segment, load_vector, to_vector
+from v2x_fl.federated.parameters import Segment, load_vector, vector_of
 from v2x_fl.seeding import generator
 from v2x_fl.tasks.interface import Task
 
@@ -57,8 +57,9 @@ class Workshop:
         update = self.task.train(vehicle.name, model, optimiser, progress, rng)
         train_s = round(time.perf_counter() - start_s, 4)
         row = {"frames": update.frames, "loss": update.loss, "train_s": train_s}
-        packed = pack(model.state_dict(), optimiser.state_dict(), self.layout)
-        return vehicle._replace(vector=to_vector(model, self.layout), private=packed), row
+        state = model.state_dict()
+        packed = pack(state, optimiser.state_dict(), self.layout)
+        return vehicle._replace(vector=vector_of(state, self.layout), private=packed), row
 
     def score(self, vehicle: Vehicle, scorer: Scorer) -> Columns:
         return scorer(self.task, vehicle.name, self.model(vehicle, self.compute))
@@ -111,6 +112,8 @@ def _restore(optimiser: Optimizer, stored: StateDict) -> None:
     optimiser.load_state_dict(optimiser.state_dict() | dict(stored) | {"state": state})
     # Fused optimisers need each moment laid out in memory as its parameter is.
     for parameter, own in optimiser.state.items():
-        for key, value in own.items() if not parameter.is_contiguous() else ():
+        if parameter.is_contiguous():
+            continue
+        for key, value in own.items():
             if isinstance(value, Tensor) and value.shape == parameter.shape:
                 own[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)

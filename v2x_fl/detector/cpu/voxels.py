@@ -6,9 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from v2x_fl.arrays import FloatArray, IntArray, kernel
-from v2x_fl.detector.config import SecondConfig
-
-Shape = tuple[int, int, int]
+from v2x_fl.detector.config import SecondConfig, Zyx
 
 
 def voxelise(
@@ -32,7 +30,7 @@ def voxelise(
 
 @kernel
 def _entries(
-    points: FloatArray, low_m: FloatArray, voxel_m: FloatArray, shape: Shape, bits: int
+    points: FloatArray, low_m: FloatArray, voxel_m: FloatArray, shape: Zyx, bits: int
 ) -> IntArray:
     """For each point in range, its voxel's number above its own in the low bits."""
     entries, count = np.empty(len(points), np.int64), 0
@@ -51,7 +49,7 @@ def _means(
     points: FloatArray,
     entries: IntArray,
     bits: int,
-    shape: Shape,
+    shape: Zyx,
     batch_index: int,
     max_voxels: int,
     max_points: int,
