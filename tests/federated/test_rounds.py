@@ -320,7 +320,7 @@ def test_listeners_cost_a_broadcast_at_the_rate_of_the_one_that_hears_worst(payl
     assert listening
     for a, b in listening:
         assert a["downlink_bits"] == b["downlink_bits"] > 16 * near.server.models.shape[1]
-        assert b["channel_uses"] > 1.5 * a["channel_uses"]
+        assert b["channel_uses"] > 2 * a["channel_uses"]
 
 
 def test_under_sampling_the_errors_and_the_bill_are_of_an_analog_uplink_alone():

@@ -94,6 +94,7 @@ def test_empty_scans_and_labels_are_frames_and_unknown_classes_are_counted(frame
         (lambda p: np.column_stack([p, np.arange(len(p)) % 32]).astype("<f4"), "5 floats a point"),
         (lambda p: np.pad(p, ((0, 0), (0, 1)))[1:], "5 floats a point"),
         (lambda p: np.random.default_rng(0).permutation(np.pad(p, ((0, 0), (0, 1)))), "5 floats"),
+        (lambda p: np.pad(p, ((0, 0), (0, 2))), "6 floats a point"),
         (lambda p: p[:, :3], "3 floats a point"),
         (lambda p: p.astype("<f8") * 1.000001, "float64"),
         (lambda p: p.ravel()[:-1], "cut off"),
