@@ -11,8 +11,8 @@ from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.second import Second
-from v2x_fl.federated.interface import Round
 from v2x_fl.federated.parameters import layout_of, to_vector
+from v2x_fl.federated.server import Server
 
 
 def main(scratch):
@@ -23,9 +23,13 @@ def main(scratch):
     heading(f"4 vehicles, {len(initial):,} values", "s")
     row("drawing as many normals", median_s(lambda: rng.standard_normal(models.shape, np.float32)))
     for option in ("aggregator=ideal", "payload=model", "payload=update", "aggregator=digital"):
-        aggregate = build("aggregator", option)
-        this = Round(1, 0, list("abcd"), np.full(4, 0.25), layout, {}, initial)
-        row(option, median_s(lambda aggregate=aggregate, this=this: aggregate(models, this), 3))
+        server = Server(build("aggregator", option), initial, layout, "abcd", [1] * 4, seed=0)
+
+        def aggregate(server=server):  # with the server's checks, and a copy for each vehicle
+            server.models, server.rounds_done = models, 0
+            server.aggregate()
+
+        row(option, median_s(aggregate, 3))
 
     print()
     heading("dimensions", "devices", "least_sum_rate (s)", "cvxpy (s)")
