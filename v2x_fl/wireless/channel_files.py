@@ -1,4 +1,4 @@
-"""Users' channels, from NumPy's .npz or MATLAB's .mat."""
+"""Users' channels, from NumPy's .npz or MATLAB's .mat, of any version up to 7.3."""
 
 import math
 import zipfile
@@ -56,6 +56,8 @@ def _read_arrays(path: Path) -> dict[str, Any]:
 
     try:
         if path.suffix.lower() == ".mat":
+            if matlab.matfile_version(path)[0] == 2:
+                return _read_matlab_hdf5(path)
             sizes = {name: 16 * math.prod(shape) for name, shape, _ in matlab.whosmat(path)}
             names = _wanted(path, sizes)
             stored = matlab.loadmat(path, variable_names=names)
@@ -65,23 +67,46 @@ def _read_arrays(path: Path) -> dict[str, Any]:
                 assert file.zip
                 sizes = {Path(m.filename).stem: m.file_size for m in file.zip.infolist()}
                 return {name.lower(): file[name] for name in _wanted(path, sizes)}
-    except NotImplementedError:
-        raise UserError(f"{path} is in MATLAB's HDF5 format. Save it again with '-v7'.") from None
     except (
         ValueError,
         TypeError,
         LookupError,
         OSError,
         EOFError,
+        RuntimeError,  # h5py's, for a damaged index
         zlib.error,
         zipfile.BadZipFile,
         matlab.MatReadError,
     ) as error:
         raise UserError(
             f"{path} cannot be read as {path.suffix} ({error}). Save plain arrays with NumPy's "
-            "savez, or with save(…, '-v7') in MATLAB or Octave."
+            "savez, with save in MATLAB, or with save('-v7', …) in Octave."
         ) from None
     raise UserError(f"{path} must be a .npz or a .mat file.")
+
+
+def _read_matlab_hdf5(path: Path) -> dict[str, Any]:
+    """What save(…, '-v7.3') writes. Anything but a full numeric array is read as None."""
+    import h5py  # slow to import
+
+    with h5py.File(path, "r", locking=False) as file:  # locks fail on many shared disks
+        nodes = {name: file[name] for name in file if name.lower() in _NAMES}
+        sizes = {name: 16 * getattr(node, "size", 0) for name, node in nodes.items()}
+        return {
+            name.lower(): _matlab_array(nodes[name])
+            if isinstance(nodes[name], h5py.Dataset)
+            else None
+            for name in _wanted(path, sizes)
+        }
+
+
+def _matlab_array(dataset: Any) -> Any:
+    """MATLAB is column-major, so HDF5 has its axes reversed, and complex numbers as two fields."""
+    # Text is stored as integers, and an empty array as its shape.
+    if dataset.attrs.get("MATLAB_class") in (b"char", "char") or dataset.attrs.get("MATLAB_empty"):
+        return None
+    array = np.asarray(dataset).T
+    return array["real"] + 1j * array["imag"] if array.dtype.names else array
 
 
 def _wanted(path: Path, sizes: dict[str, int]) -> list[str]:
