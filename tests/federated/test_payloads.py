@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from support import build
 
+from v2x_fl.federated.aggregators import AirComp
 from v2x_fl.federated.interface import Round
 from v2x_fl.federated.parameters import Segment
+from v2x_fl.wireless.link import with_best_receivers
+from v2x_fl.wireless.solvers.agp import Agp
 
 LAYOUT = [
     Segment("large", "parameter", slice(0, 8001)),
@@ -74,10 +77,60 @@ def test_the_server_meets_its_power_limit_whatever_is_sent(scheme):
     np.testing.assert_allclose(costs["server_power_w"], 0.1)
 
 
-def test_an_estimates_error_shows_in_the_realised_error_alone():
-    exact, aged = (walk("payload=model", f"channel.correlation={rho}")[1] for rho in (1, 0.9))
-    np.testing.assert_array_equal(exact["mse_predicted"], aged["mse_predicted"])
-    assert rms(aged["mse_realised"]) == pytest.approx((1 - 0.81) ** 2, rel=0.5)
+def test_an_estimates_error_does_not_shrink_a_whole_model():
+    """A gain of ρ² a round would leave a tenth of these models, whose rms is 1."""
+    errors, _ = walk("payload=model", "channel.correlation=0.95", rounds=20, scales=lambda _: 0)
+    assert rms(errors) < 0.25
+
+
+@pytest.mark.parametrize("delay_s", [1e-3, 1.95e-3])
+def test_updates_over_a_stale_channel_are_lost_and_not_amplified(delay_s):
+    stale = "channel=rician", f"channel.delay_s={delay_s}", "channel.speed_mps=10"
+    silence, _ = walk("link.power_dbm=-300", rounds=20)
+    assert rms(walk(*stale, rounds=20)[0]) < 1.2 * rms(silence)
+
+
+def test_feedback_adds_nothing_on_a_clean_link_that_misses_rounds():
+    """The vehicles' changes differ as steadily as their data does."""
+    steady = np.tile(SCALES, (4, 1)) * [[3], [-1], [1], [-1]]
+    plain, fed = (
+        walk(
+            "link.miss_probability=0.2",
+            "payload.max_drift=null",
+            f"payload.feedback={beta}",
+            rounds=12,
+            shared=1,
+            scales=lambda _: steady,
+        )[0]
+        for beta in (0, 0.8)
+    )
+    assert rms(fed - plain) < 1e-3 * rms(plain)
+
+
+def test_feedback_still_cancels_noise_when_rounds_are_missed():
+    weak = "link.miss_probability=0.1", "link.power_dbm=-42", "link.gamma=1e4"
+    plain, fed = (
+        walk(*weak, f"payload.feedback={beta}", rounds=60, scales=lambda i: SCALES * (i <= 45))[0]
+        for beta in (0, 0.8)
+    )
+    assert rms(fed) ** 2 < 0.6 * rms(plain) ** 2
+
+
+def test_the_senders_share_is_billed_where_rounds_can_be_missed():
+    always, mostly = (walk(f"link.miss_probability={p}")[1]["downlink_bits"] for p in (0, 1e-9))
+    assert (mostly - always == 32).all()
+
+
+def test_a_vehicle_that_the_solver_silences_did_not_take_part():
+    def without_the_second(problem, rng):
+        design = Agp()(problem)
+        return with_best_receivers(problem, design.network, design.t * [1, 0, 1, 1])
+
+    models = np.random.default_rng(0).standard_normal((4, 8111), np.float32)
+    this = Round(1, 0, list("abcd"), WEIGHTS, LAYOUT, {}, 0 * models[0])
+    costs = AirComp(solver=without_the_second)(models, this).costs
+    assert [str(flag) for flag in costs["took_part"].tolist()] == list("1011")
+    assert costs["power_w"][1] == 0
 
 
 def test_drift_is_measured_and_bounded_and_the_resyncs_are_paid_for():

@@ -66,7 +66,6 @@ class Beamform(Command):
         idle = dict.fromkeys(
             (
                 "link.miss_probability",
-                "link.bandwidth_hz",
                 "channel.correlation",
                 "channel.delay_s",
                 "channel.speed_mps",
@@ -75,6 +74,8 @@ class Beamform(Command):
         )
         if config["link"].get("server_power_dbm") is not None:
             idle["link.gamma"] = "link.server_power_dbm sets γ"
+        if None not in map(config["link"].get, ("server_noise_dbm", "vehicle_noise_dbm")):
+            idle["link.bandwidth_hz"] = "both noise powers are given"
         if config["channels"]:
             drawn = ("channel", "vehicles", "sweep.antennas", "sweep.vehicles")
             idle |= dict.fromkeys(drawn, "the channels come from the file")

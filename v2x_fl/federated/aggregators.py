@@ -48,7 +48,8 @@ class OverTheLink(Settings):
     def __call__(self, models: FloatArray, this: Round) -> Aggregation:
         hearing = this.rng("misses").random(len(models)) >= self.link.miss_probability
         sending = hearing & (this.weights > 0)
-        costs = {key: np.zeros(len(models)) for key in (*_SHARED_COSTS, "power_w", "energy_j")}
+        costs = {"took_part": sending.astype(int)}
+        costs |= {key: np.zeros(len(models)) for key in (*_SHARED_COSTS, "power_w", "energy_j")}
         if sending.any():
             air = Air(self.link, self.channels(this), this.weights, hearing)
             new = iter(self.exchange(models[sending], this, air))
@@ -57,7 +58,7 @@ class OverTheLink(Settings):
                 column = costs.setdefault(key, np.full(len(models), None))
                 rows = hearing if key in _HEARERS_COSTS else sending
                 column[slice(None) if key in _SHARED_COSTS else rows] = cost
-        return Aggregation(models, {"took_part": sending.astype(int)} | costs)
+        return Aggregation(models, costs)
 
 
 class AirComp(OverTheLink):

@@ -35,7 +35,7 @@ class Digital(OverTheLink):
     max_drift: Positive | None = 0.05
 
     def exchange(self, models: FloatArray, this: Round, air: Air) -> Rows:
-        changes = Changes(this, air.sending)
+        changes = Changes(this, air)
         sent, weights = changes.since_reference(models), air.true.weights
         rngs = [this.rng("dither", vehicle) for vehicle in np.flatnonzero(air.sending).tolist()]
         downlink_rng = this.rng("downlink dither")

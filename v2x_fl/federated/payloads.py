@@ -19,7 +19,12 @@ class Superpose(Protocol):
     """Overwrites the parameters with what arrives."""
 
     def __call__(
-        self, parameters: FloatArray, *, strict_power: bool = ..., server_listens: bool = ...
+        self,
+        parameters: FloatArray,
+        *,
+        strict_power: bool = ...,
+        server_listens: bool = ...,
+        shrink_to_error: bool = ...,
     ) -> Reception: ...
 
 
@@ -48,6 +53,9 @@ class Update(Settings):
     reception ŝ_k differed from what it sent then. The weighted sum of those differences is the
     link's error, so the fleet corrects that error although no vehicle knows it. Only (1 − β) of
     each round's noise stays in the model.
+
+    One vehicle's residue is mostly how its data differs from the others', which cancels only in the
+    sum over the whole fleet. So in a round that anyone misses, residues are kept and not sent.
     """
 
     feedback: Annotated[Share, Field(lt=1)] = 0.8  # β
@@ -56,11 +64,12 @@ class Update(Settings):
 
     def __call__(self, models: FloatArray, this: Round, air: Air, superpose: Superpose) -> Rows:
         # In place throughout: a large fleet has no room for another copy of its models.
-        changes = Changes(this, air.sending)
+        changes = Changes(this, air)
         sent, carried = changes.since_reference(models), self._carried(this, air)
         for change, residue in zip(sent, carried, strict=False):
-            change += residue
-            residue[:] = change
+            residue += change
+            if air.sending.all():
+                change[:] = residue
 
         rms = reported_rms(sent, this, air)
         units = (rms * sizes_of(this.layout) ** (self.small_tensor_boost / 2)).astype(np.float32)
@@ -68,7 +77,7 @@ class Update(Settings):
         air.broadcast(32)  # η
         for segment, unit in zip(this.layout, units, strict=True):
             sent[:, segment.span] /= unit or np.inf
-        reception = superpose(sent, strict_power=True, server_listens=True)
+        reception = superpose(sent, strict_power=True, server_listens=True, shrink_to_error=True)
         heard, at_server = reception.parameters, reception.at_server
         assert at_server is not None
         for segment, unit in zip(this.layout, units, strict=True):
@@ -77,12 +86,13 @@ class Update(Settings):
 
         for change, residue in zip(heard, carried, strict=False):
             residue -= change
-            residue *= self.feedback
+        if carried:  # absent vehicles' too, or the sum would no longer cancel
+            this.state["carried"] *= self.feedback
         changes.apply(air.sending, heard, at_server)
         return bound_drift(this, air, self.max_drift, rms, resync=not air.relays)
 
     def _carried(self, this: Round, air: Air) -> list[FloatArray]:
-        """The senders' residues. None under sampling: they cancel only over the same vehicles."""
+        """The senders' residues. None under sampling, where the whole fleet never sends."""
         if not air.relays:
             return []
         if "carried" not in this.state:

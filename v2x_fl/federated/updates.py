@@ -21,13 +21,16 @@ _ENERGY_BITS, _STEPS_PER_OCTAVE = 16, 128
 class Changes:
     """Variances change by ratios, so that a small one is not drowned by a large one's noise."""
 
-    def __init__(self, this: Round, sending: BoolArray) -> None:
+    def __init__(self, this: Round, air: Air) -> None:
+        sending = air.sending
         if "reference" not in this.state:
             this.state["reference"] = np.tile(this.initial, (len(sending), 1))
             this.state["server"] = this.initial.copy()
         self._state, self._sending = this.state, sending
         # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(this.weights[sending].sum() / this.weights.sum())
+        if air.link.miss_probability:
+            air.broadcast(32)  # that share, which also says whether anyone is absent
         self._variances = [segment.span for segment in this.layout if segment.kind == "variance"]
 
     def since_reference(self, models: FloatArray) -> FloatArray:

@@ -15,10 +15,12 @@ from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.settings import NonNegative, Positive, Settings, Share
 from v2x_fl.wireless.channel_files import ChannelFile, read_channels
+from v2x_fl.wireless.estimation import EstimationError
 from v2x_fl.wireless.link import Decibels, check_channels, per_vehicle
 
 _LIGHT_MPS = 299_792_458
 _NEAREST_M = 1.0  # the path loss formulas have no meaning closer in
+_LEAST_CORRELATION = 1e-6  # an estimate of exactly zero would give a solver no direction
 
 
 class Places(NamedTuple):
@@ -54,10 +56,24 @@ class Scene:
 class Channels(NamedTuple):
     """Each is (K, N), with h_k or g_k as row k."""
 
-    h: ComplexArray  # as estimated: the solver sees these two
+    h: ComplexArray  # the mean of true_h, given what was measured: the solver sees these two
     g: ComplexArray
     true_h: ComplexArray  # what the signal meets
     true_g: ComplexArray
+
+
+class UncertainChannels(Channels):
+    """Channels whose estimates are known to be off, and by how much on average."""
+
+    error: EstimationError
+
+
+class Measured(NamedTuple):
+    """ĥ and ĝ, stacked, as the sum of two parts."""
+
+    scattered: ComplexArray  # (2, K, N)
+    scattered_gain: FloatArray  # (K,) or (2, K): the mean square of its entries
+    direct: ComplexArray | float = 0.0  # (2, K, N)
 
 
 Channel = Callable[[Scene, np.random.Generator], Channels]
@@ -76,9 +92,11 @@ def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> C
 
 
 class Fading(Settings):
-    """The signal meets h = ρ ĥ + √(1 − ρ²) e, e being a fresh draw of the scattered part.
+    """A channel that is measured as ĥ = d + s, a direct ray and a scattered part, and then changes.
 
-    ρ is `correlation` times the ageing J₀(2π f_D τ), at Doppler shift f_D and delay τ.
+    The signal meets h = d exp(i x cos θ) + ρ s + √(1 − ρ²) e. Here x = 2π f_D τ at Doppler shift
+    f_D and delay τ, θ is the ray's unknown angle to the motion, e is a fresh draw of s, and
+    ρ = `correlation` × J₀(x). So h has ĥ's mean gain, and the solver gets E[h] = J₀(x) d + ρ s.
     """
 
     correlation: Share = 1.0
@@ -88,20 +106,33 @@ class Fading(Settings):
     round_s: Positive = 3.0  # of recorded driving between rounds
 
     def __call__(self, scene: Scene, rng: np.random.Generator) -> Channels:
-        estimates, scattered_gain = self.estimates(scene, rng)
-        rho = np.full(scene.vehicles, self.correlation)
+        scattered, scattered_gain, direct = self.measure(scene, rng)
+        turn_rad = np.zeros((scene.vehicles, 1))  # x
         if self.delay_s:
             speed_mps = self.places(scene).speed_mps if self.speed_mps is None else self.speed_mps
             doppler_hz = speed_mps * self.carrier_ghz * 1e9 / _LIGHT_MPS
-            rho *= j0(2 * np.pi * doppler_hz * self.delay_s)
-        true = estimates
-        if (rho < 1).any():
-            true = rho[:, None] * estimates + _scatter((1 - rho**2) * scattered_gain, scene, rng)
-        return Channels(*estimates, *true)
+            turn_rad[:, 0] = 2 * np.pi * doppler_hz * self.delay_s
+        ageing = j0(turn_rad)
+        rho = self.correlation * ageing
+        if (rho == 1).all():
+            exact = direct + scattered
+            return Channels(*exact, *exact)
+        error_gain = np.broadcast_to((1 - rho[:, 0] ** 2) * scattered_gain, (2, scene.vehicles))
+        true = rho * scattered + _scatter(error_gain, scene, rng)
+        cosines = np.cos(rng.uniform(0, 2 * np.pi, (2, scene.vehicles, 1)))
+        true += direct * np.exp(1j * turn_rad * cosines)
+        mean = (
+            ageing * direct
+            + np.where(abs(rho) < _LEAST_CORRELATION, _LEAST_CORRELATION, rho) * scattered
+        )
+        channels = UncertainChannels(*mean, *true)
+        unknown_ray = np.broadcast_to(np.sqrt(1 - ageing**2) * direct, true.shape).astype(complex)
+        channels.error = EstimationError(error_gain, unknown_ray)
+        return channels
 
     @abstractmethod
-    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
-        """ĥ and ĝ as (2, K, N), and the mean square of their scattered parts, (K,) or (2, K)."""
+    def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
+        """This round's draw."""
 
     def places(self, scene: Scene) -> Places:
         return scene.drive((scene.round_index - 1) * self.round_s)
@@ -113,9 +144,9 @@ class Rayleigh(Fading):
     path_loss_db: Decibels | tuple[Decibels, ...] = 60  # −10 log₁₀ ϱ_k
     spread_db: Annotated[NonNegative, Field(le=100)] = 0.0  # added in even steps along the fleet
 
-    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+    def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
         gain = self.gain(scene)
-        return _scatter(gain, scene, rng), gain
+        return Measured(_scatter(gain, scene, rng), gain)
 
     def gain(self, scene: Scene) -> FloatArray:
         loss_db = per_vehicle("channel.path_loss_db", self.path_loss_db, scene.vehicles)
@@ -127,7 +158,7 @@ class Rician(Rayleigh):
 
     k_factor_db: Decibels = 9
 
-    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+    def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
         cosines = np.cos(rng.uniform(0, 2 * np.pi, scene.vehicles))
         return _rician(self.gain(scene), 10 ** (self.k_factor_db / 10), cosines, scene, rng)
 
@@ -137,7 +168,7 @@ class Urban(Fading):
 
     k_factor_db: Decibels = 9
 
-    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+    def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
         from_server_m, _, clear = self.places(scene)
         distance_m = np.linalg.norm(from_server_m, axis=1).clip(_NEAREST_M)
         log_d, log_f = np.log10(distance_m), np.log10(self.carrier_ghz)
@@ -152,7 +183,10 @@ class Urban(Fading):
 
 
 class Replay(Fading):
-    """The user's own channels: one draw for all rounds, or one for each."""
+    """The user's own channels: one draw for all rounds, or one for each.
+
+    A file does not say which part is a direct ray, so under ρ < 1 all of it counts as scattered.
+    """
 
     file: FilePath
     repeat: StrictBool = False
@@ -161,7 +195,7 @@ class Replay(Fading):
     def stored(self) -> ChannelFile:
         return read_channels(self.file)
 
-    def estimates(self, scene: Scene, rng: np.random.Generator) -> tuple[ComplexArray, FloatArray]:
+    def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
         draws = len(self.stored.h)
         if 1 < draws < scene.round_index and not self.repeat:
             raise UserError(
@@ -173,7 +207,7 @@ class Replay(Fading):
         for name, channels in both.items():
             check_channels(f"{name} in {self.file}", channels, (scene.vehicles, scene.antennas))
         estimates = np.stack(list(both.values()))
-        return estimates, (np.abs(estimates) ** 2).mean(axis=2)
+        return Measured(estimates, (np.abs(estimates) ** 2).mean(axis=2))
 
 
 def _scatter(gain: FloatArray, scene: Scene, rng: np.random.Generator) -> ComplexArray:
@@ -187,10 +221,10 @@ def _rician(
     cosines: FloatArray,
     scene: Scene,
     rng: np.random.Generator,
-) -> tuple[ComplexArray, FloatArray]:
+) -> Measured:
     """The array lies along x at half a wavelength's spacing: a_n = exp(iπ n cos ψ)."""
     scattered_gain = gain / (1 + k_factor)
     phases = np.pi * np.outer(cosines, np.arange(scene.antennas))
     phases = phases + rng.uniform(0, 2 * np.pi, (2, scene.vehicles, 1))
     direct = np.sqrt(k_factor * scattered_gain)[:, None] * np.exp(1j * phases)
-    return direct + _scatter(scattered_gain, scene, rng), scattered_gain
+    return Measured(_scatter(scattered_gain, scene, rng), scattered_gain, direct)

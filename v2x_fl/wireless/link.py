@@ -4,6 +4,7 @@ K vehicles, N antennas. Vehicle k sends its symbols times t_k, the server sends 
 it heard, and vehicle k multiplies what it hears by r_k.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -21,6 +22,7 @@ Antennas = Annotated[PositiveCount, Field(le=65_536)]
 Vehicles = Annotated[PositiveCount, Field(le=_MOST_VEHICLES)]
 MOST_DENSE_ANTENNAS = 4096
 _TOLERANCE = 1e-6
+_NOISE_DBM_PER_HZ = -160  # thermal noise of −174, and a noise figure of 14 dB
 _MOST_GAIN_DB = 400  # products of four gains must fit in a float
 
 
@@ -49,17 +51,20 @@ class Problem:
 
 
 class Link(Settings):
-    """The radios. The defaults are the paper's vehicle setting."""
+    """The radios. The defaults are the paper's vehicle setting.
+
+    A noise power is that over the whole band. None follows `bandwidth_hz`, from −90 dBm at 10 MHz.
+    """
 
     antennas: Antennas = 500
     power_dbm: Decibels = 14.7712
-    server_noise_dbm: Decibels = -90
-    vehicle_noise_dbm: Decibels | tuple[Decibels, ...] = -90
+    server_noise_dbm: Decibels | None = None
+    vehicle_noise_dbm: Decibels | tuple[Decibels, ...] | None = None
     gamma: Positive = 1.0
     server_power_dbm: Decibels | None = None
     phase_bits: Annotated[PositiveCount, Field(le=24)] | None = None
     miss_probability: Share = 0.0
-    bandwidth_hz: Positive = 10e6
+    bandwidth_hz: Annotated[Real, Field(ge=1, le=1e12)] = 10e6
 
     def problem(
         self, h: ComplexArray, g: ComplexArray, weights: FloatArray | None = None
@@ -74,13 +79,16 @@ class Link(Settings):
             )
         for name, channels in (("h", h), ("g", g)):
             check_channels(name, channels, (len(weights), self.antennas))
-        noise_dbm = per_vehicle("link.vehicle_noise_dbm", self.vehicle_noise_dbm, len(weights))
+        in_band_dbm = _NOISE_DBM_PER_HZ + 10 * math.log10(self.bandwidth_hz)
+        server_dbm = in_band_dbm if self.server_noise_dbm is None else self.server_noise_dbm
+        vehicle_dbm = in_band_dbm if self.vehicle_noise_dbm is None else self.vehicle_noise_dbm
+        noise_dbm = per_vehicle("link.vehicle_noise_dbm", vehicle_dbm, len(weights))
         return Problem(
             np.ascontiguousarray(h, complex),
             np.ascontiguousarray(g, complex),
             weights / weights.sum(),
             power_w=_watts(self.power_dbm),
-            server_noise_w=_watts(self.server_noise_dbm),
+            server_noise_w=_watts(server_dbm),
             vehicle_noise_w=10 ** (noise_dbm / 10 - 3),
             gamma=self.gamma,
             server_power_w=None if self.server_power_dbm is None else _watts(self.server_power_dbm),
@@ -163,6 +171,12 @@ def gains_and_noise(problem: Problem, network: Network) -> tuple[ComplexArray, F
     return rows @ problem.h.T, noise_w
 
 
+def heard_w(problem: Problem, design: Design) -> FloatArray:
+    """(K,) Σ_j |e_kj|² + ν_k: the power that each vehicle hears from uncorrelated senders."""
+    gains, noise_w = gains_and_noise(problem, design.network)
+    return (np.abs(gains * design.t) ** 2).sum(axis=1) + noise_w
+
+
 def with_best_receivers(problem: Problem, network: Network, t: ComplexArray) -> Design:
     """r_k = Σ_j α_j conj(e_kj) / (Σ_j |e_kj|² + ν_k), with e_kj = √γ g_kᴴ F h_j t_j  [26]."""
     gains, noise_w = gains_and_noise(problem, network)
@@ -193,7 +207,7 @@ def radiated_w(problem: Problem, design: Design, correlation: ComplexArray | Non
     else:
         sent, noise_gain = arriving @ network.T, np.linalg.norm(network) ** 2
     signal_w = np.vdot(sent, sent if correlation is None else correlation.T @ sent).real
-    return float(problem.gamma * (signal_w + problem.server_noise_w * noise_gain))
+    return float(problem.gamma * (max(signal_w, 0) + problem.server_noise_w * noise_gain))
 
 
 def meet_server_power(

@@ -7,6 +7,20 @@ from v2x_fl.wireless.link import Problem
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows
 
 
+def shortest_uplink(problem: Problem, bits: FloatArray) -> tuple[float, FloatArray]:
+    """Its length in channel uses, and (K,) for how many of them each vehicle sends.
+
+    Vehicles send together, or take turns where that is sooner done: the server needs enough
+    antennas, and channels that differ, to tell them apart.
+    """
+    together = uplink_uses(problem, bits)
+    snr = problem.power_w / problem.server_noise_w * np.linalg.norm(problem.h, axis=1) ** 2
+    in_turn = bits * np.log(2) / np.log1p(snr)
+    if in_turn.sum() < together.max():
+        return float(in_turn.sum()), in_turn
+    return float(together.max()), together
+
+
 def uplink_uses(problem: Problem, bits: FloatArray) -> FloatArray:
     """(K,) channel uses for which each vehicle sends. All start together, at full power.
 

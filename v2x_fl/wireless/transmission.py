@@ -19,9 +19,15 @@ class Reception:
     server_mse: float  # of that; 0 if it did not
 
 
-def symbol_products(parameters: FloatArray) -> ComplexArray:
-    """(K, K) mean of x_i conj(x_j) over paired parameters, halved: η_k lies on the diagonal."""
-    pairs = (_paired(parameters[:, chunk]) for chunk in _chunks(parameters))
+def symbol_products(parameters: FloatArray, precise: bool = False) -> ComplexArray:
+    """(K, K) mean of x_i conj(x_j) over paired parameters, halved: η_k lies on the diagonal.
+
+    It has float32's seven digits, or float64's if `precise`.
+    """
+    dtype = np.complex128 if precise else np.complex64
+    pairs = (
+        _paired(parameters[:, chunk]).astype(dtype, copy=False) for chunk in _chunks(parameters)
+    )
     return np.sum([(x @ x.conj().T).astype(complex) for x in pairs], axis=0) / parameters.shape[1]
 
 
