@@ -14,12 +14,13 @@ import torch
 from v2x_fl.cli.plugins import plugin_sources
 from v2x_fl.compute import Compute
 from v2x_fl.federated.aggregators import OverTheLink
+from v2x_fl.federated.migrations import mended_faults
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.files import file_digest, read_record
 from v2x_fl.kitti.folder import DATASET_FILE
 from v2x_fl.settings import require_same
 from v2x_fl.tasks.detection.task import DetectionTask
-from v2x_fl.wireless.channels import Replay
+from v2x_fl.wireless.channels import Fading, Replay
 
 log = logging.getLogger(__name__)
 
@@ -65,21 +66,34 @@ def check_unchanged(earlier: dict[str, Any], conditions: dict[str, Any], folder:
     )
     if not earlier["complete"] and any(earlier[key] != now for key, now in machine().items()):
         log.warning("The CPU or the packages have changed, so the last bits will differ.")
+    if faults := mended_faults(earlier):
+        log.warning(
+            "%s was begun by v2x-fl 0.2.0 or earlier, and the rounds played then keep faults that "
+            "are now mended: %s. For this version's results, choose another folder with out=DIR.",
+            *(folder, "; ".join(faults)),
+        )
 
 
 def _rehearse_channels(federation: Federation, rounds: int) -> str | None:
     """Draw every round's now, so that a fault stops the run before it starts.
 
-    The digest of their gains notices changed poses.
+    The digest of their gains, as measured before any ageing, notices changed poses.
     """
     aggregator, digest = federation.server.aggregator, hashlib.sha256()
     if not isinstance(aggregator, OverTheLink):
         return None
+    unaged = aggregator
+    if isinstance(channel := aggregator.channel, Fading) and (
+        channel.correlation < 1 or channel.delay_s
+    ):
+        exact = channel.model_copy(update={"correlation": 1.0, "delay_s": 0.0})
+        unaged = aggregator.model_copy(update={"channel": exact})
     for this in map(federation.server.round, range(1, max(rounds, federation.rounds) + 1)):
         channels = aggregator.channels(this)
-        problem = aggregator.link.problem(channels.h, channels.g)
+        aggregator.link.problem(channels.h, channels.g)
         if this.index <= federation.rounds:
-            gains_db = 20 * np.log10(np.linalg.norm([problem.h, problem.g], axis=2))
+            h, g, _, _ = channels if unaged is aggregator else unaged.channels(this)
+            gains_db = 20 * np.log10(np.linalg.norm(np.array([h, g], complex), axis=2))
             digest.update(np.round(100 * gains_db).astype("<i8").tobytes())
     if isinstance(aggregator.channel, Replay):
         digest.update(file_digest(aggregator.channel.file).encode())

@@ -15,7 +15,7 @@ from v2x_fl.compute import Device, Precision
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.federated.executor import Executor
 from v2x_fl.federated.interface import Aggregator
-from v2x_fl.federated.migrations import began_in_format_1, upgraded
+from v2x_fl.federated.migrations import began_in_format_1, upgraded, with_fixed_noise
 from v2x_fl.federated.payloads import Payload
 from v2x_fl.files import RUN_FILE, read_run
 from v2x_fl.kitti.region import Region
@@ -80,7 +80,11 @@ class TrainOptions(Command):
         return {key: self.config[key] for key in TrainOptions.option_names() if key not in _FREE}
 
     def identity(self) -> dict[str, Any]:
-        return self.settings | {"data": str(self.data)}
+        # At 10 MHz the default noise is −90 dBm, and a stored run's folder is named from that.
+        settings = (
+            with_fixed_noise(self.settings) if self.link.bandwidth_hz == 10e6 else self.settings
+        )
+        return settings | {"data": str(self.data)}
 
     def warn_of_unused_options(self, is_sampled: bool) -> None:
         """They are not refused, because a sweep over aggregators or channels needs them."""

@@ -15,7 +15,7 @@ import yaml
 from v2x_fl.errors import UserError
 from v2x_fl.federated.checkpoints import load_newest, save_in_turn
 from v2x_fl.federated.executor import Map
-from v2x_fl.federated.migrations import upgraded
+from v2x_fl.federated.migrations import LINK_REVISION, link_revision, upgraded, with_fixed_noise
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.files import (
     EVALUATION_FILE,
@@ -53,6 +53,8 @@ class RunFolder:
             require_empty(self.path, but=self.data.name)
             return None
         record = read_run(self.path)
+        if "link_revision" not in record:
+            settings = with_fixed_noise(settings)
         require_same(
             upgraded(record["settings"]) | {"rounds": settings["rounds"]}, settings, self.path
         )
@@ -68,7 +70,9 @@ class RunFolder:
         write_whole(self.path / RUN_FILE, dump_record(record, RUN_FORMAT_VERSION))
 
     def begin(self, record: dict[str, Any], config: dict[str, Any]) -> None:
-        self.write_record(record | {"complete": False})
+        is_new = not (self.path / RUN_FILE).exists()
+        revision = LINK_REVISION if is_new else link_revision(read_run(self.path))
+        self.write_record(record | {"link_revision": revision, "complete": False})
         write_whole(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
 
     def set_results_aside(self, rounds: int) -> Path:
