@@ -24,7 +24,7 @@ def symbol_products(parameters: FloatArray, precise: bool = False) -> ComplexArr
 
     It has float32's seven digits, or float64's if `precise`.
     """
-    dtype = np.complex128 if precise else np.complex64
+    dtype: type[np.inexact] = np.complex128 if precise else np.complex64
     pairs = (
         _paired(parameters[:, chunk]).astype(dtype, copy=False) for chunk in _chunks(parameters)
     )
