@@ -10,8 +10,7 @@ from pydantic import Field
 from v2x_fl.cli.command import Command, Folder
 from v2x_fl.errors import UserError
 from v2x_fl.files import require_empty
-from v2x_fl.kitti.folder import STAGING, open_fleet
-from v2x_fl.kitti.splitting import split_dataset
+from v2x_fl.kitti.folder import STAGING, KittiFolder, Split, open_fleet
 from v2x_fl.report.progress import progress
 from v2x_fl.report.tables import print_rows
 from v2x_fl.settings import Count, NonNegative, PositiveCount
@@ -22,12 +21,13 @@ class Convert(Command):
     vehicles: PositiveCount | None
     skew: Annotated[NonNegative, Field(le=100)]
     seed: Count
+    classes: dict[str | int, str] | None
     run: Folder | None
-    importer: Callable[[Path, Path, int | None], Iterator[tuple[int, int]]]
+    importer: Callable[..., Iterator[tuple[int, int]]]
 
     @classmethod
     def idle_options(cls, config: dict[str, Any]) -> dict[str, str]:
-        idle = ("data", "vehicles", "skew", "seed") if config["run"] else ()
+        idle = ("data", "vehicles", "skew", "seed", "classes") if config["run"] else ()
         return dict.fromkeys(idle, "run=DIR exports models")
 
     def __call__(self) -> None:
@@ -43,17 +43,8 @@ class Convert(Command):
             raise UserError(f"out={out} lies in data={data}. Choose a folder outside the source.")
         require_empty(out)
         staging = out / STAGING
-        patterns = ("*/*.pcd", "*/*/*.pcd", "*/*/*/*.pcd")
-        if any(p.with_suffix(".yaml").exists() for glob in patterns for p in data.glob(glob)):
-            if self.skew:
-                raise UserError(
-                    "skew is for splitting a KITTI dataset. Recordings keep their cars."
-                )
-            frames = self.importer(data, staging, self.vehicles)
-        elif len(fleet := open_fleet(data)) == 1:
-            frames = split_dataset(fleet[0], staging, self.vehicles or 4, self.skew, self.seed)
-        else:
-            raise UserError(f"data={data} holds {len(fleet)} vehicles already. Name one of them.")
+        classes = {str(old): new for old, new in (self.classes or {}).items()}
+        frames = self.importer(data, staging, self.vehicles, self.skew, self.seed, classes)
         shutil.rmtree(staging, ignore_errors=True)
         try:
             with progress("Convert", "frames") as report:
@@ -64,7 +55,7 @@ class Convert(Command):
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         counts = [
-            {"vehicle": f.name, "train": len(f.ids("train")), "val": len(f.ids("val"))}
+            {"vehicle": f.name, "train": _count(f, "train"), "val": _count(f, "val")}
             for f in open_fleet(out)
         ]
         print_rows("Frames", counts)
@@ -82,3 +73,10 @@ class Convert(Command):
         for vehicle in vehicles:
             export_checkpoint(load_detector(run.model(vehicle)), out / f"{vehicle}.pth")
         print(f"OpenPCDet checkpoints: {out}")
+
+
+def _count(folder: KittiFolder, split: Split) -> int:
+    try:
+        return len(folder.ids(split))
+    except UserError:  # scans without labels are all val
+        return 0

@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,22 @@ from v2x_fl.kitti.folder import SUFFIXES, VEHICLE_FILE
 from v2x_fl.kitti.labels import Labels
 from v2x_fl.kitti.text import ids_in
 
+# A frame's files by their folders' names, such as "calib". A path is a file to copy.
+Contents = dict[str, str | bytes | Path]
+
 
 class KittiWriter:
+    """Numbered frames, seen by the virtual camera."""
+
     def __init__(
-        self, root: Path, simulator: str, camera_height_m: float, labelled_fov_deg: float
+        self, root: Path, simulator: str, camera_height_m: float | None, labelled_fov_deg: float
     ) -> None:
+        """Without a height, no road planes are written."""
         self._root, self._simulator, self.labelled_fov_deg = root, simulator, labelled_fov_deg
         self.camera = Calibration.virtual()
-        self._calib = self.camera.text()
-        self._plane = f"# Plane\nWidth 4\nHeight 1\n0 -1 0 {camera_height_m}\n"
-        self._blank = _png(Image.new("RGB", self.camera.image_px), level=9)  # loaders read its size
+        self._fixed = camera_files(self.camera)
+        if camera_height_m is not None:
+            self._fixed["planes"] = f"# Plane\nWidth 4\nHeight 1\n0 -1 0 {camera_height_m}\n"
 
     def begin(self, first_frame: int) -> None:
         """Frames from this one on are deleted."""
@@ -45,27 +52,51 @@ class KittiWriter:
         state: Mapping[str, Any],
         image: NDArray[np.uint8] | None = None,
     ) -> None:
-        contents: dict[str, str | bytes] = {
-            "calib": self._calib,
-            "planes": self._plane,
-            "image_2": self._blank if image is None else _png(Image.fromarray(image), level=1),
+        contents: Contents = {
+            **self._fixed,
             "label_2": labels.text(),
             "state": json.dumps(state) + "\n",
-            "velodyne": points.astype("<f4", copy=False).tobytes(),  # last: it marks a whole frame
+            "velodyne": points.astype("<f4", copy=False).tobytes(),
         }
-        for kind, content in contents.items():
-            write_whole(self._root / "training" / kind / f"{frame:06d}{SUFFIXES[kind]}", content)
+        if image is not None:
+            contents["image_2"] = _png(Image.fromarray(image), level=1)
+        write_frame(self._root, f"{frame:06d}", contents)
 
     def list_frames(self, first_val_frame: int) -> None:
-        lists = dict.fromkeys(("train", "val", "test"), "")
+        splits: dict[str, list[str]] = {"train": [], "val": []}
         for frame in self._frames("velodyne"):
-            lists["train" if frame < first_val_frame else "val"] += f"{frame:06d}\n"
-        for split, text in lists.items():
-            write_whole(self._root / "ImageSets" / f"{split}.txt", text)
+            splits["train" if frame < first_val_frame else "val"].append(f"{frame:06d}")
+        write_splits(self._root, splits)
 
     def _frames(self, kind: str) -> list[int]:
         ids = ids_in(self._root / "training" / kind, SUFFIXES[kind])
         return [int(frame_id) for frame_id in ids if frame_id.isdecimal()]
+
+
+def write_frame(root: Path, frame_id: str, contents: Contents) -> None:
+    """The scan is written last, as it marks a whole frame. A copy keeps its file's type."""
+    for kind in sorted(contents, key=lambda kind: kind == "velodyne"):
+        content, suffix = contents[kind], SUFFIXES[kind]
+        if isinstance(content, Path):
+            suffix, content = content.suffix.lower(), content.read_bytes()
+        write_whole(root / "training" / kind / f"{frame_id}{suffix}", content)
+
+
+def write_splits(root: Path, splits: Mapping[str, Sequence[str]]) -> None:
+    """The ids under "train" and "val". OpenPCDet needs a test.txt too, which is empty."""
+    for split in ("train", "val", "test"):
+        listed = "".join(f"{frame_id}\n" for frame_id in splits.get(split, ()))
+        write_whole(root / "ImageSets" / f"{split}.txt", listed)
+
+
+def camera_files(camera: Calibration) -> Contents:
+    """The calibration, and a black image from which loaders read the size."""
+    return {"calib": camera.text(), "image_2": _blank_png(camera.image_px)}
+
+
+@cache
+def _blank_png(size_px: tuple[int, int]) -> bytes:
+    return _png(Image.new("RGB", size_px), level=9)
 
 
 def _png(image: Image.Image, level: int) -> bytes:

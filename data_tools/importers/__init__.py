@@ -1,0 +1,1 @@
+"""Other tools' datasets, written as KITTI folders. `convert.py` is the way in."""

@@ -1,0 +1,85 @@
+"""Recognise a dataset's layout, and write it as one KITTI folder or a fleet of them."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from v2x_fl.errors import UserError
+from v2x_fl.kitti.folder import VEHICLE_FILE, KittiFolder, open_fleet
+from v2x_fl.kitti.splitting import split_dataset
+
+from .frames import write_dataset
+from .layouts import Part, find_vehicles, read_vehicle
+from .listing import child
+from .opv2v import import_opv2v, is_opv2v
+from .source import Source
+
+_KITTI_VEHICLES = 4
+_OTHER_LAYOUTS = (
+    "`convert` also takes velodyne/SEQUENCE/ID.bin, points/ID.npy beside labels/ID.txt, "
+    "SCENARIO/AGENT/TIME.pcd with TIME.yaml, or a folder of .pcd, .ply, .npy or .bin scans."
+)
+
+
+def convert_dataset(
+    data: Path, out: Path, vehicles: int | None, skew: float, seed: int, classes: Mapping[str, str]
+) -> Iterator[tuple[int, int]]:
+    """Yields frames done and in all.
+
+    Recordings keep their cars, and KITTI's object layout is split among vehicles. Any other
+    layout is split only if `vehicles` is given.
+    """
+    source = Source(data, classes)
+    if is_opv2v(data):
+        if skew:
+            raise UserError("skew is for splitting one dataset. Recordings keep their cars.")
+        yield from import_opv2v(source, out, vehicles)
+        return
+    found = find_vehicles(data)
+    if all(part.is_kitti for parts in found.values() for part in parts):
+        kitti = _open_kitti(data, hint="" if found else f" {_OTHER_LAYOUTS}")
+        if classes:
+            raise UserError("classes would do nothing: a KITTI dataset is split as it is.")
+        yield from split_dataset(kitti, out, vehicles or _KITTI_VEHICLES, skew, seed)
+    elif vehicles is None:
+        if skew:
+            raise UserError("skew would do nothing: this layout is split only with vehicles=K.")
+        yield from _import(source, found, out)
+    else:
+        _require_one(data, len(found))
+        whole = out / "whole"
+        for done, total in _import(source, found, whole):
+            yield done // 2, total
+        try:
+            for done, total in split_dataset(open_fleet(whole)[0], out, vehicles, skew, seed):
+                yield (total + done) // 2, total
+        except UserError as error:
+            raise UserError(str(error).replace(str(whole), str(data))) from None
+        shutil.rmtree(whole)
+
+
+def _open_kitti(data: Path, hint: str) -> KittiFolder:
+    try:
+        fleet = open_fleet(data)
+    except UserError as error:
+        raise UserError(f"{error}{hint}") from None
+    _require_one(data, len(fleet))
+    return fleet[0]
+
+
+def _require_one(data: Path, vehicles: int) -> None:
+    if vehicles > 1:
+        raise UserError(f"data={data} holds {vehicles} vehicles already. Name one of them.")
+
+
+def _import(source: Source, found: dict[Path, list[Part]], out: Path) -> Iterator[tuple[int, int]]:
+    """A lone vehicle is written as `out` itself, and several each under its folder's name."""
+    datasets = {root: read_vehicle(source, parts) for root, parts in found.items()}
+    done, total = 0, sum(len(dataset.frames) for dataset in datasets.values())
+    for root, dataset in datasets.items():
+        target = out / root.name if len(datasets) > 1 else out
+        for _ in write_dataset(source, dataset, target):
+            yield (done := done + 1), total
+        if record := child(found[root][0].root, VEHICLE_FILE):
+            shutil.copyfile(source.use(record), target / VEHICLE_FILE)
+    source.report()
