@@ -134,6 +134,8 @@ def _read_tracks(source: Source, path: Path, scans: dict[str, Path]) -> Tracks:
             f"No row of {path} has a scan: its frames begin at {min(unscanned)}, and the scans at "
             f"{min(scanned)}. Name each scan by its frame's number."
         )
+    if not tracks:
+        log.warning("%s is empty, so its %d frames have no objects.", source.name(path), len(scans))
     if unscanned:
         log.warning(
             "%s has rows for frames without a scan, which are left out: %s.",

@@ -121,7 +121,9 @@ def test_tracking_s_listed_lone_and_unlabelled_sequences(tracking, convert):
     listed.unlink()
     for sequence in ("0001", "0002"):
         (tracking / f"training/label_02/{sequence}.txt").unlink()
+    put(tracking / "training/label_02/0000.txt", "")
     (folder,), told = convert(tracking)
+    assert "0000.txt is empty, so its 4 frames have no objects" in told
     assert folder.ids("train") == [f"0000_{frame:06d}" for frame in range(3)]
     assert "No labels for 7 of 11" in told
 
