@@ -1,7 +1,7 @@
 """A map as scenarios see it, whichever simulator it came from."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,6 +16,12 @@ class Roads:
 
     lines_m: dict[str, FloatArray]  # by lane, (points, 3) along its middle, in the world's frame
     successors: dict[str, list[str]]
+    left_hand: bool = False  # whether traffic keeps left
+
+    @property
+    def kerb_side(self) -> int:
+        """The sign of y, in a vehicle's frame, on which its kerb lies: +1 left, −1 right."""
+        return 1 if self.left_hand else -1
 
     @cached_property
     def lanes(self) -> list[str]:
@@ -90,3 +96,11 @@ class Roads:
             lane: np.append(0, np.linalg.norm(np.diff(line_m, axis=0), axis=1).cumsum())
             for lane, line_m in self.lines_m.items()
         }
+
+
+def without_dead_ends(lanes: Iterable[str], successors: Mapping[str, list[str]]) -> set[str]:
+    """Those of the lanes from which a vehicle can drive for ever without leaving them."""
+    kept = set(lanes)
+    while ends := {lane for lane in kept if kept.isdisjoint(successors[lane])}:
+        kept -= ends
+    return kept

@@ -1,56 +1,110 @@
 """SUMO's road network: generated, or imported from OpenDRIVE."""
 
 import logging
-import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import shapely
 
-from v2x_fl.arrays import FloatArray
 from v2x_fl.errors import UserError
 
-from ..roads import Roads
-from .sumo import add, run_sumo
+from ..roads import Roads, without_dead_ends
+from .dead_ends import add_return_roads, add_u_turns, join_carriageways
+from .net_file import NetFile, read_net_file
+from .opendrive import rewrite_opendrive
+from .sumo import SumoError, add, run_sumo
 
 log = logging.getLogger(__name__)
 
 NETWORK_FILE = "roads.net.xml"
 _SIDE_M, _CORNER_RADIUS_M, _LANE_WIDTH_M = 200.0, 12.0, 4.0
 _GUTTER_M = 0.3
+_TURN_CLEARANCE_M = 2.5  # paved beyond a U-turn's path, for the corners of what turns there
+_NO_LANES = 'It has no road with a driving lane. Give a lane type="driving".'
+_PATCH_OPTIONS = {
+    "nodes": "--node-files",
+    "edges": "--edge-files",
+    "connections": "--connection-files",
+}
 
 
-def build_network(
-    map_name: str | None, folder: Path, rng: np.random.Generator
-) -> tuple[Roads, shapely.Geometry]:
-    """The roads, with a SUMO edge for a lane, and the carriageway from above.
+@dataclass(frozen=True)
+class Network:
+    """A map that SUMO can drive on. No route on it ends."""
 
-    The network's file stays in the folder.
-    """
+    roads: Roads  # each of its lanes is a SUMO edge, drawn along the lane at the kerb
+    carriageway: shapely.Geometry  # all that is paved, from above
+    kerb_lanes: dict[str, int]  # by edge, SUMO's index of that lane
+    lane_length_m: float  # in all, of the lanes that traffic uses
+    is_imported: bool
+
+
+def build_network(map_name: str | None, folder: Path, rng: np.random.Generator) -> Network:
+    """Import an OpenDRIVE file, or with None generate a town. NETWORK_FILE stays in the folder."""
     if map_name is None:
-        source = _write_town(folder, rng)
-    elif map_name.lower().endswith(".xodr"):
-        shutil.copyfile(map_name, folder / "map.xodr")
-        source = ["--opendrive-files=map.xodr", "--tls.discard-loaded", "--geometry.remove"]
-    else:
+        return _network(_convert(folder, *_write_town(folder, rng)), False, None)
+    if not map_name.lower().endswith(".xodr"):
         raise UserError(
             f"scenario.map={map_name}: the embedded simulator takes "
             "the path of an OpenDRIVE file that ends in .xodr, or null for a generated town."
         )
     try:
-        run_sumo(
-            "netconvert",
-            folder,
-            *source,
-            "--keep-edges.by-vclass=passenger",
-            "--no-turnarounds",
-            "--offset.disable-normalization",
-            f"--output-file={NETWORK_FILE}",
+        return _import_map(map_name, folder)
+    except SumoError as error:
+        cause = (
+            _NO_LANES
+            if "No edges loaded" in str(error)
+            else (
+                f"{error}\nThe likely cause is an attribute that is missing or no number, "
+                "a link to a road or lane that does not exist, or a feature newer than "
+                "OpenDRIVE 1.4. Mend what netconvert names, or export the map as OpenDRIVE 1.4."
+            )
         )
     except UserError as error:
-        raise UserError(f"Cannot build roads from scenario.map={map_name}. {error}") from None
-    return _read_network(folder / NETWORK_FILE, map_name)
+        cause = str(error)
+    raise UserError(f"Cannot build roads from scenario.map={map_name}. {cause}")
+
+
+def _import_map(map_name: str, folder: Path) -> Network:
+    left_hand = rewrite_opendrive(Path(map_name), folder / "map.xodr")
+    net = _convert(
+        folder, "--opendrive-files=map.xodr", "--tls.discard-loaded", "--geometry.remove"
+    )
+    if not net.edges:
+        raise UserError(_NO_LANES)
+    if (rise_m := np.ptp(np.concatenate([lane.line_m[:, 2] for lane in net.lanes]))) > 1:
+        log.warning("%s rises by %.0f m. The embedded simulator lays it flat.", map_name, rise_m)
+    own_edges = set(net.edges)
+    # A network without junctions would else get no lanes within them, and its vehicles would jump.
+    reload = (f"--sumo-net-file={NETWORK_FILE}", "--flatten", "--no-internal-links=false")
+    for step in (join_carriageways, add_u_turns, add_return_roads, add_u_turns):
+        if len(patch := step(net)):
+            ElementTree.ElementTree(patch).write(folder / "patch.xml")
+            net = _convert(folder, *reload, f"{_PATCH_OPTIONS[patch.tag]}=patch.xml")
+    if added := net.edges.keys() - own_edges:
+        log.warning(
+            "%s has one-way roads that end. Traffic comes back on %d added beside them.",
+            map_name,
+            len(added),
+        )
+    if left_hand:  # back from the mirror image, which makes SUMO's traffic keep left
+        net = _convert(folder, *reload, "--flip-y-axis")
+    return _network(net, left_hand, map_name)
+
+
+def _convert(folder: Path, *options: str) -> NetFile:
+    run_sumo(
+        "netconvert",
+        folder,
+        *options,
+        "--keep-edges.by-vclass=passenger",
+        "--no-turnarounds",
+        "--offset.disable-normalization",
+        f"--output-file={NETWORK_FILE}",
+    )
+    return read_net_file(folder / NETWORK_FILE)
 
 
 def _write_town(folder: Path, rng: np.random.Generator) -> list[str]:
@@ -76,35 +130,42 @@ def _write_town(folder: Path, rng: np.random.Generator) -> list[str]:
     ]
 
 
-def _read_network(path: Path, map_name: str | None) -> tuple[Roads, shapely.Geometry]:
-    network = ElementTree.parse(path).getroot()
-    lines_m: dict[str, FloatArray] = {
-        edge.attrib["id"]: _shape_m(edge[0]) * [1, 1, 0]  # the lane at the kerb
-        for edge in network.findall("edge")
-        if edge.get("function") is None
-    }
-    if not lines_m:
-        raise UserError(f"scenario.map={map_name} has no road with a driving lane.")
-    successors: dict[str, list[str]] = {edge: [] for edge in lines_m}
-    for link in network.findall("connection"):
-        if link.attrib["from"] in successors:
-            successors[link.attrib["from"]].append(link.attrib["to"])
+def _network(net: NetFile, left_hand: bool, map_name: str | None) -> Network:
+    endless = without_dead_ends(net.edges, net.successors)
+    if not (edges := {name: edge for name, edge in net.edges.items() if name in endless}):
+        raise UserError(
+            "Every route on it ends on a one-way road, with no room to turn round. "
+            "Add a lane in the other direction, or a road that leads back."
+        )
+    if unused := sorted(net.edges.keys() - endless):
+        log.warning(
+            "No traffic enters the one-way dead ends of %s, such as road %s.",
+            map_name,
+            unused[0].lstrip("-").partition("#")[0],
+        )
+    roads = Roads(
+        {name: edge.lanes[0].line_m * [1, 1, 0] for name, edge in edges.items()},
+        {name: [onward for onward in net.successors[name] if onward in endless] for name in edges},
+        left_hand,
+    )
+    return Network(
+        roads,
+        _carriageway(net),
+        kerb_lanes={name: edge.lanes[0].index for name, edge in edges.items()},
+        lane_length_m=sum(lane.length_m for edge in edges.values() for lane in edge.lanes),
+        is_imported=map_name is not None,
+    )
 
-    lanes = [(_shape_m(lane), float(lane.get("width", 3.2))) for lane in network.iter("lane")]
-    if (rise_m := np.ptp(np.concatenate([line[:, 2] for line, _ in lanes]))) > 1:
-        log.warning("%s rises by %.0f m. The embedded simulator lays it flat.", map_name, rise_m)
+
+def _carriageway(net: NetFile) -> shapely.Geometry:
     pieces = [
-        shapely.LineString(line[:, :2]).buffer(width_m / 2, cap_style="flat")
-        for line, width_m in lanes
+        shapely.LineString(lane.line_m[:, :2]).buffer(lane.width_m / 2, cap_style="flat")
+        for lane in net.lanes
     ]
-    outlines = (_shape_m(junction)[:, :2] for junction in network.findall("junction[@shape]"))
-    pieces += [shapely.Polygon(outline).buffer(0) for outline in outlines if len(outline) > 2]
+    pieces += [shapely.Polygon(edge[:, :2]).buffer(0) for edge in net.junctions_m if len(edge) > 2]
+    pieces += [
+        shapely.LineString(path[:, :2]).convex_hull.buffer(_TURN_CLEARANCE_M)
+        for path in net.u_turns_m
+    ]
     # Growing and shrinking closes the slivers between lanes.
-    surface = shapely.union_all(pieces).buffer(1 + _GUTTER_M).buffer(-1).simplify(0.05)
-    return Roads(lines_m, successors), surface
-
-
-def _shape_m(element: ElementTree.Element) -> FloatArray:
-    """(points, 3). SUMO leaves out a z of 0."""
-    points = [[*point.split(","), "0"][:3] for point in element.attrib["shape"].split()]
-    return np.array(points, dtype=float).reshape(-1, 3)
+    return shapely.union_all(pieces).buffer(1 + _GUTTER_M).buffer(-1).simplify(0.05)

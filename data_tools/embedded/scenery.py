@@ -66,13 +66,15 @@ def along(ring: ArrayLike, distances_m: FloatArray, z_m: float) -> FloatArray:
 class Scenery:
     """All that stands still. The road is at z = 0, and all else a kerb higher."""
 
-    def __init__(self, carriageway: shapely.Geometry, rng: np.random.Generator) -> None:
+    def __init__(
+        self, carriageway: shapely.Geometry, left_hand: bool, rng: np.random.Generator
+    ) -> None:
         self.buildings: list[tuple[Mesh, Placement]] = []
         self.props: list[tuple[Mesh, Placement]] = []
         self.parking: list[Placement] = []
         self._rng = rng
         self._claimed = np.empty((0, 7))
-        self.street = carriageway | self._dig_bays(carriageway)
+        self.street = carriageway | self._dig_bays(carriageway, left_hand)
         self._line_streets()
         self._furnish(_AT_KERB, offset_m=0.55, spacing_m=13, clear_m=0.1)
         self._furnish(_BEHIND_PATH, offset_m=3.0, spacing_m=14, clear_m=1.9)
@@ -89,8 +91,8 @@ class Scenery:
             kerbs.append(np.stack(corners_m, axis=1).reshape(-1, 3, 3))
         return join(_level(bounds, 0), _level(bounds - self.street, KERB_M), *kerbs)
 
-    def _dig_bays(self, carriageway: shapely.Geometry) -> shapely.Geometry:
-        """Parking beside straight stretches, clear of the junctions."""
+    def _dig_bays(self, carriageway: shapely.Geometry, left_hand: bool) -> shapely.Geometry:
+        """Parking beside straight stretches, clear of the junctions, and facing with the traffic."""
         bays, (length_m, depth_m) = [], _BAY_M
         near_road = carriageway.buffer(0.4)
         shapely.prepare([carriageway, near_road])
@@ -103,7 +105,7 @@ class Scenery:
                 bays.append(
                     _outline(_box(spot.moved(0, 0.25 - depth_m / 2), span_m, depth_m + 0.5))
                 )
-                row = spot.moved(0, -depth_m / 2)._replace(z_m=0)
+                row = spot.moved(0, -depth_m / 2, np.pi * left_hand)._replace(z_m=0)
                 self.parking += [row.moved(x_m, 0) for x_m in _centres(places, length_m)]
         self._claimed = self._claimed[:0]  # from here on the street's outline guards the bays
         return shapely.union_all(bays)

@@ -9,6 +9,10 @@ from xml.etree import ElementTree
 from v2x_fl.errors import UserError
 
 
+class SumoError(UserError):
+    """One of SUMO's programs refused its input, or crashed on it."""
+
+
 def run_sumo(program: str, folder: Path, *options: str) -> None:
     """File names in the options are relative to the folder, because SUMO splits paths at commas."""
     home = Path(str(distribution("eclipse-sumo").locate_file("sumo")))
@@ -28,7 +32,8 @@ def run_sumo(program: str, folder: Path, *options: str) -> None:
         )
     if result.returncode:
         errors = result.stderr[max(result.stderr.find("Error"), 0) :]
-        raise UserError(f"SUMO's {program} failed: {errors.strip()[:1000]}")
+        said = errors.replace("Quitting (on error).", "").strip()[:1000]
+        raise SumoError(f"SUMO's {program} failed: {said or f'exit status {result.returncode}.'}")
 
 
 def add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:

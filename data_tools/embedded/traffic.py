@@ -11,17 +11,16 @@ import numpy as np
 from v2x_fl.arrays import FloatArray
 
 from ..recording import TICK_S, Episode
-from ..roads import Roads
 from ..scenarios.town import Drive
 from .actors import Actor
-from .network import NETWORK_FILE
+from .network import NETWORK_FILE, Network
 from .sumo import add, run_sumo
 
 _TOP_SPEED_MPS = {"Car": (8, 13), "Van": (8, 12), "Truck": (7, 10), "Cyclist": (4, 7)}
 
 
 def drive_traffic(
-    roads: Roads,
+    network: Network,
     actors: Sequence[Actor],
     drives: Sequence[Drive | None],
     episode: Episode,
@@ -35,8 +34,7 @@ def drive_traffic(
     """
     routes = ElementTree.Element("routes")
     for index, (actor, drive) in enumerate(itertools.zip_longest(actors, drives)):
-        _add_driver(routes, index, actor, drive, roads, episode, rng)
-    routes[:] = sorted(routes, key=lambda element: float(element.get("depart", -1)))
+        _add_driver(routes, index, actor, drive, network, episode, rng)
     ElementTree.ElementTree(routes).write(folder / "traffic.rou.xml")
     run_sumo(
         "sumo",
@@ -47,17 +45,18 @@ def drive_traffic(
         f"--step-length={TICK_S}",
         f"--end={ticks.stop * TICK_S:.1f}",
         "--collision.action=none",
-        "--time-to-teleport=60",
+        # A jump would show on a small map, where a queue can last and all are in view.
+        f"--time-to-teleport={-1 if network.is_imported else 60}",
         "--eager-insert",
         "--no-step-log",
         "--fcd-output=traffic.fcd.xml",
-        "--fcd-output.attributes=x,y,angle,speed",
+        "--fcd-output.attributes=type,x,y,angle,speed",
         f"--device.fcd.period={math.gcd(ticks.start, ticks.step) * TICK_S:.1f}",
         "--precision=4",
     )
     # SUMO gives the front bumper, in the middle of the lane. Nobody drives exactly there.
     centres_m = np.array([[-actor.size_m[0] / 2, rng.uniform(-0.3, 0.3)] for actor in actors])
-    centres_m[[actor.name == "Cyclist" for actor in actors], 1] -= 1
+    centres_m[[actor.name == "Cyclist" for actor in actors], 1] += network.roads.kerb_side
     with (folder / "traffic.fcd.xml").open("rb") as file:
         for _, step in ElementTree.iterparse(file):
             if step.tag == "timestep":
@@ -71,7 +70,7 @@ def _add_driver(
     index: int,
     actor: Actor,
     drive: Drive | None,
-    roads: Roads,
+    network: Network,
     episode: Episode,
     rng: np.random.Generator,
 ) -> None:
@@ -90,51 +89,31 @@ def _add_driver(
         impatience=1,
         jmTimegapMinor=0.2,
     )
-    depart_s, (release_s, end_s) = (
-        0.0,
-        np.multiply([episode.ticks.start, episode.ticks.stop], TICK_S),
-    )
-    # Where a route ends, the driver leaves the map and comes back elsewhere, as a new SUMO vehicle.
-    for leg in itertools.count():
-        vehicle = add(
-            routes,
-            "vehicle",
-            id=f"{index}.{leg}",
-            type=index,
-            depart=f"{depart_s:.1f}",
-            departLane="best",
+    roads, distance_m = network.roads, speed_mps * (episode.ticks.stop * TICK_S)
+    # SUMO's random draws depend on the id.
+    vehicle = add(routes, "vehicle", id=f"{index}.0", type=index, depart=0)
+    if drive:
+        route = [*drive.route[:-1], *roads.walk(drive.route[-1], distance_m, rng)]
+        lane = network.kerb_lanes[route[0]]
+        vehicle.attrib |= {"departPos": "stop", "departLane": str(lane)}
+        add(vehicle, "route", edges=" ".join(route))
+        add(
+            vehicle,
+            "stop",
+            lane=f"{route[0]}_{lane}",
+            endPos=f"{drive.start_m + actor.size_m[0] / 2:.2f}",
+            friendlyPos="true",
+            until=f"{episode.ticks.start * TICK_S:.1f}",
         )
-        distance_m = speed_mps * (end_s - depart_s)
-        if drive and not leg:
-            route = [*drive.route[:-1], *roads.walk(drive.route[-1], distance_m, rng)]
-            front_m = f"{drive.start_m + actor.size_m[0] / 2:.2f}"
-            vehicle.attrib |= {"departPos": "stop", "departLane": "0"}
-            add(vehicle, "route", edges=" ".join(route))
-            add(
-                vehicle,
-                "stop",
-                lane=f"{route[0]}_0",
-                endPos=front_m,
-                friendlyPos="true",
-                until=f"{release_s:.1f}",
-            )
-            depart_s = release_s
-        else:
-            route = roads.walk(roads.random_lane(rng), distance_m, rng)
-            vehicle.attrib |= (
-                {"departPos": "base", "departSpeed": "max"} if leg else {"departPos": "random_free"}
-            )
-            add(vehicle, "route", edges=" ".join(route))
-        depart_s += max(sum(map(roads.length_m, route)) / speed_mps, 1)
-        if depart_s >= end_s or roads.successors[route[-1]]:
-            return
+    else:
+        vehicle.attrib |= {"departPos": "random_free", "departLane": "best"}
+        add(vehicle, "route", edges=" ".join(roads.walk(roads.random_lane(rng), distance_m, rng)))
 
 
 def _states(step: ElementTree.Element, centres_m: FloatArray) -> FloatArray:
     states = np.full((len(centres_m), 4), np.nan)
-    vehicles = {tuple(map(int, vehicle.attrib["id"].split("."))): vehicle for vehicle in step}
-    for (index, _), vehicle in sorted(vehicles.items()):  # a later leg takes over
-        states[index] = [vehicle.get(key) for key in ("x", "y", "angle", "speed")]
+    for vehicle in step:
+        states[int(vehicle.attrib["type"])] = [vehicle.get(k) for k in ("x", "y", "angle", "speed")]
     heading = states[:, 2] = np.radians(90 - states[:, 2])  # from degrees clockwise of north
     cos, sin, (ahead_m, left_m) = np.cos(heading), np.sin(heading), centres_m.T
     states[:, :2] += np.column_stack([cos * ahead_m - sin * left_m, sin * ahead_m + cos * left_m])

@@ -1,5 +1,6 @@
 """The embedded world: what is where at each tick."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,21 +9,26 @@ import numpy as np
 import shapely
 
 from v2x_fl.arrays import FloatArray
+from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.seeding import generator
 
 from ..lidar import Lidar
 from ..recording import TICK_S, Episode
-from ..scenarios.town import Town
+from ..scenarios.town import Town, Traffic
 from ..simulator import Bodies
 from . import actors
 from .actors import Actor
-from .network import build_network
+from .network import Network, build_network
 from .raycast import Scene, mesh_poses
 from .scenery import FOOTPATH_OFFSET_M, KERB_M, Placement, Scenery, along, rings_around
 from .traffic import drive_traffic
 
+log = logging.getLogger(__name__)
+
 _PARKED_VAN_SHARE = 0.1
+_QUEUING_M, _FLOWING_M = 7.0, 15.0  # of lane, that a vehicle needs to stand and to keep moving
+_CROSSING_M = 25.0  # of road in one direction; in denser traffic a side road never gets its turn
 _IDS_PER_EPISODE = 100_000
 
 
@@ -32,10 +38,12 @@ class World:
     def __init__(self, scenario: Town, folder: Path) -> None:
         """SUMO's files go into the folder."""
         self.scenario, self.folder = scenario, folder
-        self.roads, carriageway = build_network(
-            scenario.map, folder, generator(scenario.seed, "map")
+        self.network = build_network(scenario.map, folder, generator(scenario.seed, "map"))
+        self.roads = self.network.roads
+        self.traffic = _traffic_that_fits(scenario, self.network)
+        self.scenery = scenery = Scenery(
+            self.network.carriageway, self.roads.left_hand, generator(scenario.seed, "scenery")
         )
-        self.scenery = scenery = Scenery(carriageway, generator(scenario.seed, "scenery"))
         ground = (scenery.ground(), Placement(0, 0, 0, 0))
         self.fixtures, placements = zip(*scenery.buildings, *scenery.props, ground, strict=True)
         self.world_from_fixture = mesh_poses(np.array(placements))
@@ -50,6 +58,28 @@ class World:
         return bool(np.isinf(self._buildings.cast(poses, facing, *ray)).all())
 
 
+def _traffic_that_fits(scenario: Town, network: Network) -> Traffic:
+    """The counts suit the generated town. On a smaller map they shrink in proportion."""
+    length_m, traffic = network.lane_length_m, scenario.traffic
+    if scenario.vehicles > (most := int(length_m / _QUEUING_M)):
+        raise UserError(
+            f"The map's {length_m:.0f} m of lanes have room for only {most} of the fleet's "
+            f"{scenario.vehicles} vehicles. Lower scenario.vehicles, or take a larger map."
+        )
+    roads, room = network.roads, int(length_m / _FLOWING_M)
+    if any(len(set(before)) > 1 for before in roads.predecessors.values()):
+        room = min(room, int(sum(map(roads.length_m, roads.lanes)) / _CROSSING_M))
+    counts = traffic.model_dump(include={"cars", "vans", "trucks", "cyclists"})
+    room, wanted = max(room - scenario.vehicles, 0), sum(counts.values())
+    if wanted <= room or not network.is_imported:
+        return traffic
+    log.warning("%s has room for only %d of the %d other vehicles.", scenario.map, room, wanted)
+    running = np.cumsum([0, *counts.values()]) * room / wanted
+    return traffic.model_copy(
+        update=dict(zip(counts, np.diff(running.round()).astype(int).tolist(), strict=True))
+    )
+
+
 @dataclass(frozen=True)
 class Moment:
     tick: int
@@ -62,7 +92,7 @@ class Stage:
 
     def __init__(self, world: World, episode: Episode) -> None:
         self._world, self._episode = world, episode
-        traffic, rng = world.scenario.traffic, self._rng("actors")
+        traffic, rng = world.traffic, self._rng("actors")
         mix = [
             (actors.fleet_car, world.scenario.vehicles),
             (actors.car, traffic.cars),
@@ -85,7 +115,7 @@ class Stage:
         crowd = _Crowd(world.scenery, len(self.walkers), self._rng("walking"))
         drives = world.scenario.plan(world.roads, episode)
         driven = drive_traffic(
-            world.roads, self.drivers, drives, episode, ticks, world.folder, self._rng("traffic")
+            world.network, self.drivers, drives, episode, ticks, world.folder, self._rng("traffic")
         )
         rates_rad_s = self._rng("sway").uniform(3, 9, (len(self.drivers), 2))
         tilts_rad = np.zeros((len(self.actors), 2))

@@ -10,7 +10,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.settings import Share
 
 from ..lidar import Channels, Lidar
-from ..roads import Roads
+from ..roads import Roads, without_dead_ends
 from .town import Drive, Town, waiting_places
 
 _START_GAP_M = 15.0
@@ -39,7 +39,10 @@ class Mixed(Town):
                 for _, at_m in waiting_places(roads, [lane], 0, _START_GAP_M)
             ]
             if not (free := [place for place in places if place not in taken]):
-                raise UserError("A district has no room. Raise scenario.district_share.")
+                raise UserError(
+                    "A district has no room. Raise scenario.district_share, "
+                    "or lower scenario.vehicles."
+                )
             lane, along_m = free[rng.integers(len(free))]
             taken.add((lane, along_m))
             drives.append(Drive(roads.walk(lane, distance_m, rng, home=district), along_m))
@@ -49,9 +52,6 @@ class Mixed(Town):
 def _district(roads: Roads, nearest: list[str], least: int) -> list[str]:
     """The nearest lanes on which a vehicle can drive for ever, from as few more as that takes."""
     for count in range(least, len(nearest) + 1):
-        lanes = set(nearest[:count])
-        while exits := {lane for lane in lanes if lanes.isdisjoint(roads.successors[lane])}:
-            lanes -= exits
-        if lanes:
+        if lanes := without_dead_ends(nearest[:count], roads.successors):
             return sorted(lanes)
     return nearest[:least]

@@ -17,7 +17,7 @@ from ..roads import Roads
 
 TOP_SPEED_MPS = 18.0  # no vehicle of the fleet drives faster
 _END_MARGIN_M = 3.0  # keeps a waiting car out of the junction
-_ROADSIDE_UNIT_M = (3.0, 5.0)  # to the right of a lane's middle, and above it
+_ROADSIDE_UNIT_M = (3.0, 5.0)  # from a lane's middle towards its kerb, and above it
 
 
 class Traffic(Settings):
@@ -89,8 +89,8 @@ class Town(Settings):
             for along_m in np.arange(0, roads.length_m(lane), 4.0)
         ]
         position_m, heading = min(places, key=lambda place: np.hypot(*(place[0][:2] - landmark_m)))
-        right_m, up_m = _ROADSIDE_UNIT_M
-        return position_m + np.array([right_m * np.sin(heading), -right_m * np.cos(heading), up_m])
+        left_m, up_m = roads.kerb_side * _ROADSIDE_UNIT_M[0], _ROADSIDE_UNIT_M[1]
+        return position_m + np.array([-left_m * np.sin(heading), left_m * np.cos(heading), up_m])
 
 
 def waiting_places(

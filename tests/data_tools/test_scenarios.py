@@ -17,13 +17,6 @@ from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.folder import open_fleet
 
 EPISODE = Episode(0, "train", range(100, 900, 5))
-STRAIGHT_ROAD = """<?xml version="1.0"?>
-<OpenDRIVE><header revMajor="1" revMinor="4"/>
-<road name="" length="150" id="1" junction="-1">
-<planView><geometry s="0" x="0" y="0" hdg="0.4" length="150"><line/></geometry></planView>
-<lanes><laneSection s="0"><center><lane id="0" type="none"/></center>
-<right><lane id="-1" type="driving"><width sOffset="0" a="3.5" b="0" c="0" d="0"/></lane></right>
-</laneSection></lanes></road></OpenDRIVE>"""
 
 
 def drive(folder, *overrides):
@@ -46,22 +39,17 @@ def carla_map(name):
 
 
 def test_the_generated_map_has_town02s_scale(tmp_path):
-    roads, carriageway = build_network(None, tmp_path, np.random.default_rng(0))
+    network = build_network(None, tmp_path, np.random.default_rng(0))
+    roads, carriageway = network.roads, network.carriageway
     forks = {edge.split("-")[1] for edge, onward in roads.successors.items() if len(onward) > 1}
     assert len(forks) == 8
     np.testing.assert_allclose(carriageway.bounds, [-4.3, -4.3, 204.3, 204.3], atol=0.1)
     assert 'width="4.00"' in (tmp_path / NETWORK_FILE).read_text()
 
 
-@pytest.mark.parametrize("name", ["generated", "Town02", "Town10HD", "straight"])
+@pytest.mark.parametrize("name", ["generated", "Town02", "Town10HD"])
 def test_traffic_drives_forward_on_the_road_without_crashing(name, tmp_path):
-    changes = []
-    if name == "straight":
-        (tmp_path / "road.xodr").write_text(STRAIGHT_ROAD)
-        changes = [f"scenario.traffic.{kind}=0" for kind in ("cars", "cyclists")]
-        changes.append(f"scenario.map={tmp_path}/road.xodr")
-    elif name != "generated":
-        changes = [f"scenario.map={real(f'maps/{name}.xodr')}"]
+    changes = [] if name == "generated" else [f"scenario.map={real(f'maps/{name}.xodr')}"]
     world, cars = drive(tmp_path, *changes)
     fleet = cars[:, :4]
     here = np.isfinite(fleet[..., 0])
@@ -143,7 +131,7 @@ def test_a_new_scenario_takes_one_file(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("scenario", ["platoon", "intersection", "mixed"])
 def test_a_fleet_that_does_not_fit_is_refused(scenario, tmp_path):
-    roads, _ = build_network(None, tmp_path, np.random.default_rng(0))
+    roads = build_network(None, tmp_path, np.random.default_rng(0)).roads
     with pytest.raises(UserError, match=r"fit|no room"):
         build("scenario", f"scenario={scenario}", "scenario.vehicles=300").plan(roads, EPISODE)
 
@@ -179,7 +167,7 @@ def test_scenarios_start_on_carlas_own_lanes_facing_the_traffic(name, scenario):
 
 def test_both_simulators_read_town02_the_same_way_round(tmp_path):
     _, theirs = carla_map("Town02")
-    ours, _ = build_network(str(real("maps/Town02.xodr")), tmp_path, np.random.default_rng(0))
+    ours = build_network(str(real("maps/Town02.xodr")), tmp_path, np.random.default_rng(0)).roads
     lanes = shapely.MultiLineString([line[:, :2] for line in ours.lines_m.values()])
     assert (
         shapely.distance(
