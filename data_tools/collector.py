@@ -16,7 +16,7 @@ from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import POINT_BYTES
 from v2x_fl.settings import Settings
 
-from .dataset import Dataset
+from .dataset import DatasetWriter
 from .recording import Episode, Recording
 from .scenarios.town import Town
 from .simulator import Simulator, Tick
@@ -30,13 +30,15 @@ _SMALL_FILES_BYTES = 5 * 4096
 
 
 class Collector(Settings):
+    """Drives a scenario in a simulator, and writes a labelled KITTI folder for each vehicle."""
+
     simulator: Simulator
     scenario: Town
     recording: Recording
     region: Region
 
     def describe(self) -> dict[str, Any]:
-        """All that shapes the data, and nothing else."""
+        """The settings that shape the data, as dataset.json stores them."""
         return {
             "simulator": self.simulator.describe(),
             "scenario": {
@@ -56,7 +58,7 @@ class Collector(Settings):
 
         `sources` are digests of the user's own scenario, simulator or map.
         """
-        dataset = Dataset(
+        dataset = DatasetWriter(
             out,
             self.describe(),
             dict(sources or {}),
@@ -115,7 +117,9 @@ class Collector(Settings):
         log.info("The frames need up to %.2f GB of the %.0f GB free.", needed_gb, free_gb)
 
 
-def _record(ticks: Iterator[Tick], dataset: Dataset, on_tick: Callable[[int, int], None]) -> None:
+def _record(
+    ticks: Iterator[Tick], dataset: DatasetWriter, on_tick: Callable[[int, int], None]
+) -> None:
     total = sum(len(episode.ticks) for episode in dataset.unfinished)
     first = next(ticks)
     dataset.begin()

@@ -16,8 +16,12 @@ from .scenarios.town import Town
 from .simulator import Tick
 
 
-class Dataset:
-    """Nothing is written before `begin`, so a simulator that cannot start leaves no trace."""
+class DatasetWriter:
+    """Writes each vehicle's frames, and records in dataset.json which episodes are done.
+
+    It carries on in a folder that the same settings made. Nothing is written before `begin`, so a
+    simulator that cannot start leaves no trace.
+    """
 
     def __init__(
         self,
@@ -48,17 +52,21 @@ class Dataset:
 
     @property
     def unfinished(self) -> list[Episode]:
+        """The episodes that are still to be collected, in order."""
         return self._episodes[self._episodes_done :]
 
     def begin(self) -> None:
-        """The first unfinished episode starts again, so its old frames go."""
+        """Create the folders, and delete any frames of the first unfinished episode."""
         self._write_record()
         for writer in self._writers.values():
             writer.begin(self.unfinished[0].frames_before)
         self.list_frames()
 
     def write_frame(self, tick: Tick, vehicle: str) -> tuple[str, int]:
-        """Return the vehicle and its counted cars. Frames may be written from several threads."""
+        """Label and write one vehicle's scan. Return the vehicle and its number of counted cars.
+
+        Frames may be written from several threads.
+        """
         scan, writer = tick.scans[vehicle], self._writers[vehicle]
         frame = label(tick.bodies, scan, writer.camera)
         state = {
@@ -77,6 +85,7 @@ class Dataset:
         return vehicle, int(self._region.counts(cars, frame.points).sum())
 
     def finish_episode(self, written: list[tuple[str, int]]) -> None:
+        """Record the next episode as done. `written` is what `write_frame` returned for it."""
         split = self.unfinished[0].split
         for vehicle, cars in written:
             self.counts[vehicle].update({f"{split}_frames": 1, f"{split}_cars": cars})
@@ -88,6 +97,7 @@ class Dataset:
         self._write_record()
 
     def list_frames(self) -> None:
+        """Write each vehicle's ImageSets from the frames that are on disk."""
         first_val = next(e.frames_before for e in self._episodes if e.split == "val")
         for writer in self._writers.values():
             writer.list_frames(first_val)

@@ -22,6 +22,13 @@ _SECTORS = 1024
 
 @dataclass(frozen=True)
 class LabelledFrame:
+    """A scan without the vehicle's own body, and the objects that it shows.
+
+    `points` is (points, 4): x, y, z in metres in the LiDAR's frame, and intensity. `boxes_lidar` is
+    (objects, 7): centre, length, width and height in metres, and heading in radians. `labels` and
+    `object_ids` have the same rows.
+    """
+
     points: FloatArray
     labels: Labels
     boxes_lidar: FloatArray
@@ -33,7 +40,7 @@ def label(bodies: Bodies, scan: Scan, camera: Calibration) -> LabelledFrame:
     boxes = _upright_boxes(bodies, scan.world_from_lidar.inverse())
     is_own = bodies.ids == scan.object_id
     points = scan.points.compress(~contain(enlarged(boxes[is_own], _MARGIN_M), scan.points)[0], 0)
-    short, inside, beyond = _ray_fates(enlarged(boxes, _MARGIN_M), points)
+    short, inside, beyond = _ray_ends(enlarged(boxes, _MARGIN_M), points)
     seen = (inside > 0) & ~is_own
     occluded = np.searchsorted(_OCCLUSION_LEVELS, short[seen] / (short + inside + beyond)[seen])
     labels = Labels.from_boxes(bodies.names[seen], boxes[seen], camera, occluded=occluded)
@@ -51,7 +58,7 @@ def _upright_boxes(bodies: Bodies, lidar_from_world: Pose) -> FloatArray:
     return np.hstack([lidar_from_world.apply(bodies.world_from_box[:, :, 3]), sizes_m, heading])
 
 
-def _ray_fates(boxes: FloatArray, points: FloatArray) -> IntArray:
+def _ray_ends(boxes: FloatArray, points: FloatArray) -> IntArray:
     """(3, boxes): of the rays aimed through a box, how many end before, in and behind it."""
     sectors = _sector(np.arctan2(points[:, 1], points[:, 0])).astype(np.int16) % _SECTORS
     order = np.argsort(sectors, kind="stable")  # a radix sort, at 16 bits
@@ -64,7 +71,7 @@ def _ray_fates(boxes: FloatArray, points: FloatArray) -> IntArray:
     end = np.minimum(_sector(bearing + reach).astype(int) + 1, first + _SECTORS)
     # Counted on through further turns, so that a span never wraps.
     turns, within = np.divmod(np.column_stack([first, end]), _SECTORS)
-    return _count_fates(boxes, points.take(order, axis=0), turns * len(points) + starts[within])
+    return _count_ray_ends(boxes, points.take(order, axis=0), turns * len(points) + starts[within])
 
 
 def _sector(azimuth_rad: FloatArray) -> FloatArray:
@@ -73,8 +80,8 @@ def _sector(azimuth_rad: FloatArray) -> FloatArray:
 
 
 @kernel
-def _count_fates(boxes: FloatArray, points: FloatArray, spans: IntArray) -> IntArray:
-    fates = np.zeros((3, len(boxes)), np.int64)
+def _count_ray_ends(boxes: FloatArray, points: FloatArray, spans: IntArray) -> IntArray:
+    counts = np.zeros((3, len(boxes)), np.int64)
     for b in range(len(boxes)):
         x, y, z = boxes[b, 0], boxes[b, 1], boxes[b, 2]
         cos, sin = math.cos(boxes[b, 6]), math.sin(boxes[b, 6])
@@ -94,5 +101,5 @@ def _count_fates(boxes: FloatArray, points: FloatArray, spans: IntArray) -> IntA
                 high = (centre[axis] + boxes[b, 3 + axis] / 2) / ray[axis]
                 enter, leave = max(enter, min(low, high)), min(leave, max(low, high))
             if enter <= leave:
-                fates[int(enter <= 1) + int(leave < 1), b] += 1
-    return fates
+                counts[int(enter <= 1) + int(leave < 1), b] += 1
+    return counts

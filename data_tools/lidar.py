@@ -14,6 +14,11 @@ Elevation = Annotated[Real, Field(gt=-90, lt=90)]
 
 
 class Lidar(Settings):
+    """A spinning LiDAR with `channels` lines, evenly spaced in elevation.
+
+    It sits `height_m` above the road, and its horizontal field of view is centred on x.
+    """
+
     channels: Channels
     range_m: Annotated[Positive, Field(le=1000)]
     height_m: Annotated[Real, Field(ge=1.55)]  # above the fleet's roofs
@@ -35,17 +40,23 @@ class Lidar(Settings):
 
     @property
     def elevations_rad(self) -> FloatArray:
-        """Channel 0 is the highest."""
+        """(channels,) angles above the horizontal. Channel 0 is the highest."""
         return np.radians(np.linspace(self.upper_fov_deg, self.lower_fov_deg, self.channels))
 
     @property
     def azimuths_rad(self) -> FloatArray:
-        """Ray j of n points H/2 − j·H/n to the left: one whole sweep, from left to right."""
+        """(rays,) angles to the left of x, from left to right.
+
+        Ray j of n is at H/2 − j·H/n, for a field of view H.
+        """
         rays = int(self.horizontal_fov_deg / self.azimuth_step_deg + 0.5)
         return np.radians(self.horizontal_fov_deg) * (0.5 - np.arange(rays) / rays)
 
     def measure(self, ranges_m: FloatArray, rng: np.random.Generator) -> FloatArray:
-        """(points, 4) from the true range of each (channel, ray), infinite for a miss."""
+        """(points, 4) of x, y, z in metres and intensity, after drop-off and noise.
+
+        `ranges_m` is (channels, rays) of true ranges, infinite for a miss.
+        """
         hit = np.isfinite(ranges_m) & (rng.random(ranges_m.shape) >= self.dropoff_general_rate)
         (channel, ray), range_m = np.nonzero(hit), ranges_m[hit]
         intensity = np.exp(-self.attenuation_per_m * range_m)  # I = exp(−a·d)

@@ -13,7 +13,10 @@ TICK_S = 0.1
 
 @dataclass(frozen=True)
 class Episode:
-    """One drive, with traffic and parked cars of its own. Tick 0 follows the spawning."""
+    """One run of the simulator, with traffic and parked cars of its own.
+
+    A tick is a step of TICK_S seconds. Tick 0 follows the spawning.
+    """
 
     index: int
     split: str
@@ -22,10 +25,11 @@ class Episode:
     frames_before: int = 0
 
     def time_s(self, tick: int) -> float:
-        """On one clock for the whole dataset."""
+        """The time of a tick, on one clock for the whole dataset."""
         return round((self.ticks_before + tick) * TICK_S, 6)
 
     def frame(self, tick: int) -> int:
+        """The number, within the dataset, of the frame that a recorded tick gives."""
         return self.frames_before + self.ticks.index(tick)
 
 
@@ -43,6 +47,8 @@ Duration = Annotated[Positive, Field(le=86_400), AfterValidator(_whole_ticks)]
 
 
 class Recording(Settings):
+    """How many seconds are recorded for train and for val, and how they are cut up."""
+
     train_s: Duration
     val_s: Duration
     interval_s: Duration  # between frames
@@ -51,6 +57,7 @@ class Recording(Settings):
 
     @property
     def episodes(self) -> list[Episode]:
+        """Train's episodes, then val's."""
         episodes: list[Episode] = []
         ticks_before = frames_before = 0
         warm_up, longest = _ticks(self.warm_up_s), _ticks(self.episode_s)

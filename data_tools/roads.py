@@ -12,7 +12,10 @@ from v2x_fl.arrays import FloatArray
 
 @dataclass(frozen=True)
 class Roads:
-    """Lanes run between junctions. The ways through a junction are its lanes' successors."""
+    """A map as a directed graph of lanes, each named by a string.
+
+    Lanes run between junctions. A lane's successors are those that it leads on to.
+    """
 
     lines_m: dict[str, FloatArray]  # by lane, (points, 3) along its middle, in the world's frame
     successors: dict[str, list[str]]
@@ -25,10 +28,12 @@ class Roads:
 
     @cached_property
     def lanes(self) -> list[str]:
+        """The names of all lanes."""
         return list(self.lines_m)
 
     @cached_property
     def predecessors(self) -> dict[str, list[str]]:
+        """By lane, the lanes that lead to it."""
         before = defaultdict(list)
         for lane, onward in self.successors.items():
             for successor in onward:
@@ -42,10 +47,11 @@ class Roads:
         return np.array([points_m.min(axis=0), points_m.max(axis=0)])
 
     def length_m(self, lane: str) -> float:
+        """A lane's length along its middle."""
         return float(self._stations_m[lane][-1])
 
     def at(self, lane: str, along_m: float) -> tuple[FloatArray, float]:
-        """The position and heading at a distance from a lane's start."""
+        """The position (3,) and the heading in radians, at a distance from a lane's start."""
         line_m, stations_m = self.lines_m[lane], self._stations_m[lane]
         end = int(np.clip(np.searchsorted(stations_m, along_m), 1, len(line_m) - 1))
         dx_m, dy_m, _ = line_m[end] - line_m[end - 1]
@@ -53,6 +59,7 @@ class Roads:
         return position_m, float(np.arctan2(dy_m, dx_m))
 
     def middle_m(self, lane: str) -> FloatArray:
+        """The position (3,) halfway along a lane."""
         return self.at(lane, self.length_m(lane) / 2)[0]
 
     def by_distance(self, point_m: FloatArray) -> list[str]:
@@ -60,7 +67,7 @@ class Roads:
         return sorted(self.lanes, key=lambda lane: np.hypot(*(self.middle_m(lane)[:2] - point_m)))
 
     def random_lane(self, rng: np.random.Generator) -> str:
-        """Longer ones more often."""
+        """Draw a lane, with a probability in proportion to its length."""
         lengths_m = np.array([self.length_m(lane) for lane in self.lanes])
         return self.lanes[rng.choice(len(lengths_m), p=lengths_m / lengths_m.sum())]
 

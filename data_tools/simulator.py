@@ -17,6 +17,8 @@ from .scenarios.town import Town
 
 @dataclass(frozen=True)
 class Scan:
+    """One sweep of one vehicle's LiDAR, with the sensor's pose and the vehicle's state."""
+
     object_id: int  # of the vehicle that carries the sensor
     points: FloatArray  # (points, 4) in the LiDAR's frame, the vehicle's own body included
     world_from_lidar: Pose
@@ -27,25 +29,29 @@ class Scan:
 
 @dataclass(frozen=True)
 class Bodies:
-    """Every object, the fleet among them. Their boxes may tilt."""
+    """The true 3D box of every object at one tick, the fleet included. A box may tilt."""
 
     ids: IntArray
     names: Names  # KITTI classes
     world_from_box: FloatArray  # (objects, 3, 4): the rotation, then the centre
-    sizes_m: FloatArray  # (objects, 3)
+    sizes_m: FloatArray  # (objects, 3): length, width, height
 
 
 @dataclass(frozen=True)
 class Tick:
+    """One recorded instant: every object's box, and each vehicle's scan."""
+
     episode: Episode
     index: int  # one of the episode's ticks
     bodies: Bodies
-    roadside_unit_m: FloatArray
+    roadside_unit_m: FloatArray  # (3,), in the world's frame
     scans: dict[str, Scan]  # by vehicle; one that is off the map, or whose sweep was lost, has none
 
 
 @runtime_checkable
 class Simulator(Protocol):
+    """The interface of a simulator: it plays a scenario, and yields scans and boxes."""
+
     def describe(self) -> dict[str, Any]:
         """Its `name`, the settings that shape the data, and `camera` if it gives images."""
         ...

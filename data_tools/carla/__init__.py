@@ -1,1 +1,5 @@
-"""Collect from a CARLA server. Its left-handed frame and its degrees stop here."""
+"""Collect from a CARLA server. Its left-handed frame and degrees are converted here."""
+
+from .simulator import Carla
+
+__all__ = ["Carla"]

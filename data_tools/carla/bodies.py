@@ -17,11 +17,13 @@ _PLAUSIBLE_OFFSET_M = 0.3
 
 
 def class_of(base_type: str, wheels: int) -> str:
-    """Some blueprints have no base type."""
+    """The KITTI class of a vehicle. Some blueprints have no base type, and count as cars."""
     return "Cyclist" if wheels == 2 else _CLASSES.get(base_type.lower(), "Car")
 
 
-class Body:
+class LabelledActor:
+    """A CARLA vehicle or walker, with its KITTI class as `name`."""
+
     def __init__(self, actor: Any) -> None:
         self.actor, self.name, attributes = actor, "Pedestrian", actor.attributes
         self._base_type = attributes.get("base_type", "").lower()
@@ -30,9 +32,9 @@ class Body:
         self._box: tuple[Any, tuple[float, ...]] | None = None
 
     def box(self) -> tuple[Any, tuple[float, ...]]:
-        """CARLA's matrix from the box to the actor, and the size.
+        """CARLA's 4 × 4 matrix from the box to the actor, and the box's size in metres.
 
-        Each read is a remote call. Only a walker's changes, as it follows the limbs.
+        Each read is a remote call, so it is kept. Only a walker's changes, as it follows the limbs.
         """
         if self._box is None or self.name == "Pedestrian":
             box = self.actor.bounding_box
@@ -55,8 +57,11 @@ class Body:
         return carla.Transform(standing), mended_m
 
 
-def locate(bodies: Sequence[Body], snapshot: Any) -> Bodies:
-    """Those that still exist. The Traffic Manager destroys a vehicle that is stuck."""
+def read_bodies(bodies: Sequence[LabelledActor], snapshot: Any) -> Bodies:
+    """The boxes of the actors that still exist in a snapshot of CARLA's world.
+
+    The Traffic Manager destroys a vehicle that is stuck.
+    """
     here = [(body, state) for body in bodies if (state := snapshot.find(body.actor.id))]
     actor_from_box, sizes_m = zip(*(body.box() for body, _ in here), strict=True)
     world_from_actor = np.array([state.get_transform().get_matrix() for _, state in here])

@@ -1,10 +1,10 @@
-"""Play episodes on a CARLA server."""
+"""Run episodes on a CARLA server."""
 
 import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import carla
 import numpy as np
@@ -16,54 +16,55 @@ from v2x_fl.seeding import generator
 from ..recording import Episode
 from ..scenarios.town import Town
 from ..simulator import Scan, Tick
-from .bodies import Body, locate
-from .drivers import Drivers
+from .bodies import LabelledActor, read_bodies
 from .frames import from_matrices, from_points, to_location
 from .lanes import read_roads
+from .options import CarlaOptions
 from .parked import clear_parked
-from .population import Population
-from .sensors import Feed, mount
+from .sensors import SensorQueue, spawn_sensors
 from .server import Server
-
-if TYPE_CHECKING:
-    from .simulator import Carla
+from .spawner import Spawner
+from .traffic_manager import TrafficManager
 
 log = logging.getLogger(__name__)
 
 _LOSSES_IN_A_ROW = 3  # make a sensor silent; together they make one wait
 
 
-def play(options: "Carla", scenario: Town, episodes: Sequence[Episode]) -> Iterator[Tick]:
+def run_episodes(
+    options: CarlaOptions, scenario: Town, episodes: Sequence[Episode]
+) -> Iterator[Tick]:
+    """Connect to the server, and yield the recorded ticks. Each episode reloads the town."""
     server = Server(options)
     for episode in episodes:
         with server.fresh_world(scenario.map) as world:
-            yield from _Take(server, world, scenario, episode).ticks()
+            yield from _EpisodeRun(server, world, scenario, episode).ticks()
 
 
-class _Take:
+class _EpisodeRun:
     """One episode in a newly loaded world."""
 
     def __init__(self, server: Server, world: Any, scenario: Town, episode: Episode) -> None:
         self._server, self._world, self._episode = server, world, episode
         rng, traffic = generator(scenario.seed, "carla", episode.index), scenario.traffic
-        population = Population(server, world, rng)  # first, so that it is destroyed last
-        self._drivers = Drivers(server, int(rng.integers(2**31)))
+        spawner = Spawner(server, world, rng)  # first, so that it is destroyed last
+        self._traffic_manager = TrafficManager(server, int(rng.integers(2**31)))
         world.set_pedestrians_seed(int(rng.integers(2**31)))
         self._roads = read_roads(world.get_map())
         self._roadside_unit_m = scenario.locate_roadside_unit_m(self._roads)
         parking = clear_parked(world)
 
         drives = scenario.plan(self._roads, episode)
-        fleet = population.spawn_fleet(drives, self._roads)
-        others = population.spawn_traffic(traffic)
-        parked = population.spawn_parked(parking, traffic.parked_share)
-        walkers = population.spawn_walkers(traffic.pedestrians)
+        fleet = spawner.spawn_fleet(drives, self._roads)
+        others = spawner.spawn_traffic(traffic)
+        parked = spawner.spawn_parked(parking, traffic.parked_share)
+        walkers = spawner.spawn_walkers(traffic.pedestrians)
         self._first_frame = world.tick()  # until now, every new actor is at the origin
         self._drives = {i: drive for i, drive in zip(fleet, drives, strict=True) if drive}
-        self._drivers.hold([*parked, *self._drives])
-        self._drivers.roam([i for i in fleet + others if i not in self._drives])
+        self._traffic_manager.set_hand_brake([*parked, *self._drives])
+        self._traffic_manager.set_autopilot([i for i in fleet + others if i not in self._drives])
         self._bodies = [
-            Body(actor) for actor in world.get_actors(fleet + others + parked + walkers)
+            LabelledActor(actor) for actor in world.get_actors(fleet + others + parked + walkers)
         ]
         self._fleet = dict(zip(scenario.vehicle_names, fleet, strict=True))
 
@@ -74,21 +75,22 @@ class _Take:
                     f"The fleet's roof is {roof_m:.2f} m high. Raise scenario.lidar.height_m."
                 )
         sensors = [
-            mount(population, i, scenario.lidar_of(k), server.options.camera)
+            spawn_sensors(spawner, i, scenario.lidar_of(k), server.options.camera)
             for k, i in enumerate(fleet)
         ]
-        population.set_walking(walkers)
+        spawner.set_walking(walkers)
         wanted = {self._first_frame + tick for tick in episode.ticks}
-        self._feeds = {
-            name: [Feed(world.get_actor(i), wanted) for i in ids]
+        self._queues = {
+            name: [SensorQueue(world.get_actor(i), wanted) for i in ids]
             for name, ids in zip(self._fleet, sensors, strict=True)
         }
-        for feeds in self._feeds.values():
-            for feed in feeds:
-                server.on_leaving(feed.sensor.stop)
+        for queues in self._queues.values():
+            for sensor_queue in queues:
+                server.add_cleanup(sensor_queue.sensor.stop)
         self._losses: Counter[str] = Counter()
 
     def ticks(self) -> Iterator[Tick]:
+        """Step the server through the episode, and yield the ticks that are recorded."""
         frame = self._first_frame
         for tick in self._episode.ticks:
             while frame < self._first_frame + tick:
@@ -105,11 +107,17 @@ class _Take:
                 if (scan := self._scan(name, snapshot, deadline_s))
             }
             yield Tick(
-                self._episode, tick, locate(self._bodies, snapshot), self._roadside_unit_m, scans
+                self._episode,
+                tick,
+                read_bodies(self._bodies, snapshot),
+                self._roadside_unit_m,
+                scans,
             )
             while self._drives:  # the warm-up is over
                 vehicle_id, drive = self._drives.popitem()
-                self._drivers.follow(self._world.get_actor(vehicle_id), drive, self._roads)
+                self._traffic_manager.follow_route(
+                    self._world.get_actor(vehicle_id), drive, self._roads
+                )
 
     def _scan(self, name: str, snapshot: Any, deadline_s: float) -> Scan | None:
         if (state := snapshot.find(self._fleet[name])) is None:
@@ -117,11 +125,11 @@ class _Take:
                 f"{name} vanished from the CARLA server. Run the same command to resume."
             )
         sweep, *images = data = [
-            feed.take(snapshot.frame, deadline_s) for feed in self._feeds[name]
+            sensor_queue.take(snapshot.frame, deadline_s) for sensor_queue in self._queues[name]
         ]
-        for feed, datum in zip(self._feeds[name], data, strict=True):
+        for sensor_queue, datum in zip(self._queues[name], data, strict=True):
             if datum is None:
-                self._note_loss(name, feed.sensor.type_id, snapshot.frame)
+                self._note_loss(name, sensor_queue.sensor.type_id, snapshot.frame)
                 return None
         self._losses[name] = 0
         pose = Pose.from_matrix(from_matrices(sweep.transform.get_matrix()))

@@ -13,6 +13,7 @@ _MOST_JUNCTION_STEPS = 1000
 
 
 def read_roads(town: Any) -> Roads:
+    """The driving lanes of a `carla.Map` outside its junctions, with a point each metre."""
     waypoints = defaultdict(list)
     for waypoint in town.generate_waypoints(_STEP_M):
         if not waypoint.is_junction:

@@ -13,13 +13,13 @@ from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, VIRTUAL_FOV_DEG
 
 from ..lidar import Lidar
 from ..recording import TICK_S
-from .population import Population
+from .spawner import Spawner
 
 
-def mount(population: Population, vehicle_id: int, lidar: Lidar, camera: bool) -> list[int]:
-    """The LiDAR's id, then the camera's, which shares its pose."""
+def spawn_sensors(spawner: Spawner, vehicle_id: int, lidar: Lidar, camera: bool) -> list[int]:
+    """Attach a LiDAR to a vehicle, and on request a camera at its pose. Return their ids."""
     blueprints = [
-        population.blueprint(
+        spawner.blueprint(
             "sensor.lidar.ray_cast",
             channels=lidar.channels,
             range=lidar.range_m,
@@ -38,21 +38,22 @@ def mount(population: Population, vehicle_id: int, lidar: Lidar, camera: bool) -
     if camera:
         width, height = KITTI_IMAGE_PX
         blueprints.append(
-            population.blueprint(
+            spawner.blueprint(
                 "sensor.camera.rgb", image_size_x=width, image_size_y=height, fov=VIRTUAL_FOV_DEG
             )
         )
     on_roof = carla.Transform(carla.Location(z=lidar.height_m))
-    ids = list(
-        filter(None, population.spawn([(model, on_roof, vehicle_id) for model in blueprints]))
-    )
+    ids = list(filter(None, spawner.spawn([(model, on_roof, vehicle_id) for model in blueprints])))
     if len(ids) < len(blueprints):
         raise UserError("The CARLA server failed to spawn a sensor. See the server's log.")
     return ids
 
 
-class Feed:
-    """Holds its sensor, which stops listening once it is dropped."""
+class SensorQueue:
+    """Queues a sensor's data for the wanted frames of the server.
+
+    It keeps a reference to the sensor, which would else stop listening.
+    """
 
     def __init__(self, sensor: Any, wanted_frames: Container[int]) -> None:
         self.sensor = sensor
@@ -61,7 +62,10 @@ class Feed:
         sensor.listen(lambda data: arrived.put(data) if data.frame in wanted_frames else None)
 
     def take(self, frame: int, deadline_s: float) -> Any:
-        """None if it has not come by the deadline. Data of earlier frames is dropped."""
+        """A frame's data, or None if it has not come by `deadline_s` on `time.monotonic`.
+
+        Data of earlier frames is dropped.
+        """
         with suppress(queue.Empty):
             while True:
                 data = self._arrived.get(timeout=max(deadline_s - time.monotonic(), 0))

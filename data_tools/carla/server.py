@@ -1,18 +1,16 @@
-"""Borrow a CARLA server, and give it back as it was."""
+"""Connect to a CARLA server, load a town, and restore its settings afterwards."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import carla
 
 from v2x_fl.errors import UserError
 
 from ..recording import TICK_S
-
-if TYPE_CHECKING:
-    from .simulator import Carla
+from .options import CarlaOptions
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +22,11 @@ _TILED_TOWNS = ("Town11", "Town12", "Town13")
 
 
 class Server:
-    def __init__(self, options: "Carla") -> None:
+    """A connection to a CARLA server, which undoes its own changes after each episode."""
+
+    def __init__(self, options: CarlaOptions) -> None:
         self.options, self.address = options, f"{options.host}:{options.port}"
-        self._undo: list[Callable[[], Any]] = []
+        self._cleanups: list[Callable[[], Any]] = []
         # A wait, and the probe that follows a failed one, together stay within the timeout.
         self._probe_s = min(options.timeout_s / 4, _PROBE_TIMEOUT_S)
         self.wait_s = options.timeout_s - self._probe_s
@@ -48,13 +48,13 @@ class Server:
             )
         self.client.set_timeout(self.wait_s)
 
-    def on_leaving(self, undo: Callable[[], Any]) -> None:
-        """Undone last first, however the episode ends, if the server still answers."""
-        self._undo.append(undo)
+    def add_cleanup(self, cleanup: Callable[[], Any]) -> None:
+        """Register a call for the episode's end, however it ends. The last one runs first."""
+        self._cleanups.append(cleanup)
 
     @contextmanager
     def fresh_world(self, town: str | None) -> Iterator[Any]:
-        """Newly loaded, and stepped by our ticks alone."""
+        """Load a town in synchronous mode, and yield its `carla.World`. Clean up afterwards."""
         try:
             yield self._load(town or _DEFAULT_TOWN)
         except RuntimeError as error:  # the client's only kind of error
@@ -65,7 +65,7 @@ class Server:
                 "If it is only slow, raise simulator.timeout_s."
             ) from None
         finally:
-            self._leave()
+            self._clean_up()
 
     def _load(self, town: str) -> Any:
         towns = {path.rpartition("/")[2]: path for path in self.client.get_available_maps()}
@@ -90,7 +90,7 @@ class Server:
         ):  # left by a run that was killed; restoring it would keep the server frozen
             saved.synchronous_mode, saved.fixed_delta_seconds = False, None
             saved.no_rendering_mode, saved.max_substeps = False, carla.WorldSettings().max_substeps
-        self.on_leaving(lambda: self.client.get_world().apply_settings(saved))
+        self.add_cleanup(lambda: self.client.get_world().apply_settings(saved))
         world.apply_settings(ours)  # before loading, or the episode would not repeat
         world = self.client.load_world(town, reset_settings=False)
         for _ in range(_STREAMING_TICKS):
@@ -101,8 +101,8 @@ class Server:
             )
         return world
 
-    def _leave(self) -> None:
-        steps, self._undo = self._undo[::-1], []
+    def _clean_up(self) -> None:
+        steps, self._cleanups = self._cleanups[::-1], []
         # On a dead server, waking the Traffic Manager's thread would abort this process.
         tidy = self._answers()
         for step in steps if tidy else []:

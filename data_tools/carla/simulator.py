@@ -1,34 +1,26 @@
-"""`simulator=carla`: its options. The client is an extra, so it is imported only to drive."""
+"""`simulator=carla`. The client is an extra, so it is imported only to drive."""
 
 from collections.abc import Generator, Sequence
 from importlib.metadata import distributions
 from importlib.util import find_spec
-from typing import Annotated, Any
-
-from pydantic import Field, StrictBool
+from typing import Any
 
 from v2x_fl.errors import UserError
-from v2x_fl.settings import Positive, PositiveCount, Settings
 
 from ..recording import Episode
 from ..scenarios.town import Town
 from ..simulator import Tick
+from .options import CarlaOptions
 
-Port = Annotated[PositiveCount, Field(le=65_535)]
 
-
-class Carla(Settings):
-    host: str
-    port: Port
-    traffic_manager_port: Port
-    timeout_s: Positive
-    force: StrictBool
-    check_version: StrictBool
-    fleet_blueprint: str
-    camera: StrictBool
+class Carla(CarlaOptions):
+    """The simulator that collects from a running CARLA server."""
 
     def describe(self) -> dict[str, Any]:
-        """Without the connection, so that collecting can resume on another server."""
+        """Its name and the settings that shape the data.
+
+        The connection is left out, so that collecting can resume on another server.
+        """
         release = next((found.version for found in distributions(name="carla")), None)
         return {
             "name": "carla",
@@ -37,11 +29,12 @@ class Carla(Settings):
         }
 
     def drive(self, scenario: Town, episodes: Sequence[Episode]) -> Generator[Tick, None, None]:
+        """Yield the recorded ticks of the episodes, in order."""
         if find_spec("carla") is None:
             raise UserError(
                 "simulator=carla needs CARLA's client. Install the version that your server has, "
                 "such as `pip install carla==0.9.16` (Python 3.10 to 3.12, on x86-64)."
             )
-        from .episodes import play
+        from .episodes import run_episodes
 
-        yield from play(self, scenario, episodes)
+        yield from run_episodes(self, scenario, episodes)

@@ -12,7 +12,10 @@ from .meshes import Mesh, blob, block, join, loft, rod, slab
 
 @dataclass(frozen=True)
 class Actor:
-    """The mesh faces x, stands on z = 0, is centred, and fills its box exactly."""
+    """A road user's class, size and shape.
+
+    The mesh faces x, stands on z = 0, is centred, and fills its box exactly.
+    """
 
     name: str  # KITTI class
     size_m: FloatArray  # length, width, height
@@ -61,42 +64,48 @@ _TESLA_MODEL_3_M = (4.79, 2.16, 1.49)
 
 
 def fleet_car(rng: np.random.Generator) -> Actor:
-    return _fitted("Car", _motor(_CARS["saloon"], np.array(_TESLA_MODEL_3_M), rng))
+    """A saloon of about the size of a Tesla Model 3, which carries a LiDAR."""
+    return _centred_actor("Car", _car_mesh(_CARS["saloon"], np.array(_TESLA_MODEL_3_M), rng))
 
 
 def car(rng: np.random.Generator) -> Actor:
+    """A car of a random body style and size."""
     styles = list(_CARS.values())
     style = styles[rng.choice(len(styles), p=[style.share for style in styles])]
-    return _fitted("Car", _motor(style, _draw_size(style, rng), rng))
+    return _centred_actor("Car", _car_mesh(style, _draw_size(style, rng), rng))
 
 
 def van(rng: np.random.Generator) -> Actor:
-    return _fitted("Van", _motor(_VAN, _draw_size(_VAN, rng), rng))
+    """A van, 4.6 to 5.9 m long."""
+    return _centred_actor("Van", _car_mesh(_VAN, _draw_size(_VAN, rng), rng))
 
 
 def truck(rng: np.random.Generator) -> Actor:
+    """A cab with a box or a flat bed behind it."""
     cab_m = _draw_size(_CAB, rng)
     rear_m, half_m = -cab_m[0] / 2 - rng.uniform(3.5, 6.5), cab_m[1] / 2
     top_m = rng.uniform(2.8, 3.7) if rng.random() < 0.7 else rng.uniform(1.5, 1.9)  # box or tray
     parts = (
-        _shell(_CAB, cab_m, 0.45, rng),
+        _body_mesh(_CAB, cab_m, 0.45, rng),
         block((rear_m, -half_m, 1.0), (-cab_m[0] / 2 - 0.15, half_m, top_m)),
         block((rear_m + 0.2, -0.5, 0.55), (0, 0.5, 1.0)),
         _wheels((0.0, rear_m + 1.4), half_m, 0.47),
     )
-    return _fitted("Truck", join(*parts))
+    return _centred_actor("Truck", join(*parts))
 
 
 def pedestrian(rng: np.random.Generator) -> Actor:
+    """An adult in mid-stride."""
     stride_m = rng.uniform(0.1, 0.4)
     parts = [blob((0, 0, 1.15), (0.15, 0.22, 0.36)), blob((0.02, 0, 1.62), (0.11, 0.09, 0.13))]
     for side in (-1, 1):
         parts.append(rod((0, 0.1 * side, 0.92), (stride_m * side, 0.11 * side, 0), 0.08))
         parts.append(rod((0, 0.23 * side, 1.4), (-0.7 * stride_m * side, 0.28 * side, 0.8), 0.05))
-    return _fitted("Pedestrian", join(*parts) * rng.uniform(0.87, 1.1))
+    return _centred_actor("Pedestrian", join(*parts) * rng.uniform(0.87, 1.1))
 
 
 def cyclist(rng: np.random.Generator) -> Actor:
+    """A bicycle with its rider."""
     hip, shoulder = (-0.22, 0, 0.98), np.array([rng.uniform(-0.1, 0.15), 0, 1.45])
     parts = [
         *(rod((x, -0.025, 0.34), (x, 0.025, 0.34), 0.34, sides=8) for x in (-0.53, 0.53)),
@@ -111,7 +120,7 @@ def cyclist(rng: np.random.Generator) -> Actor:
         parts.append(
             rod(shoulder + np.array([0, 0.2 * side, -0.05]), (0.4, 0.28 * side, 1.05), 0.04)
         )
-    return _fitted("Cyclist", join(*parts) * rng.uniform(0.92, 1.06))
+    return _centred_actor("Cyclist", join(*parts) * rng.uniform(0.92, 1.06))
 
 
 def _draw_size(style: _Style, rng: np.random.Generator) -> FloatArray:
@@ -120,18 +129,20 @@ def _draw_size(style: _Style, rng: np.random.Generator) -> FloatArray:
     return (1 - share) * style.smallest_m + share * style.largest_m
 
 
-def _motor(style: _Style, size_m: FloatArray, rng: np.random.Generator) -> Mesh:
+def _car_mesh(style: _Style, size_m: FloatArray, rng: np.random.Generator) -> Mesh:
     """The width is over the mirrors, which stand out from the body by a little or a lot."""
     length_m, width_m, height_m = size_m
     body_m = np.array([length_m, max(width_m - rng.uniform(0.02, 0.3), 1.42), height_m])
     wheel_m, belt_m = rng.uniform(0.28, 0.32) + 0.1 * (height_m - 1.3), style.belt * height_m
     axles_m = (length_m * rng.uniform(0.29, 0.33), -length_m * rng.uniform(0.27, 0.32))
     mirrors = slab(0.12, width_m, belt_m, belt_m + 0.12) + np.array([0.17 * length_m, 0, 0])
-    shell = _shell(style, body_m, wheel_m * rng.uniform(0.55, 0.85), rng)
+    shell = _body_mesh(style, body_m, wheel_m * rng.uniform(0.55, 0.85), rng)
     return join(shell, mirrors, _wheels(axles_m, body_m[1] / 2, wheel_m))
 
 
-def _shell(style: _Style, size_m: FloatArray, clearance_m: float, rng: np.random.Generator) -> Mesh:
+def _body_mesh(
+    style: _Style, size_m: FloatArray, clearance_m: float, rng: np.random.Generator
+) -> Mesh:
     length_m, width_m, height_m = size_m
     along, top = np.array(style.roofline).T
     along[2:-2] += rng.uniform(-0.012, 0.012, len(along) - 4) + rng.uniform(-0.02, 0.02)
@@ -153,6 +164,6 @@ def _wheels(axles_m: tuple[float, float], outer_m: float, radius_m: float) -> Me
     return join(*(wheel * [1, side, 1] + [x_m, 0, 0] for x_m in axles_m for side in (-1, 1)))
 
 
-def _fitted(name: str, mesh: Mesh) -> Actor:
+def _centred_actor(name: str, mesh: Mesh) -> Actor:
     low, high = mesh.min(axis=(0, 1)), mesh.max(axis=(0, 1))
     return Actor(name, high - low, mesh - [*(low + high)[:2] / 2, low[2]])

@@ -19,7 +19,7 @@ from v2x_fl.arrays import ComplexArray, FloatArray
 
 from .net_file import Lane, NetFile
 from .scenery import rings_around
-from .sumo import add
+from .sumo import add_element
 
 _TURN_RADIUS_M = 5.0  # about a car's tightest
 _TURN_SPEED_MPS = 4.5
@@ -46,7 +46,7 @@ def join_carriageways(net: NetFile) -> Element:
         nodes = {net.edges[last].to_node, net.edges[first].from_node}
         if len(nodes) == 2 and joined.isdisjoint(nodes):
             joined |= nodes
-            add(patch, "join", nodes=" ".join(sorted(nodes)))
+            add_element(patch, "join", nodes=" ".join(sorted(nodes)))
     return patch
 
 
@@ -68,7 +68,7 @@ def add_u_turns(net: NetFile) -> Element:
         if any(loop.distance(lines[name]) < 3 for name in lines.keys() - {last, first}):
             swing_m = 0  # another road is in the way, so turn on the spot
         for inward, outward in lanes:
-            add(
+            add_element(
                 patch,
                 "connection",
                 from_=last,
@@ -108,7 +108,7 @@ def add_return_roads(net: NetFile) -> Element:
         if length_m > 1 and all(way.distance(other) > gap_m for other in laid):
             laid.append(way)
             inward, outward = net.edges[last], net.edges[first]
-            add(
+            add_element(
                 patch,
                 "edge",
                 id=f"return.{last}",

@@ -11,11 +11,12 @@ Point = Sequence[float] | FloatArray
 
 
 def join(*meshes: Mesh) -> Mesh:
+    """One mesh with the triangles of all."""
     return np.concatenate(meshes)
 
 
 def loft(rings: FloatArray) -> Mesh:
-    """Skin (rings, points, 3), and close both ends."""
+    """The closed surface through cross-sections, given as (rings, points, 3)."""
     near, far = rings[:-1], rings[1:]
     near_next, far_next = np.roll(near, 1, axis=1), np.roll(far, 1, axis=1)
     skin = np.stack([near, near_next, far, far, near_next, far_next], axis=2).reshape(-1, 3, 3)
@@ -24,6 +25,7 @@ def loft(rings: FloatArray) -> Mesh:
 
 
 def block(low: Point, high: Point) -> Mesh:
+    """An axis-aligned box between two opposite corners."""
     (x0, y0, z0), (x1, y1, z1) = low, high
     return loft(np.array([[[x0, y0, z], [x1, y0, z], [x1, y1, z], [x0, y1, z]] for z in (z0, z1)]))
 
@@ -34,6 +36,7 @@ def slab(length_m: float, width_m: float, bottom_m: float, top_m: float) -> Mesh
 
 
 def rod(start: Point, end: Point, radius_m: float, sides: int = 6) -> Mesh:
+    """A prism from one point to another, which stands in for a cylinder."""
     ends = np.array([start, end], dtype=float)
     _, _, axes = np.linalg.svd(ends[1:] - ends[:1])  # rows 1 and 2 are across the rod
     return loft(ends[:, None] + radius_m * _circle(sides) @ axes[1:])

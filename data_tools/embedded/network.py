@@ -14,7 +14,7 @@ from ..roads import Roads, without_dead_ends
 from .dead_ends import add_return_roads, add_u_turns, join_carriageways
 from .net_file import NetFile, read_net_file
 from .opendrive import rewrite_opendrive
-from .sumo import SumoError, add, run_sumo
+from .sumo import SumoError, add_element, run_sumo
 
 log = logging.getLogger(__name__)
 
@@ -116,11 +116,11 @@ def _write_town(folder: Path, rng: np.random.Generator) -> list[str]:
         for j, y_m in enumerate(ys):
             is_corner = x_m in (0, _SIDE_M) and y_m in (0, _SIDE_M)
             radius_m = _CORNER_RADIUS_M if is_corner else 6
-            add(nodes, "node", id=f"{i}{j}", x=x_m, y=y_m, type="priority", radius=radius_m)
+            add_element(nodes, "node", id=f"{i}{j}", x=x_m, y=y_m, type="priority", radius=radius_m)
             neighbours = [(i + 1, j), (i - 1, j), (i, j + 1), (i, j - 1)]
             for k, m in neighbours:
                 if 0 <= k < len(xs) and 0 <= m < len(ys):
-                    add(edges, "edge", id=f"{i}{j}-{k}{m}", from_=f"{i}{j}", to=f"{k}{m}")
+                    add_element(edges, "edge", id=f"{i}{j}-{k}{m}", from_=f"{i}{j}", to=f"{k}{m}")
     ElementTree.ElementTree(nodes).write(folder / "town.nod.xml")
     ElementTree.ElementTree(edges).write(folder / "town.edg.xml")
     return [

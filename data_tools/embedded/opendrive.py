@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from v2x_fl.errors import UserError
 
-from .sumo import add
+from .sumo import add_element
 
 _MOST_FILE_MB = 200
 _MOST_ROAD_KM = 200
@@ -131,7 +131,7 @@ def _rewrite_connections(junction: Element) -> None:
             # A lane with a negative id runs from its road's start to its end.
             leaves = (ends[1][1] < 0) == (connection.get("contactPoint") == "start")
             (from_road, from_lane), (to_road, to_lane) = ends if leaves else reversed(ends)
-            directed = add(
+            directed = add_element(
                 junction,
                 "connection",
                 id=len(junction),
@@ -139,7 +139,7 @@ def _rewrite_connections(junction: Element) -> None:
                 connectingRoad=to_road,
                 contactPoint="start" if to_lane < 0 else "end",
             )
-            add(directed, "laneLink", from_=from_lane, to=to_lane)
+            add_element(directed, "laneLink", from_=from_lane, to=to_lane)
 
 
 def _number(element: Element, key: str) -> float:

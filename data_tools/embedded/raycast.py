@@ -20,7 +20,11 @@ _SLACK = 1e-9  # widens the bounds past rounding
 
 
 def mesh_poses(placements: FloatArray, tilts_rad: FloatArray | None = None) -> FloatArray:
-    """(meshes, 3, 4) from rows of x, y, z and heading, and rows of pitch and roll."""
+    """(meshes, 3, 4) transforms from each mesh's frame to the world's.
+
+    `placements` is (meshes, 4): x, y, z in metres and heading in radians. `tilts_rad` is (meshes,
+    2): pitch and roll.
+    """
     angles = np.zeros((len(placements), 3))
     angles[:, 0], angles[:, 1:] = (
         np.nan_to_num(placements[:, 3]),
@@ -30,6 +34,8 @@ def mesh_poses(placements: FloatArray, tilts_rad: FloatArray | None = None) -> F
 
 
 class Scene:
+    """Rigid meshes to cast rays at. Their poses are given anew with each cast."""
+
     def __init__(self, meshes: Sequence[Mesh]) -> None:
         self._triangles = np.concatenate([np.empty((0, 3, 3)), *meshes])
         self._starts = np.cumsum([0, *map(len, meshes)])

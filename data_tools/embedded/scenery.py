@@ -37,12 +37,15 @@ _BORDERS = [props.wall, props.wall, props.fence, props.hedge, props.hedge]
 
 
 class Placement(NamedTuple):
+    """The position and heading of an upright object, in the world's frame."""
+
     x_m: float
     y_m: float
     z_m: float
     heading_rad: float
 
     def moved(self, along_m: float, left_m: float, turn_rad: float = 0.0) -> "Placement":
+        """This placement shifted along its own axes, and then turned to the left."""
         cos, sin = np.cos(self.heading_rad), np.sin(self.heading_rad)
         x_m, y_m = self.x_m + cos * along_m - sin * left_m, self.y_m + sin * along_m + cos * left_m
         return Placement(x_m, y_m, self.z_m, self.heading_rad + turn_rad)
@@ -54,8 +57,8 @@ def rings_around(area: shapely.Geometry, offset_m: float) -> list[shapely.Linear
     return list(shapely.get_rings(shapely.get_parts(grown)))
 
 
-def along(ring: ArrayLike, distances_m: FloatArray, z_m: float) -> FloatArray:
-    """(places, 4) of placements on one ring, or on a ring each."""
+def placements_along(ring: ArrayLike, distances_m: FloatArray, z_m: float) -> FloatArray:
+    """(places, 4) of x, y, z and heading, at distances along one ring, or a ring each."""
     steps_m = (distances_m + np.array([[-0.5], [0], [0.5]])) % shapely.length(ring)
     points = shapely.get_coordinates(shapely.line_interpolate_point(ring, steps_m))
     behind, here, ahead = points.reshape(3, -1, 2)
@@ -64,7 +67,11 @@ def along(ring: ArrayLike, distances_m: FloatArray, z_m: float) -> FloatArray:
 
 
 class Scenery:
-    """All that stands still. The road is at z = 0, and all else a kerb higher."""
+    """The buildings, props and parking places around a carriageway.
+
+    The road is at z = 0, and all else KERB_M higher. `street` is the carriageway with its parking
+    bays, from above.
+    """
 
     def __init__(
         self, carriageway: shapely.Geometry, left_hand: bool, rng: np.random.Generator
@@ -73,15 +80,16 @@ class Scenery:
         self.props: list[tuple[Mesh, Placement]] = []
         self.parking: list[Placement] = []
         self._rng = rng
-        self._claimed = np.empty((0, 7))
-        self.street = carriageway | self._dig_bays(carriageway, left_hand)
-        self._line_streets()
-        self._furnish(_AT_KERB, offset_m=0.55, spacing_m=13, clear_m=0.1)
-        self._furnish(_BEHIND_PATH, offset_m=3.0, spacing_m=14, clear_m=1.9)
+        self._reserved = np.empty((0, 7))
+        self.street = carriageway | self._add_parking_bays(carriageway, left_hand)
+        self._add_frontages()
+        self._add_props(_AT_KERB, offset_m=0.55, spacing_m=13, clear_m=0.1)
+        self._add_props(_BEHIND_PATH, offset_m=3.0, spacing_m=14, clear_m=1.9)
         for offset_m in (7, 12, 22, 35):
-            self._furnish(_IN_GARDENS, offset_m, spacing_m=6 + offset_m / 2, clear_m=_PAVEMENT_M)
+            self._add_props(_IN_GARDENS, offset_m, spacing_m=6 + offset_m / 2, clear_m=_PAVEMENT_M)
 
     def ground(self) -> Mesh:
+        """The road, the kerbs and the land around them, in the world's frame."""
         bounds = self.street.envelope.buffer(_HORIZON_M, join_style="mitre")
         kerbs = []
         for ring in rings_around(self.street, 0):
@@ -91,8 +99,8 @@ class Scenery:
             kerbs.append(np.stack(corners_m, axis=1).reshape(-1, 3, 3))
         return join(_level(bounds, 0), _level(bounds - self.street, KERB_M), *kerbs)
 
-    def _dig_bays(self, carriageway: shapely.Geometry, left_hand: bool) -> shapely.Geometry:
-        """Parking beside straight stretches, clear of the junctions, and facing with the traffic."""
+    def _add_parking_bays(self, carriageway: shapely.Geometry, left_hand: bool) -> shapely.Geometry:
+        """Parking beside straight stretches, clear of junctions, facing with the traffic."""
         bays, (length_m, depth_m) = [], _BAY_M
         near_road = carriageway.buffer(0.4)
         shapely.prepare([carriageway, near_road])
@@ -101,16 +109,18 @@ class Scenery:
             span_m = places * length_m
             ends = [spot.moved(side * (span_m / 2 + 3), 0)[:2] for side in (-1, 1)]
             clearing = _box(spot.moved(0, -0.3 - depth_m), span_m + 4, 2 * depth_m)
-            if near_road.contains(shapely.LineString(ends)) and self._claim(clearing, carriageway):
+            if near_road.contains(shapely.LineString(ends)) and self._reserve(
+                clearing, carriageway
+            ):
                 bays.append(
                     _outline(_box(spot.moved(0, 0.25 - depth_m / 2), span_m, depth_m + 0.5))
                 )
                 row = spot.moved(0, -depth_m / 2, np.pi * left_hand)._replace(z_m=0)
                 self.parking += [row.moved(x_m, 0) for x_m in _centres(places, length_m)]
-        self._claimed = self._claimed[:0]  # from here on the street's outline guards the bays
+        self._reserved = self._reserved[:0]  # from here on the street's outline guards the bays
         return shapely.union_all(bays)
 
-    def _line_streets(self) -> None:
+    def _add_frontages(self) -> None:
         """Buildings, car parks and garden borders, behind the pavement."""
         rng, keep_out = self._rng, self._keep_out(_PAVEMENT_M)
         for spot in self._spots(self.street, _PAVEMENT_M + 0.7, spacing_m=6):
@@ -118,12 +128,12 @@ class Scenery:
             if use < 0.55:
                 depth_m = rng.uniform(8, 18)
                 centre = spot.moved(0, -depth_m / 2 - rng.uniform(0, 4))
-                if self._claim(_box(centre, length_m, depth_m), keep_out):
+                if self._reserve(_box(centre, length_m, depth_m), keep_out):
                     self.buildings.append((props.building(length_m, depth_m, rng), centre))
             elif use < 0.66:
                 places, (width_m, depth_m) = int(rng.integers(1, 6)), _STALL_M
                 centre = spot.moved(0, -depth_m / 2)
-                if self._claim(_box(centre, places * width_m, depth_m), keep_out):
+                if self._reserve(_box(centre, places * width_m, depth_m), keep_out):
                     turns = rng.choice([-np.pi / 2, np.pi / 2], places)
                     stalls = zip(_centres(places, width_m), turns, strict=True)
                     self.parking += [centre.moved(x_m, 0, turn) for x_m, turn in stalls]
@@ -131,7 +141,7 @@ class Scenery:
                 border = _BORDERS[rng.integers(len(_BORDERS))](0.7 * length_m, rng)
                 self._place(border, spot.moved(0, -0.3), keep_out)
 
-    def _furnish(
+    def _add_props(
         self, makers: list[Maker], offset_m: float, spacing_m: float, clear_m: float
     ) -> None:
         keep_out = self._keep_out(clear_m)
@@ -141,7 +151,7 @@ class Scenery:
     def _place(self, mesh: Mesh, spot: Placement, keep_out: shapely.Geometry) -> None:
         low_parts = mesh[mesh[..., 2] < 2.0]  # crowns and lamps may hang over
         length_m, width_m = 2 * np.abs(low_parts[:, :2]).max(axis=0)
-        if self._claim(_box(spot, length_m, width_m), keep_out):
+        if self._reserve(_box(spot, length_m, width_m), keep_out):
             self.props.append((mesh, spot))
 
     def _spots(
@@ -150,17 +160,17 @@ class Scenery:
         for ring in rings_around(area, offset_m):
             count = int(ring.length / spacing_m)
             distances_m = (np.arange(count) + self._rng.uniform(0, 0.7, count)) * spacing_m
-            yield from map(Placement._make, along(ring, distances_m, KERB_M).tolist())
+            yield from map(Placement._make, placements_along(ring, distances_m, KERB_M).tolist())
 
     def _keep_out(self, margin_m: float) -> shapely.Geometry:
         area = self.street.buffer(margin_m)
         shapely.prepare(area)
         return area
 
-    def _claim(self, box: FloatArray, keep_out: shapely.Geometry) -> bool:
-        if keep_out.intersects(_outline(box)) or iou(box, self._claimed)[0].any():
+    def _reserve(self, box: FloatArray, keep_out: shapely.Geometry) -> bool:
+        if keep_out.intersects(_outline(box)) or iou(box, self._reserved)[0].any():
             return False
-        self._claimed = np.vstack([self._claimed, box])
+        self._reserved = np.vstack([self._reserved, box])
         return True
 
 

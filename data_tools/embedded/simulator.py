@@ -15,36 +15,51 @@ from v2x_fl.settings import NonNegative, Settings
 from ..recording import Episode
 from ..scenarios.town import Town
 from ..simulator import Scan, Tick
-from .world import Stage, World
+from .world import EpisodeWorld, World
 
 
 class Embedded(Settings):
+    """The simulator that needs no server: SUMO's traffic, scanned by a ray caster.
+
+    `sway_deg` is the most that a moving vehicle pitches and rolls.
+    """
+
     sway_deg: Annotated[NonNegative, Field(le=10)]
 
     def describe(self) -> dict[str, Any]:
+        """Its name, and the settings that shape the data."""
         return {"name": "embedded", **self.model_dump()}
 
     def drive(self, scenario: Town, episodes: Sequence[Episode]) -> Generator[Tick, None, None]:
+        """Yield the recorded ticks of the episodes, in order."""
         with tempfile.TemporaryDirectory(prefix="v2x-fl-") as folder:
             world = World(scenario, Path(folder))
             roadside_unit_m = scenario.locate_roadside_unit_m(world.roads)
             for episode in episodes:
-                stage = Stage(world, episode)
-                for moment in stage.moments(episode.ticks, self.sway_deg):
+                episode_world = EpisodeWorld(world, episode)
+                for snapshot in episode_world.snapshots(episode.ticks, self.sway_deg):
                     scans = {}
                     for index, name in enumerate(scenario.vehicle_names):
-                        if np.isnan(moment.speeds_mps[index]):  # off the map
+                        if np.isnan(snapshot.speeds_mps[index]):  # off the map
                             continue
                         lidar = scenario.lidar_of(index)
-                        pose = Pose.from_matrix(moment.world_from_actor[index]) @ Pose.upright(
+                        pose = Pose.from_matrix(snapshot.world_from_actor[index]) @ Pose.upright(
                             0, 0, lidar.height_m, 0
                         )
-                        rng = generator(scenario.seed, "lidar", episode.frame(moment.tick), index)
+                        rng = generator(scenario.seed, "lidar", episode.frame(snapshot.tick), index)
                         scans[name] = Scan(
-                            object_id=int(stage.ids[index]),
-                            points=lidar.measure(stage.ranges_m(moment, pose, lidar), rng),
+                            object_id=int(episode_world.ids[index]),
+                            points=lidar.measure(
+                                episode_world.ranges_m(snapshot, pose, lidar), rng
+                            ),
                             world_from_lidar=pose,
-                            speed_mps=float(moment.speeds_mps[index]),
-                            line_of_sight=world.in_sight(pose.translation_m, roadside_unit_m),
+                            speed_mps=float(snapshot.speeds_mps[index]),
+                            line_of_sight=world.line_of_sight(pose.translation_m, roadside_unit_m),
                         )
-                    yield Tick(episode, moment.tick, stage.bodies(moment), roadside_unit_m, scans)
+                    yield Tick(
+                        episode,
+                        snapshot.tick,
+                        episode_world.bodies(snapshot),
+                        roadside_unit_m,
+                        scans,
+                    )

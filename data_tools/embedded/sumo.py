@@ -14,7 +14,10 @@ class SumoError(UserError):
 
 
 def run_sumo(program: str, folder: Path, *options: str) -> None:
-    """File names in the options are relative to the folder, because SUMO splits paths at commas."""
+    """Run `sumo` or `netconvert` in a folder, and wait for it.
+
+    File names in the options are relative to the folder, because SUMO splits paths at commas.
+    """
     home = Path(str(distribution("eclipse-sumo").locate_file("sumo")))
     result = subprocess.run(
         [home / "bin" / program, "--xml-validation=never", "--no-warnings", *options],
@@ -36,7 +39,7 @@ def run_sumo(program: str, folder: Path, *options: str) -> None:
         raise SumoError(f"SUMO's {program} failed: {said or f'exit status {result.returncode}.'}")
 
 
-def add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+def add_element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
     """Append an element to a SUMO input. Write `from_` for the attribute `from`."""
     text = {key.rstrip("_"): str(value) for key, value in attributes.items()}
     return ElementTree.SubElement(parent, tag, text)

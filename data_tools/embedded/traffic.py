@@ -14,7 +14,7 @@ from ..recording import TICK_S, Episode
 from ..scenarios.town import Drive
 from .actors import Actor
 from .network import NETWORK_FILE, Network
-from .sumo import add, run_sumo
+from .sumo import add_element, run_sumo
 
 _TOP_SPEED_MPS = {"Car": (8, 13), "Van": (8, 12), "Truck": (7, 10), "Cyclist": (4, 7)}
 
@@ -75,7 +75,7 @@ def _add_driver(
     rng: np.random.Generator,
 ) -> None:
     speed_mps = (drive and drive.speed_mps) or rng.uniform(*_TOP_SPEED_MPS[actor.name])
-    add(
+    add_element(
         routes,
         "vType",
         id=index,
@@ -91,13 +91,13 @@ def _add_driver(
     )
     roads, distance_m = network.roads, speed_mps * (episode.ticks.stop * TICK_S)
     # SUMO's random draws depend on the id.
-    vehicle = add(routes, "vehicle", id=f"{index}.0", type=index, depart=0)
+    vehicle = add_element(routes, "vehicle", id=f"{index}.0", type=index, depart=0)
     if drive:
         route = [*drive.route[:-1], *roads.walk(drive.route[-1], distance_m, rng)]
         lane = network.kerb_lanes[route[0]]
         vehicle.attrib |= {"departPos": "stop", "departLane": str(lane)}
-        add(vehicle, "route", edges=" ".join(route))
-        add(
+        add_element(vehicle, "route", edges=" ".join(route))
+        add_element(
             vehicle,
             "stop",
             lane=f"{route[0]}_{lane}",
@@ -107,7 +107,9 @@ def _add_driver(
         )
     else:
         vehicle.attrib |= {"departPos": "random_free", "departLane": "best"}
-        add(vehicle, "route", edges=" ".join(roads.walk(roads.random_lane(rng), distance_m, rng)))
+        add_element(
+            vehicle, "route", edges=" ".join(roads.walk(roads.random_lane(rng), distance_m, rng))
+        )
 
 
 def _states(step: ElementTree.Element, centres_m: FloatArray) -> FloatArray:

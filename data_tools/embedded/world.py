@@ -21,7 +21,7 @@ from . import actors
 from .actors import Actor
 from .network import Network, build_network
 from .raycast import Scene, mesh_poses
-from .scenery import FOOTPATH_OFFSET_M, KERB_M, Placement, Scenery, along, rings_around
+from .scenery import FOOTPATH_OFFSET_M, KERB_M, Placement, Scenery, placements_along, rings_around
 from .traffic import drive_traffic
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ _IDS_PER_EPISODE = 100_000
 
 
 class World:
-    """The town, which is the same in every episode."""
+    """The roads and the scenery, which are the same in every episode."""
 
     def __init__(self, scenario: Town, folder: Path) -> None:
         """SUMO's files go into the folder."""
@@ -45,16 +45,21 @@ class World:
             self.network.carriageway, self.roads.left_hand, generator(scenario.seed, "scenery")
         )
         ground = (scenery.ground(), Placement(0, 0, 0, 0))
-        self.fixtures, placements = zip(*scenery.buildings, *scenery.props, ground, strict=True)
-        self.world_from_fixture = mesh_poses(np.array(placements))
-        self._buildings = Scene(self.fixtures[: len(scenery.buildings)])
+        self.static_meshes, placements = zip(
+            *scenery.buildings, *scenery.props, ground, strict=True
+        )
+        self.world_from_static = mesh_poses(np.array(placements))
+        self._buildings = Scene(self.static_meshes[: len(scenery.buildings)])
 
-    def in_sight(self, start_m: FloatArray, end_m: FloatArray) -> bool:
-        """Only buildings block a radio path, as in the urban model of 3GPP TR 37.885."""
+    def line_of_sight(self, start_m: FloatArray, end_m: FloatArray) -> bool:
+        """Whether the straight path between two (3,) points is clear.
+
+        Only buildings block it, as in the urban model of 3GPP TR 37.885.
+        """
         x_m, y_m, z_m = path_m = end_m - start_m
         facing = Pose(Pose.upright(0, 0, 0, np.arctan2(y_m, x_m)).rotation, start_m)
         ray = (np.arctan2([z_m], np.hypot(x_m, y_m)), np.zeros(1), float(np.linalg.norm(path_m)))
-        poses = self.world_from_fixture[: len(self.scenery.buildings)]
+        poses = self.world_from_static[: len(self.scenery.buildings)]
         return bool(np.isinf(self._buildings.cast(poses, facing, *ray)).all())
 
 
@@ -81,14 +86,16 @@ def _traffic_that_fits(scenario: Town, network: Network) -> Traffic:
 
 
 @dataclass(frozen=True)
-class Moment:
+class Snapshot:
+    """Where every actor is at one tick."""
+
     tick: int
     world_from_actor: FloatArray  # (actors, 3, 4); NaN while off the map
     speeds_mps: FloatArray  # of those that SUMO drives
 
 
-class Stage:
-    """One episode. Its actors are the fleet, other drivers, walkers, then parked cars."""
+class EpisodeWorld:
+    """The world with one episode's actors: the fleet, other drivers, walkers, then parked cars."""
 
     def __init__(self, world: World, episode: Episode) -> None:
         self._world, self._episode = world, episode
@@ -107,12 +114,15 @@ class Stage:
         self.ids = episode.index * _IDS_PER_EPISODE + np.arange(len(self.actors))
         self._names = np.array([actor.name for actor in self.actors])
         self._sizes_m = np.array([actor.size_m for actor in self.actors])
-        self._scene = Scene([*world.fixtures, *(actor.mesh for actor in self.actors)])
+        self._scene = Scene([*world.static_meshes, *(actor.mesh for actor in self.actors)])
 
-    def moments(self, ticks: range, sway_deg: float) -> Iterator[Moment]:
-        """What drives also pitches and rolls on its springs, by up to `sway_deg`."""
+    def snapshots(self, ticks: range, sway_deg: float) -> Iterator[Snapshot]:
+        """Run the traffic, and yield its state at each tick.
+
+        Vehicles pitch and roll on their springs by up to `sway_deg`.
+        """
         world, episode = self._world, self._episode
-        crowd = _Crowd(world.scenery, len(self.walkers), self._rng("walking"))
+        pedestrians = _Pedestrians(world.scenery, len(self.walkers), self._rng("walking"))
         drives = world.scenario.plan(world.roads, episode)
         driven = drive_traffic(
             world.network, self.drivers, drives, episode, ticks, world.folder, self._rng("traffic")
@@ -121,18 +131,22 @@ class Stage:
         tilts_rad = np.zeros((len(self.actors), 2))
         for tick, states in zip(ticks, driven, strict=True):
             driving = np.insert(states[:, :3], 2, 0, axis=1)
-            placements = np.vstack([driving, crowd.placements(tick * TICK_S), self._parked_at])
+            placements = np.vstack(
+                [driving, pedestrians.placements(tick * TICK_S), self._parked_at]
+            )
             tilts_rad[: len(states)] = np.radians(sway_deg) * np.sin(rates_rad_s * tick * TICK_S)
-            yield Moment(tick, mesh_poses(placements, tilts_rad), states[:, 3])
+            yield Snapshot(tick, mesh_poses(placements, tilts_rad), states[:, 3])
 
-    def bodies(self, moment: Moment) -> Bodies:
-        world_from_box = moment.world_from_actor.copy()
+    def bodies(self, snapshot: Snapshot) -> Bodies:
+        """The boxes of the actors that are on the map."""
+        world_from_box = snapshot.world_from_actor.copy()
         world_from_box[:, :, 3] += world_from_box[:, :, 2] * self._sizes_m[:, 2:] / 2
         here = np.isfinite(world_from_box[:, 0, 3])
         return Bodies(self.ids[here], self._names[here], world_from_box[here], self._sizes_m[here])
 
-    def ranges_m(self, moment: Moment, world_from_lidar: Pose, lidar: Lidar) -> FloatArray:
-        poses = np.concatenate([self._world.world_from_fixture, moment.world_from_actor])
+    def ranges_m(self, snapshot: Snapshot, world_from_lidar: Pose, lidar: Lidar) -> FloatArray:
+        """(channels, rays) of true distances to the first hit, infinite for a miss."""
+        poses = np.concatenate([self._world.world_from_static, snapshot.world_from_actor])
         rays = (lidar.elevations_rad, lidar.azimuths_rad, lidar.range_m)
         return self._scene.cast(poses, world_from_lidar, *rays)
 
@@ -149,7 +163,7 @@ class Stage:
         return [make(rng) for make in makers], np.reshape(places, (-1, 4))
 
 
-class _Crowd:
+class _Pedestrians:
     """Pedestrians walk round the blocks, so a map needs no pavements of its own."""
 
     def __init__(self, scenery: Scenery, count: int, rng: np.random.Generator) -> None:
@@ -160,6 +174,9 @@ class _Crowd:
         self._velocity_mps = rng.uniform(0.7, 1.7, count) * rng.choice([-1, 1], count)
 
     def placements(self, time_s: float) -> FloatArray:
-        placements = along(self._paths, self._start_m + self._velocity_mps * time_s, KERB_M)
+        """(pedestrians, 4) of x, y, z in metres and heading in radians."""
+        placements = placements_along(
+            self._paths, self._start_m + self._velocity_mps * time_s, KERB_M
+        )
         placements[self._velocity_mps < 0, 3] += np.pi
         return placements

@@ -10,18 +10,20 @@ from v2x_fl.errors import UserError
 from v2x_fl.settings import Real
 
 from ..roads import Roads
-from .town import Drive, Town, waiting_places
+from .town import Drive, Town, start_positions
 
 _QUEUE_GAP_M = 9.0
 _SAME_ARM_RAD = np.radians(30)
 
 
 class Intersection(Town):
+    """The scenario in which the fleet starts on the arms of one junction, and returns to it."""
+
     junction_m: tuple[Real, Real] | None  # near this; None takes the one with the most arms
     approach_m: Annotated[Real, Field(ge=3)]  # how far from it the first on each arm starts
 
     def drives(self, roads: Roads, distance_m: float, rng: np.random.Generator) -> list[Drive]:
-        """Each crosses the junction, goes round a block, and crosses it again."""
+        """Each crosses the junction, comes back by the fewest lanes, and crosses it again."""
         arms = self._arms(roads)
         arms = [arms[index] for index in rng.permutation(len(arms))]
         drives = []
@@ -32,7 +34,7 @@ class Intersection(Town):
             queue_m = _QUEUE_GAP_M * ((self.vehicles - 1) // len(arms) + 0.5)
             room_m = sum(map(roads.length_m, backwards)) - queue_m
             places = list(
-                waiting_places(roads, backwards, min(self.approach_m, room_m), _QUEUE_GAP_M)
+                start_positions(roads, backwards, min(self.approach_m, room_m), _QUEUE_GAP_M)
             )
             if rank >= len(places):
                 raise UserError(
@@ -44,6 +46,7 @@ class Intersection(Town):
         return drives
 
     def landmark_m(self, roads: Roads) -> FloatArray:
+        """(x, y) of the junction's centre."""
         return _centre_m(roads, self._arms(roads))
 
     def _arms(self, roads: Roads) -> list[str]:

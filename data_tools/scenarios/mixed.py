@@ -11,16 +11,19 @@ from v2x_fl.settings import Share
 
 from ..lidar import Channels, Lidar
 from ..roads import Roads, without_dead_ends
-from .town import Drive, Town, waiting_places
+from .town import Drive, Town, start_positions
 
 _START_GAP_M = 15.0
 
 
 class Mixed(Town):
+    """The scenario with non-IID data: each vehicle has its own district and LiDAR."""
+
     channels: Annotated[tuple[Channels, ...], Field(min_length=1)]  # dealt out in turn
     district_share: Annotated[Share, Field(gt=0)]  # of the map's lanes
 
     def lidar_of(self, vehicle: int) -> Lidar:
+        """The scenario's LiDAR, with this vehicle's number of channels."""
         return self.lidar.model_copy(
             update={"channels": self.channels[vehicle % len(self.channels)]}
         )
@@ -36,7 +39,7 @@ class Mixed(Town):
             places = [
                 (lane, at_m)
                 for lane in district
-                for _, at_m in waiting_places(roads, [lane], 0, _START_GAP_M)
+                for _, at_m in start_positions(roads, [lane], 0, _START_GAP_M)
             ]
             if not (free := [place for place in places if place not in taken]):
                 raise UserError(

@@ -10,24 +10,26 @@ from v2x_fl.errors import UserError
 from v2x_fl.settings import Positive, Real
 
 from ..roads import Roads
-from .town import TOP_SPEED_MPS, Drive, Town, waiting_places
+from .town import TOP_SPEED_MPS, Drive, Town, start_positions
 
 _CATCH_UP = 1.4  # followers may drive this much faster, to close a gap that a junction opened
 _TRIES = 100
 
 
 class Platoon(Town):
+    """The scenario in which the fleet drives in a line."""
+
     gap_m: Annotated[Real, Field(ge=7)]  # between centres, at the start
     speed_mps: Annotated[Positive, Field(le=TOP_SPEED_MPS / _CATCH_UP)]  # the leader's
 
     def drives(self, roads: Roads, distance_m: float, rng: np.random.Generator) -> list[Drive]:
-        """Vehicle 0 leads."""
+        """One random route for all, with starts `gap_m` apart. Vehicle 0 leads."""
         for _ in range(_TRIES):
             route = roads.walk(
                 roads.random_lane(rng), distance_m + 2 * self.vehicles * self.gap_m, rng
             )
             places = list(
-                itertools.islice(waiting_places(roads, route, 0, self.gap_m), self.vehicles)
+                itertools.islice(start_positions(roads, route, 0, self.gap_m), self.vehicles)
             )
             line = route[: places[-1][0] + 1] if places else []
             if len(places) == self.vehicles and len(set(line)) == len(line):  # it must not loop

@@ -21,7 +21,7 @@ _ROADSIDE_UNIT_M = (3.0, 5.0)  # from a lane's middle towards its kerb, and abov
 
 
 class Traffic(Settings):
-    """The road users beside the fleet."""
+    """How many road users there are beside the fleet."""
 
     cars: Count
     vans: Count
@@ -33,7 +33,7 @@ class Traffic(Settings):
 
 @dataclass(frozen=True)
 class Drive:
-    """A vehicle waits at its start through the warm-up, follows the route, and then roams."""
+    """One vehicle's planned route. It waits through the warm-up, follows it, and then roams."""
 
     route: Sequence[str]  # lanes
     start_m: float  # of its centre, along the first
@@ -41,7 +41,10 @@ class Drive:
 
 
 class Town(Settings):
-    """The fleet roams in traffic. A subclass overrides `drives`, `lidar_of` or `landmark_m`."""
+    """The scenario in which the fleet roams in traffic, and the base class of all scenarios.
+
+    A subclass overrides `drives`, `lidar_of` or `landmark_m`.
+    """
 
     seed: Count
     map: str | None
@@ -60,10 +63,14 @@ class Town(Settings):
     def drives(
         self, roads: Roads, distance_m: float, rng: np.random.Generator
     ) -> Sequence[Drive | None]:
-        """One for each vehicle; None roams from anywhere. None goes further than `distance_m`."""
+        """A route for each vehicle, or None for one that roams from a random place.
+
+        No vehicle can go further than `distance_m` in the episode.
+        """
         return [None] * self.vehicles
 
     def lidar_of(self, vehicle: int) -> Lidar:
+        """The LiDAR of the vehicle with this index."""
         return self.lidar
 
     def landmark_m(self, roads: Roads) -> FloatArray:
@@ -72,14 +79,17 @@ class Town(Settings):
 
     @property
     def vehicle_names(self) -> list[str]:
+        """The names of the fleet's folders: vehicle_0, vehicle_1 and so on."""
         digits = len(str(self.vehicles - 1))
         return [f"vehicle_{index:0{digits}d}" for index in range(self.vehicles)]
 
     def plan(self, roads: Roads, episode: Episode) -> Sequence[Drive | None]:
+        """The episode's `drives`, drawn from the scenario's seed."""
         distance_m = TOP_SPEED_MPS * TICK_S * episode.ticks.stop
         return self.drives(roads, distance_m, generator(self.seed, "plan", episode.index))
 
     def locate_roadside_unit_m(self, roads: Roads) -> FloatArray:
+        """(3,) position of the antenna: as set, or above the kerb nearest to `landmark_m`."""
         if self.roadside_unit_m:
             return np.array(self.roadside_unit_m)
         landmark_m = self.landmark_m(roads)
@@ -93,10 +103,13 @@ class Town(Settings):
         return position_m + np.array([-left_m * np.sin(heading), left_m * np.cos(heading), up_m])
 
 
-def waiting_places(
+def start_positions(
     roads: Roads, lanes: Sequence[str], first_m: float, gap_m: float
 ) -> Iterator[tuple[int, float]]:
-    """Places a gap apart along lanes, clear of their ends: a lane's index, and how far into it."""
+    """Places `gap_m` apart along consecutive lanes, from `first_m` on, clear of their ends.
+
+    Yields an index into `lanes`, and the metres from that lane's start.
+    """
     along_m = first_m
     for index, lane in enumerate(lanes):
         along_m = max(along_m, _END_MARGIN_M)

@@ -7,7 +7,7 @@ import shapely
 import torch
 from spconv.pytorch.utils import PointToVoxel
 from support import build, draw_problem, random_boxes
-from v2x_fl.data_tools.embedded.world import Stage, World
+from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 
 from benchmarks.timing import heading, median_s, row
 from v2x_fl.detector.cpu.voxels import voxelise
@@ -44,15 +44,17 @@ def rays(scratch):
         scenario = build("scenario", "scenario=intersection", "seed=77", *sensor)
         (folder := scratch / str(lines)).mkdir()
         world, episode = World(scenario, folder), build("recording").episodes[0]
-        stage, lidar = Stage(world, episode), scenario.lidar
-        moment = list(stage.moments(episode.ticks[:5], 0.3))[-1]
+        episode_world, lidar = EpisodeWorld(world, episode), scenario.lidar
+        snapshot = list(episode_world.snapshots(episode.ticks[:5], 0.3))[-1]
         mount = Pose.upright(0, 0, lidar.height_m, 0)
-        poses = [Pose.from_matrix(matrix) @ mount for matrix in moment.world_from_actor[:4]]
+        poses = [Pose.from_matrix(matrix) @ mount for matrix in snapshot.world_from_actor[:4]]
 
-        def ours(stage=stage, moment=moment, poses=poses, lidar=lidar):
-            return np.array([stage.ranges_m(moment, pose, lidar) for pose in poses])
+        def ours(episode_world=episode_world, snapshot=snapshot, poses=poses, lidar=lidar):
+            return np.array([episode_world.ranges_m(snapshot, pose, lidar) for pose in poses])
 
-        forms = [_open3d(world, stage, moment, poses, lidar, split) for split in (False, True)]
+        forms = [
+            _open3d(world, episode_world, snapshot, poses, lidar, split) for split in (False, True)
+        ]
         for theirs in forms:
             assert np.isclose(ours(), theirs(), rtol=1e-3).mean() > 0.999
         fastest_s = min(median_s(theirs, 11) for theirs in forms)
@@ -60,7 +62,7 @@ def rays(scratch):
         yield _voxels(lidar.measure(ours()[0], RNG))
 
 
-def _open3d(world, stage, moment, poses, lidar, split):
+def _open3d(world, episode_world, snapshot, poses, lidar, split):
     """On both cores. With `split`, what stands still gets a tree of its own, built only once."""
 
     def scene_of(*parts):
@@ -73,15 +75,18 @@ def _open3d(world, stage, moment, poses, lidar, split):
         pairs = zip(meshes, matrices, strict=True)
         return [x.reshape(-1, 3) @ m[:, :3].T + m[:, 3] for x, m in pairs if np.isfinite(m).all()]
 
-    meshes, moving = [actor.mesh for actor in stage.actors], len(stage.drivers + stage.walkers)
-    still = placed(world.fixtures, world.world_from_fixture)
-    still = np.concatenate(still + placed(meshes[moving:], moment.world_from_actor[moving:]))
+    meshes, moving = (
+        [actor.mesh for actor in episode_world.actors],
+        len(episode_world.drivers + episode_world.walkers),
+    )
+    still = placed(world.static_meshes, world.world_from_static)
+    still = np.concatenate(still + placed(meshes[moving:], snapshot.world_from_actor[moving:]))
     kept = [scene_of(still)] if split else []
     up, left = np.meshgrid(lidar.elevations_rad, lidar.azimuths_rad, indexing="ij")
     ahead = np.stack([np.cos(up) * np.cos(left), np.cos(up) * np.sin(left), np.sin(up)], -1)
 
     def cast():
-        movers = placed(meshes[:moving], moment.world_from_actor[:moving])
+        movers = placed(meshes[:moving], snapshot.world_from_actor[:moving])
         scenes = [*kept, scene_of(*movers, *([] if split else [still]))]
         beams = np.empty((len(poses), *up.shape, 6), np.float32)
         for own, pose in zip(beams, poses, strict=True):

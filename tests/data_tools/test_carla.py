@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import build, oracle, state, succeed
-from v2x_fl.data_tools.dataset import Dataset
+from v2x_fl.data_tools.dataset import DatasetWriter
 
 from v2x_fl.cli.main import main
 from v2x_fl.geometry.boxes import contain, enlarged
@@ -229,8 +229,8 @@ def test_ticks_do_not_wait_for_the_disk(serve, monkeypatch):
         sweeps_taken.append(server.report()["calls"].count("cast_ray"))
         return write_frame(dataset, tick, vehicle)
 
-    (server, command), write_frame, sweeps_taken = serve(), Dataset.write_frame, []
-    monkeypatch.setattr(Dataset, "write_frame", slow)
+    (server, command), write_frame, sweeps_taken = serve(), DatasetWriter.write_frame, []
+    monkeypatch.setattr(DatasetWriter, "write_frame", slow)
     succeed(*command)
     assert min(sweeps_taken) == 8  # the whole first episode, before one frame was written
 
@@ -325,8 +325,8 @@ def test_a_stop_destroys_the_actors_and_restores_the_settings(serve, how, monkey
             signal.pthread_kill(threading.main_thread().ident, getattr(signal, how))
         return write_frame(dataset, tick, vehicle)
 
-    (server, command), write_frame = serve(), Dataset.write_frame
-    monkeypatch.setattr(Dataset, "write_frame", stopping)
+    (server, command), write_frame = serve(), DatasetWriter.write_frame
+    monkeypatch.setattr(DatasetWriter, "write_frame", stopping)
     assert main(command) == (1 if how == "full disk" else 130)
     assert_tidy(server)
     assert "000000" in open_fleet(tmp_path / "data")[0].ids("train")

@@ -4,7 +4,7 @@ from scipy.spatial.transform import Rotation
 from support import build, oracle
 from v2x_fl.data_tools.embedded.meshes import slab
 from v2x_fl.data_tools.embedded.raycast import Scene, mesh_poses
-from v2x_fl.data_tools.embedded.world import Stage, World
+from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.data_tools.labelling import label
 from v2x_fl.data_tools.recording import Episode
 from v2x_fl.data_tools.simulator import Bodies, Scan
@@ -28,11 +28,11 @@ def cast(meshes, placements, pose, sensor):
 @pytest.fixture(scope="module")
 def town(tmp_path_factory):
     world = World(SCENARIO, tmp_path_factory.mktemp("sumo"))
-    stage = Stage(world, episode := Episode(0, "train", range(100, 101)))
-    (moment,) = stage.moments(episode.ticks, sway_deg=5)
-    meshes = [*world.fixtures, *(actor.mesh for actor in stage.actors)]
-    poses = map(Pose.from_matrix, [*world.world_from_fixture, *moment.world_from_actor])
-    return stage, moment, np.concatenate(list(map(Pose.apply, poses, meshes)))
+    episode_world = EpisodeWorld(world, episode := Episode(0, "train", range(100, 101)))
+    (snapshot,) = episode_world.snapshots(episode.ticks, sway_deg=5)
+    meshes = [*world.static_meshes, *(actor.mesh for actor in episode_world.actors)]
+    poses = map(Pose.from_matrix, [*world.world_from_static, *snapshot.world_from_actor])
+    return episode_world, snapshot, np.concatenate(list(map(Pose.apply, poses, meshes)))
 
 
 @pytest.mark.parametrize(
@@ -40,11 +40,11 @@ def town(tmp_path_factory):
 )
 def test_ranges_match_open3d(town, vehicle, fov_deg, tilt):
     open3d = oracle("open3d")
-    stage, moment, world = town
-    x_m, y_m, _ = moment.world_from_actor[vehicle, :, 3]
+    episode_world, snapshot, world = town
+    x_m, y_m, _ = snapshot.world_from_actor[vehicle, :, 3]
     rotation = Rotation.from_euler("ZYX", [2 * vehicle, tilt, tilt / 2]).as_matrix()
     pose, sensor = Pose(rotation, np.array([x_m, y_m, 1.7])), lidar(horizontal_fov_deg=fov_deg)
-    ours = stage.ranges_m(moment, pose, sensor)
+    ours = episode_world.ranges_m(snapshot, pose, sensor)
 
     vertices = (world - pose.translation_m).reshape(-1, 3).astype(np.float32)
     scene = open3d.t.geometry.RaycastingScene()

@@ -8,7 +8,7 @@ import pytest
 import shapely
 from support import build, state, succeed
 from v2x_fl.data_tools.embedded.network import build_network
-from v2x_fl.data_tools.embedded.world import Stage, World
+from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.data_tools.recording import Episode
 from xodr import LANE_M, MAPS, document, road, star
 
@@ -25,14 +25,20 @@ def network_of(text, folder):
 
 
 def drive(text, folder, *overrides):
-    """The world, the episode, (moments, actors) of x + iy and of headings, and the speeds."""
+    """The world, the episode, (snapshots, actors) of x + iy and of headings, and the speeds."""
     (folder / "m.xodr").write_text(text)
     world = World(build("scenario", f"scenario.map={folder}/m.xodr", *overrides), folder)
-    stage = Stage(world, EPISODE)
-    moments = list(stage.moments(EPISODE.ticks, 0))
-    poses = np.array([moment.world_from_actor for moment in moments])
+    episode_world = EpisodeWorld(world, EPISODE)
+    snapshots = list(episode_world.snapshots(EPISODE.ticks, 0))
+    poses = np.array([snapshot.world_from_actor for snapshot in snapshots])
     places, headings = (poses[..., :2, column] @ [1, 1j] for column in (3, 0))
-    return world, stage, places, headings, np.array([moment.speeds_mps for moment in moments])
+    return (
+        world,
+        episode_world,
+        places,
+        headings,
+        np.array([snapshot.speeds_mps for snapshot in snapshots]),
+    )
 
 
 def assert_fleet_keeps_driving(world, places, speeds):
@@ -81,8 +87,8 @@ def test_a_car_turns_round_no_tighter_than_it_can_and_keeps_right(tmp_path):
 
 
 def test_a_one_way_road_is_never_driven_backwards(tmp_path):
-    _, stage, places, headings, _ = drive(document(road(1, 0j, 0, 150, left=0)), tmp_path)
-    places, headings = (x[:, : len(stage.drivers)] for x in (places, headings))
+    _, episode_world, places, headings, _ = drive(document(road(1, 0j, 0, 150, left=0)), tmp_path)
+    places, headings = (x[:, : len(episode_world.drivers)] for x in (places, headings))
     on_road = (places.real > 5) & (places.real < 145) & (np.abs(places.imag + 1.75) < LANE_M)
     assert 0.3 < on_road.mean() < 0.7
     assert (headings[on_road].real > 0.99).all()
@@ -92,14 +98,19 @@ def test_a_one_way_road_is_never_driven_backwards(tmp_path):
 def test_everything_keeps_to_the_maps_side(rule, side, tmp_path):
     """Two lanes each way along y = 40, so a mirrored map would show."""
     text = document(road(1, 100 + 40j, 0, 400, 2, 2), rule=rule)
-    world, stage, places, headings, _ = drive(text, tmp_path)
+    world, episode_world, places, headings, _ = drive(text, tmp_path)
     to_kerb = side * (places.imag - 40) * np.sign(headings.real)
     on_road = (places.real > 110) & (places.real < 490)
-    for index, actor in enumerate(stage.drivers):
+    for index, actor in enumerate(episode_world.drivers):
         off_lane = to_kerb[on_road[:, index], index, None] - [1.75, 5.25]
         assert (np.abs(off_lane - (actor.name == "Cyclist")).min(axis=1) < 0.31).all()
-    walkers, parked = np.split(to_kerb[:, len(stage.drivers) :], [len(stage.walkers)], axis=1)
-    assert (np.abs(walkers[on_road[:, len(stage.drivers) :][:, : len(stage.walkers)]]) > 8).all()
+    walkers, parked = np.split(
+        to_kerb[:, len(episode_world.drivers) :], [len(episode_world.walkers)], axis=1
+    )
+    assert (
+        np.abs(walkers[on_road[:, len(episode_world.drivers) :][:, : len(episode_world.walkers)]])
+        > 8
+    ).all()
     in_bays = parked[0][np.abs(np.abs(parked[0]) - 8.55) < 0.3]
     assert len(in_bays) > 20
     assert (in_bays > 0).all()
@@ -129,8 +140,10 @@ def test_left_hand_lanes_lie_where_right_hand_ones_do_and_run_the_other_way(shap
 
 def test_a_left_hand_junction_is_crossed_on_the_left(tmp_path):
     text = star([(0, 80), (90, 80), (180, 80), (270, 80)], "LHT", lanes=2)
-    _, stage, places, headings, _ = drive(text, tmp_path, "scenario=intersection")
-    places, headings = (x[:, : len(stage.drivers)] for x in (places - (300 + 200j), headings))
+    _, episode_world, places, headings, _ = drive(text, tmp_path, "scenario=intersection")
+    places, headings = (
+        x[:, : len(episode_world.drivers)] for x in (places - (300 + 200j), headings)
+    )
     on_arms = (np.abs(places) > 22) & (np.abs(places) < 88)
     assert ((places / headings)[on_arms].imag > 1).all()
     arms = np.round(np.angle(places) / (np.pi / 2)) % 4
@@ -147,8 +160,8 @@ def test_lanes_listed_in_any_order_keep_their_places(tmp_path):
     "name", ["direct", "direct_head_to_head", "direct_exit", "left_direct_exit"]
 )
 def test_traffic_passes_straight_through_a_direct_junction(name, tmp_path):
-    _, stage, places, headings, _ = drive(MAPS[name], tmp_path)
-    places, headings = (x[:, : len(stage.drivers)] for x in (places, headings))
+    _, episode_world, places, headings, _ = drive(MAPS[name], tmp_path)
+    places, headings = (x[:, : len(episode_world.drivers)] for x in (places, headings))
     assert (np.diff(places.real > 200, axis=0).any(axis=0)).mean() > 0.5
     assert (np.abs(headings[np.abs(places - 200) < 15].real) > 0.95).all()
 
@@ -161,8 +174,8 @@ def test_a_direct_junction_links_only_the_lanes_that_it_names(tmp_path):
 
 
 def test_traffic_is_thinned_to_fit_a_short_road(tmp_path, caplog):
-    _, stage, *_ = drive(document(road(1, 0j, 0, 150)), tmp_path)
-    assert len(stage.drivers) == 20
+    _, episode_world, *_ = drive(document(road(1, 0j, 0, 150)), tmp_path)
+    assert len(episode_world.drivers) == 20
     assert "room for only 16 of the 53 other vehicles" in caplog.text
 
 

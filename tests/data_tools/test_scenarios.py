@@ -8,7 +8,7 @@ import pytest
 import shapely
 from support import build, oracle, real, succeed
 from v2x_fl.data_tools.embedded.network import NETWORK_FILE, build_network
-from v2x_fl.data_tools.embedded.world import Stage, World
+from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.data_tools.recording import Episode
 
 from v2x_fl.errors import UserError
@@ -20,13 +20,15 @@ EPISODE = Episode(0, "train", range(100, 900, 5))
 
 
 def drive(folder, *overrides):
-    """The world, and (moments, actors, 7) of boxes with the fleet first."""
+    """The world, and (snapshots, actors, 7) of boxes with the fleet first."""
     world = World(build("scenario", *overrides), folder)
-    stage = Stage(world, EPISODE)
-    poses = np.array([moment.world_from_actor for moment in stage.moments(EPISODE.ticks, 0)])
-    sizes_m = np.broadcast_to([actor.size_m for actor in stage.actors], poses.shape[:3])
+    episode_world = EpisodeWorld(world, EPISODE)
+    poses = np.array(
+        [snapshot.world_from_actor for snapshot in episode_world.snapshots(EPISODE.ticks, 0)]
+    )
+    sizes_m = np.broadcast_to([actor.size_m for actor in episode_world.actors], poses.shape[:3])
     boxes = np.dstack([poses[..., 3], sizes_m, np.arctan2(poses[..., 1, 0], poses[..., 0, 0])])
-    return world, boxes[:, [actor.name == "Car" for actor in stage.actors]]
+    return world, boxes[:, [actor.name == "Car" for actor in episode_world.actors]]
 
 
 @functools.cache
@@ -72,7 +74,7 @@ def test_line_of_sight_matches_building_outlines(tmp_path):
     expected = [not built.intersects(shapely.LineString([xy, (0, 70)])) for xy in spots]
     assert 0.1 < np.mean(expected) < 0.9
     assert [
-        world.in_sight(np.array([*xy, 4.2]), np.array([0, 70, 4.5])) for xy in spots
+        world.line_of_sight(np.array([*xy, 4.2]), np.array([0, 70, 4.5])) for xy in spots
     ] == expected
 
 

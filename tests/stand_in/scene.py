@@ -14,7 +14,7 @@ import carla
 import numpy as np
 from v2x_fl.data_tools.embedded.network import NETWORK_FILE
 from v2x_fl.data_tools.embedded.sumo import run_sumo
-from v2x_fl.data_tools.embedded.world import Stage, World
+from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 
 from v2x_fl.geometry.pose import Pose
 
@@ -32,14 +32,16 @@ def town(scenario):
         f"--sumo-net-file={NETWORK_FILE}",
         "--opendrive-output=town.xodr",
     )
-    world.in_sight(np.zeros(3), np.ones(3))  # compiles the ray caster before a client waits on it
+    world.line_of_sight(
+        np.zeros(3), np.ones(3)
+    )  # compiles the ray caster before a client waits on it
     return world, (world.folder / "town.xodr").read_text(), folder
 
 
 @functools.cache
-def staged(world, episode, sway_deg):
-    stage = Stage(world, episode)
-    return stage, list(stage.moments(range(episode.ticks.stop), sway_deg))
+def simulated_episode(world, episode, sway_deg):
+    episode_world = EpisodeWorld(world, episode)
+    return episode_world, list(episode_world.snapshots(range(episode.ticks.stop), sway_deg))
 
 
 def vector(v):
@@ -63,7 +65,7 @@ def transform_of(world_from_actor, origin_m=(0, 0, 0)):
     return transform
 
 
-def sweep(stage, moment, transform, attributes, step_s, ticks_before):
+def sweep(episode_world, snapshot, transform, attributes, step_s, ticks_before):
     """A LiDAR message's body, by CARLA's ray layout. It has no noise and no drop-off."""
     value = SimpleNamespace(**{k: float(v) for k, v in attributes.items() if k != "role_name"})
     channels, fov = int(value.channels), value.horizontal_fov
@@ -85,7 +87,7 @@ def sweep(stage, moment, transform, attributes, step_s, ticks_before):
     grid = SimpleNamespace(
         elevations_rad=elevations[:, 0], azimuths_rad=-azimuths, range_m=value.range
     )
-    ranges_m = stage.ranges_m(moment, pose, grid)
+    ranges_m = episode_world.ranges_m(snapshot, pose, grid)
     hit = np.isfinite(ranges_m)
     ranges_m[~hit] = 0
     ground_m = ranges_m * np.cos(elevations)

@@ -13,7 +13,7 @@ import carla
 import numpy as np
 
 from . import assets
-from .scene import MIRROR, listed, picture, staged, sweep, town, transform_of
+from .scene import MIRROR, listed, picture, simulated_episode, sweep, town, transform_of
 from .wire import Bare, Wire
 
 _WORLD_STREAM = 1
@@ -51,7 +51,7 @@ class Actor:
     id: int
     name: str
     attributes: list
-    row: int | None = None  # among the stage's actors
+    row: int | None = None  # among the episode's actors
     origin_m: tuple = (0, 0, 0)  # of CARLA's actor, in the embedded one's frame
     box: list = field(default_factory=lambda: [[0, 0, 0], [0, 0, 0], [0, 0, 0]])
     parent: int = 0
@@ -72,7 +72,7 @@ class StandIn:
             self._settings[:6] = [True, True, [True, 0.1], True, 0.01, 16]
         self._lock, self._calls, self._sensors_made = threading.RLock(), [], []
         self._frame, self._loads, self._next_id, self._failing = 1000, 0, 100, quirks.failing_spawns
-        self._actors, self._moments, self._tick, self._hidden = {}, None, -1, set()
+        self._actors, self._snapshots, self._tick, self._hidden = {}, None, -1, set()
         self._add("spectator")
         if quirks.stranger:
             self._add("vehicle.tesla.model3")
@@ -130,8 +130,12 @@ class StandIn:
             self._settings = _DEFAULT_SETTINGS
         episode = self._episodes[self._quirks.first_episode + self._loads]
         self._episode = episode
-        self._stage, self._moments = staged(self._world, episode, self._sway_deg)
-        self._parked_rows = range(len(self._stage.actors))[-len(self._stage.parked) :]
+        self._episode_world, self._snapshots = simulated_episode(
+            self._world, episode, self._sway_deg
+        )
+        self._parked_rows = range(len(self._episode_world.actors))[
+            -len(self._episode_world.parked) :
+        ]
         self._loads, self._tick, self._actors, self._hidden = self._loads + 1, -1, {}, set()
         self._add("spectator")
 
@@ -171,9 +175,9 @@ class StandIn:
         """Each parked car is a body and a wheel, and every other body lies across its own axes."""
         meshes = []
         for row in self._parked_rows if tag == _CAR else []:
-            half_m = self._stage.actors[row].size_m / 2
+            half_m = self._episode_world.actors[row].size_m / 2
             centre, (_, yaw, _) = listed(
-                transform_of(self._moments[0].world_from_actor[row], (0, 0, half_m[2]))
+                transform_of(self._snapshots[0].world_from_actor[row], (0, 0, half_m[2]))
             )
             body = (
                 [half_m[[1, 0, 2]].tolist(), [0, yaw - 90, 0]]
@@ -190,7 +194,7 @@ class StandIn:
         self._hidden = self._hidden - set(ids) if enable else self._hidden | set(ids)
 
     def _on_cast_ray(self, start, end):
-        clear = self._world.in_sight(np.array(start) * MIRROR, np.array(end) * MIRROR)
+        clear = self._world.line_of_sight(np.array(start) * MIRROR, np.array(end) * MIRROR)
         return [[start, _CAR], [end, _POLES], *([] if clear else [[end, _BUILDINGS]])]
 
     def _on_apply_batch(self, commands, do_tick):
@@ -215,7 +219,7 @@ class StandIn:
         self._frame += 1
         if self._tick >= 0 or any(actor.row is not None for actor in self._actors.values()):
             self._tick += 1
-        if self._moments and (self._episode.index, self._tick) == self._quirks.dies_at:
+        if self._snapshots and (self._episode.index, self._tick) == self._quirks.dies_at:
             self._wire.close()
         if self._tick == self._quirks.drops_a_car_at:
             del self._actors[
@@ -252,7 +256,7 @@ class StandIn:
         row = next((row for row in self._rows_for(name, role, transform) if row not in taken), None)
         if row is None:
             return None
-        body = self._stage.actors[row]
+        body = self._episode_world.actors[row]
         if body.name == "Van" and role == "parked":
             name = "vehicle.mercedes.sprinter"
             attributes = assets.attributes(name)
@@ -272,27 +276,27 @@ class StandIn:
         if role == "hero":
             return range(fleet)
         if role == "parked":
-            places_m = self._moments[0].world_from_actor[:, :, 3] * MIRROR
+            places_m = self._snapshots[0].world_from_actor[:, :, 3] * MIRROR
             row = int(np.nanargmin(np.linalg.norm(places_m - transform[0], axis=1)))
             return [row] if row in self._hidden and self._stands_at(row, transform) else []
         kind = assets.VEHICLES[name][2] if name in assets.VEHICLES else "Pedestrian"
         return [
             row
             for row in range(fleet, self._parked_rows.start)
-            if self._stage.actors[row].name == kind
+            if self._episode_world.actors[row].name == kind
         ]
 
     def _stands_at(self, row, transform):
         location, (_, yaw, _) = listed(
-            transform_of(self._moments[0].world_from_actor[row], (0, 0, 0.3))
+            transform_of(self._snapshots[0].world_from_actor[row], (0, 0, 0.3))
         )
         return (
             np.allclose(location, transform[0], atol=0.1)
             and abs(np.sin(np.radians(yaw - transform[1][1]))) < 0.01
         )
 
-    def _moment(self, tick):
-        return self._moments[min(tick, len(self._moments) - 1)]
+    def _snapshot(self, tick):
+        return self._snapshots[min(tick, len(self._snapshots) - 1)]
 
     def _header(self, kind, frame, transform=_ORIGIN):
         return struct.pack("<QQd6f", kind, frame, frame / 10, *transform[0], *transform[1])
@@ -302,12 +306,12 @@ class StandIn:
         for actor in self._actors.values():
             transform, velocity = _ORIGIN, [0, 0, 0]
             if actor.row is not None:
-                moment = self._moment(self._tick)
-                if np.isnan(pose := moment.world_from_actor[actor.row]).any():
+                snapshot = self._snapshot(self._tick)
+                if np.isnan(pose := snapshot.world_from_actor[actor.row]).any():
                     continue
                 transform = listed(transform_of(pose, actor.origin_m))
-                if actor.row < len(moment.speeds_mps):
-                    velocity = pose[:, 0] * MIRROR * moment.speeds_mps[actor.row]
+                if actor.row < len(snapshot.speeds_mps):
+                    velocity = pose[:, 0] * MIRROR * snapshot.speeds_mps[actor.row]
             records.append(
                 struct.pack("<IB9f78x", actor.id, 1, *transform[0], *transform[1], *velocity)
             )
@@ -320,17 +324,17 @@ class StandIn:
         actors, quirks = dict(self._actors), self._quirks
         if not sensors or quirks.silent:
             return
-        moment = self._moment(tick)
+        snapshot = self._snapshot(tick)
         shown = {actor.row for actor in actors.values()} | {*self._parked_rows} - self._hidden
-        absent = np.array([row not in shown for row in range(len(self._stage.actors))])
-        moment = replace(
-            moment,
-            world_from_actor=np.where(absent[:, None, None], np.nan, moment.world_from_actor),
+        absent = np.array([row not in shown for row in range(len(self._episode_world.actors))])
+        snapshot = replace(
+            snapshot,
+            world_from_actor=np.where(absent[:, None, None], np.nan, snapshot.world_from_actor),
         )
         for number, sensor in enumerate(sensors):
             if sensor.parent not in actors or not self._wire.subscribers[sensor.id]:
                 continue
-            carrier = transform_of(moment.world_from_actor[actors[sensor.parent].row])
+            carrier = transform_of(snapshot.world_from_actor[actors[sensor.parent].row])
             transform = carla.Transform(
                 carla.Location(carrier.transform(carla.Location(*sensor.mount))), carrier.rotation
             )
@@ -342,7 +346,12 @@ class StandIn:
                 kind, body = (
                     _LIDAR,
                     sweep(
-                        self._stage, moment, transform, sensor.values, self._settings[2][-1], tick
+                        self._episode_world,
+                        snapshot,
+                        transform,
+                        sensor.values,
+                        self._settings[2][-1],
+                        tick,
                     ),
                 )
             message = self._header(kind, frame, listed(transform)) + body

@@ -16,7 +16,9 @@ _KMH_PER_MPS = 3.6
 _BELOW_LIMIT_PERCENT = 30.0  # the default in CARLA's docs; that in its code is 0
 
 
-class Drivers:
+class TrafficManager:
+    """CARLA's Traffic Manager, seeded and synchronous until the episode ends."""
+
     def __init__(self, server: Server, seed: int) -> None:
         """After each load of a town, which resets the seed."""
         self._client, self._port = server.client, server.options.traffic_manager_port
@@ -28,23 +30,26 @@ class Drivers:
             raise UserError(
                 f"Port {self._port} is busy. Choose another simulator.traffic_manager_port."
             ) from None
-        server.on_leaving(self._shut_down)
+        server.add_cleanup(self._shut_down)
         self._manager.set_synchronous_mode(True)
         self._manager.set_random_device_seed(seed)
         self._manager.global_percentage_speed_difference(_BELOW_LIMIT_PERCENT)
         self._manager.set_global_distance_to_leading_vehicle(2.5)
 
-    def roam(self, ids: Sequence[int]) -> None:
+    def set_autopilot(self, ids: Sequence[int]) -> None:
+        """Let the manager drive these vehicles, on routes of its own choice."""
         self._client.apply_batch_sync(
             [carla.command.SetAutopilot(i, True, self._port) for i in ids]
         )
 
-    def hold(self, ids: Sequence[int]) -> None:
+    def set_hand_brake(self, ids: Sequence[int]) -> None:
+        """Keep these vehicles where they are."""
         brake = carla.VehicleControl(hand_brake=True)
         self._client.apply_batch_sync([carla.command.ApplyVehicleControl(i, brake) for i in ids])
 
-    def follow(self, vehicle: Any, drive: Drive, roads: Roads) -> None:
-        self.roam([vehicle.id])
+    def follow_route(self, vehicle: Any, drive: Drive, roads: Roads) -> None:
+        """Let the manager drive a vehicle along a scenario's route, at its speed."""
+        self.set_autopilot([vehicle.id])
         self._manager.auto_lane_change(vehicle, False)
         if drive.speed_mps:
             self._manager.set_desired_speed(vehicle, _KMH_PER_MPS * drive.speed_mps)

@@ -23,12 +23,14 @@ _DROP_M = np.array([0, 0, 0.3])  # a vehicle that touches the ground fails to sp
 _WALKER_TRIES = 5
 
 
-class Population:
+class Spawner:
+    """Spawns one episode's actors, and has them destroyed when it ends."""
+
     def __init__(self, server: Server, world: Any, rng: np.random.Generator) -> None:
         self._server, self._world, self._rng = server, world, rng
         self._library = world.get_blueprint_library()
         self._spawned: list[int] = []
-        server.on_leaving(self._destroy)
+        server.add_cleanup(self._destroy)
         points = world.get_map().get_spawn_points()
         self._spawn_points = iter([points[index] for index in rng.permutation(len(points))])
         self._models = defaultdict(list)
@@ -43,6 +45,7 @@ class Population:
             ].append(model.id)
 
     def blueprint(self, name: str, **attributes: object) -> Any:
+        """The server's blueprint of this name, with the attributes set."""
         if name not in (model.id for model in self._library):
             known = ", ".join(model.id for model in self._matching(f"{name.partition('.')[0]}.*"))
             raise UserError(
@@ -63,6 +66,7 @@ class Population:
         return ids
 
     def spawn_fleet(self, drives: Sequence[Drive | None], roads: Roads) -> list[int]:
+        """Spawn each vehicle at its route's start, or at any spawn point. Return their ids."""
         # The Traffic Manager destroys any vehicle that is stuck, except a hero.
         hero = self.blueprint(self._server.options.fleet_blueprint, role_name="hero")
         ids = []
@@ -80,6 +84,7 @@ class Population:
         return ids
 
     def spawn_traffic(self, traffic: Traffic) -> list[int]:
+        """Spawn as many of the other vehicles as there is room for. Return their ids."""
         counts = {
             "Car": traffic.cars,
             "Van": traffic.vans,
@@ -94,7 +99,10 @@ class Population:
         )
 
     def spawn_parked(self, places: Sequence[tuple[FloatArray, float]], share: float) -> list[int]:
-        """A car that does not fit its place leaves it empty."""
+        """Fill a share of the places, each a (3,) point and a heading. Return the cars' ids.
+
+        A car that does not fit its place leaves it empty.
+        """
         orders = [
             (self._any("Car", "parked"), to_transform(ground_m + _DROP_M, heading))
             for ground_m, heading in places
@@ -103,6 +111,7 @@ class Population:
         return list(filter(None, self.spawn(orders)))
 
     def spawn_walkers(self, count: int) -> list[int]:
+        """Spawn up to `count` pedestrians at random places. Return their ids."""
         models = self._matching("walker.pedestrian.*")
         drawn = [models[self._rng.integers(len(models))] for _ in range(count if models else 0)]
         spots = (
@@ -112,15 +121,20 @@ class Population:
         return _noting_shortfall(self._spawn_somewhere(drawn, places), count, "pedestrians")
 
     def set_walking(self, walkers: Sequence[int]) -> None:
-        """After a tick, because a controller starts from where its walker is."""
-        brain = self.blueprint("controller.ai.walker")
+        """Send each walker to a random goal. Call it after a tick, which puts them in place."""
+        controller_blueprint = self.blueprint("controller.ai.walker")
         ids = list(
-            filter(None, self.spawn([(brain, carla.Transform(), walker) for walker in walkers]))
+            filter(
+                None,
+                self.spawn(
+                    [(controller_blueprint, carla.Transform(), walker) for walker in walkers]
+                ),
+            )
         )
         self._world.tick()
         for controller in self._world.get_actors(ids):
             controller.start()
-            self._server.on_leaving(controller.stop)
+            self._server.add_cleanup(controller.stop)
             if (goal := self._world.get_random_location_from_navigation()) is not None:
                 controller.go_to_location(goal)
             controller.set_max_speed(self._rng.uniform(0.7, 1.7))
