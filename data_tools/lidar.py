@@ -9,6 +9,8 @@ from typing_extensions import Self
 from v2x_fl.arrays import FloatArray
 from v2x_fl.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
 
+_MOST_RAYS = 5_000_000  # a scan with more points could not be read again
+
 Channels = Annotated[PositiveCount, Field(le=512)]
 Elevation = Annotated[Real, Field(gt=-90, lt=90)]
 
@@ -33,9 +35,14 @@ class Lidar(Settings):
     noise_stddev_m: NonNegative
 
     @model_validator(mode="after")
-    def _lines_fall(self) -> Self:
+    def _check_rays(self) -> Self:
         if self.lower_fov_deg >= self.upper_fov_deg:
             raise ValueError("lower_fov_deg must be below upper_fov_deg")
+        if (rays := self.channels * len(self.azimuths_rad)) > _MOST_RAYS:
+            raise ValueError(
+                f"{rays:,} rays a sweep are over the limit of {_MOST_RAYS:,}. "
+                "Lower channels, or raise azimuth_step_deg"
+            )
         return self
 
     @property

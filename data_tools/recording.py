@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
+from typing_extensions import Self
 
 from v2x_fl.settings import Positive, Settings
 
 TICK_S = 0.1
+_MOST_EPISODES, _MOST_FRAMES = 10_000, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,22 @@ class Recording(Settings):
     val_s: Duration
     interval_s: Duration  # between frames
     episode_s: Duration  # the most that one episode records
-    warm_up_s: Annotated[Duration, Field(ge=1)]  # before each, so also the gap from train to val
+    warm_up_s: Annotated[Duration, Field(ge=1, le=3600)]  # before each, so also from train to val
+
+    @model_validator(mode="after")
+    def _check_size(self) -> Self:
+        longest = _ticks(self.episode_s)
+        count = sum(math.ceil(_ticks(total_s) / longest) for total_s in (self.train_s, self.val_s))
+        if count > _MOST_EPISODES:
+            raise ValueError(
+                f"{count:,} episodes are over the limit of {_MOST_EPISODES:,}. Raise episode_s"
+            )
+        if (frames := sum(len(episode.ticks) for episode in self.episodes)) > _MOST_FRAMES:
+            raise ValueError(
+                f"{frames:,} frames a vehicle are over the limit of {_MOST_FRAMES:,}. "
+                "Raise interval_s, or lower train_s and val_s"
+            )
+        return self
 
     @property
     def episodes(self) -> list[Episode]:

@@ -4,7 +4,8 @@ import math
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
+from typing_extensions import Self
 
 from v2x_fl.errors import UserError
 from v2x_fl.settings import Share
@@ -21,6 +22,11 @@ class Mixed(Town):
 
     channels: Annotated[tuple[Channels, ...], Field(min_length=1)]  # dealt out in turn
     district_share: Annotated[Share, Field(gt=0)]  # of the map's lanes
+
+    @model_validator(mode="after")
+    def _check_lidars(self) -> Self:
+        Lidar.model_validate(self.lidar.model_dump() | {"channels": max(self.channels)})
+        return self
 
     def lidar_of(self, vehicle: int) -> Lidar:
         """The scenario's LiDAR, with this vehicle's number of channels."""

@@ -19,12 +19,13 @@ _TRIES = 100
 class Platoon(Town):
     """The scenario in which the fleet drives in a line."""
 
-    gap_m: Annotated[Real, Field(ge=7)]  # between centres, at the start
+    gap_m: Annotated[Real, Field(ge=7, le=1000)]  # between centres, at the start
     speed_mps: Annotated[Positive, Field(le=TOP_SPEED_MPS / _CATCH_UP)]  # the leader's
 
     def drives(self, roads: Roads, distance_m: float, rng: np.random.Generator) -> list[Drive]:
         """One random route for all, with starts `gap_m` apart. Vehicle 0 leads."""
-        for _ in range(_TRIES):
+        could_fit = (self.vehicles - 1) * self.gap_m <= sum(map(roads.length_m, roads.lanes))
+        for _ in range(_TRIES if could_fit else 0):
             route = roads.walk(
                 roads.random_lane(rng), distance_m + 2 * self.vehicles * self.gap_m, rng
             )

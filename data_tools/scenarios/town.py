@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from v2x_fl.arrays import FloatArray
 from v2x_fl.seeding import generator
@@ -19,15 +20,17 @@ TOP_SPEED_MPS = 18.0  # no vehicle of the fleet drives faster
 _END_MARGIN_M = 3.0  # keeps a waiting car out of the junction
 _ROADSIDE_UNIT_M = (3.0, 5.0)  # from a lane's middle towards its kerb, and above it
 
+RoadUsers = Annotated[Count, Field(le=2000)]
+
 
 class Traffic(Settings):
     """How many road users there are beside the fleet."""
 
-    cars: Count
-    vans: Count
-    trucks: Count
-    cyclists: Count
-    pedestrians: Count
+    cars: RoadUsers
+    vans: RoadUsers
+    trucks: RoadUsers
+    cyclists: RoadUsers
+    pedestrians: RoadUsers
     parked_share: Share  # of the parking places
 
 
@@ -48,7 +51,7 @@ class Town(Settings):
 
     seed: Count
     map: str | None
-    vehicles: PositiveCount
+    vehicles: Annotated[PositiveCount, Field(le=1000)]
     roadside_unit_m: tuple[Real, Real, Real] | None
     traffic: Traffic
     lidar: Lidar

@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -136,6 +137,15 @@ def test_the_same_scene_gives_the_embedded_dataset_and_trains(serve, embedded, t
             held = [contain(boxes, folder.scan(frame_id)).sum(axis=1) for folder in (ours, theirs)]
             np.testing.assert_allclose(*held, atol=2)
     succeed("run", "experiment=smoke", f"data={tmp_path}/data", f"out={tmp_path}/run")
+
+
+def test_collecting_needs_no_main_thread(serve, embedded, tmp_path):
+    server, command = serve()
+    collector = build("collector", *command[1:-1])
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(collector, tmp_path / "data", lambda *_: None).result()
+    assert_tidy(server)
+    assert_same_frames(open_fleet(tmp_path / "data"), embedded)
 
 
 def test_the_server_is_set_up_as_carla_asks(serve):

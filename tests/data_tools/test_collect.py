@@ -1,5 +1,9 @@
 import json
 import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -173,3 +177,54 @@ def test_too_little_disk_is_refused_first_by_a_fair_estimate(
         monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: SimpleNamespace(free=free))
         assert main(["collect", "experiment=smoke", f"out={tmp_path}"]) == status
     assert "Error: The frames need up to 0.03 GB" in capsys.readouterr().err
+
+
+def test_collecting_needs_no_main_thread_and_prints_nothing(smoke_data, tmp_path, capfd):
+    collector = build("collector", "experiment=smoke")
+    capfd.readouterr()
+    with ThreadPoolExecutor(1) as thread:
+        counts = thread.submit(collector, tmp_path, lambda *_: None).result()
+    assert counts == json.loads((smoke_data / "dataset.json").read_text())["vehicles"]
+    assert not capfd.readouterr().out
+
+
+def test_ctrl_c_leaves_no_temporary_files(tmp_path, monkeypatch):
+    def interrupt(done, total):
+        assert list(tmp_path.glob("v2x-fl-*/roads.net.xml"))
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(KeyboardInterrupt):
+        build("collector", "experiment=smoke")(tmp_path / "data", interrupt)
+    assert [path.name for path in tmp_path.iterdir()] == ["data"]
+
+
+FINEST = "scenario.lidar.azimuth_step_deg=0.02 scenario.lidar.horizontal_fov_deg=360"
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("scenario.vehicles=1001", "scenario.vehicles=1001"),
+        ("scenario.traffic.cars=2001", "scenario.traffic.cars=2001"),
+        ("scenario.traffic.pedestrians=1000000000", "less than or equal to 2000"),
+        ("scenario=platoon scenario.gap_m=1e12", "scenario.gap_m="),
+        (f"{FINEST} scenario.lidar.channels=512", "9,216,000 rays"),
+        (f"{FINEST} scenario=mixed scenario.channels=[16,300]", "5,400,000 rays"),
+        ("recording.warm_up_s=3601", "recording.warm_up_s=3601"),
+        ("recording.train_s=86400 recording.episode_s=0.1", "865,500 episodes"),
+        ("recording.train_s=86400 recording.val_s=86400 recording.interval_s=0.1", "1,728,000"),
+    ],
+)
+def test_a_size_past_its_limit_is_refused(options, message, tmp_path, capsys):
+    assert main(["collect", *options.split(), f"out={tmp_path}/data"]) == 1
+    assert message in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_packages_export_their_api_without_carla_or_torch():
+    packages = ("", ".carla", ".embedded", ".scenarios")
+    program = "import sys; sys.modules.update(carla=None, torch=None)\n"
+    program += "".join(f"from v2x_fl.data_tools{name} import *\n" for name in packages)
+    program += "Collector, Carla, Embedded, Town, Drive"
+    subprocess.run([sys.executable, "-c", program], check=True)
