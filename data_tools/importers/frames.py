@@ -20,7 +20,8 @@ log = logging.getLogger(__name__)
 
 SCAN_SUFFIXES = (".bin", *READERS)
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".ppm")
-LABEL_FOLDERS = ("label_2", "label_02", "labels", "label_all", "label")
+# Beside a label_all, as in Waymo's exports, label_2 is of one side camera.
+LABEL_FOLDERS = ("label_all", "label_2", "label_02", "labels", "label")
 IMAGE_FOLDERS = ("image_2", "image_02")
 
 Item = TypeVar("Item")
@@ -69,7 +70,7 @@ def cut_last_fifth(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
 
 
 def listed_splits(source: Source, root: Path, known: Sequence[str], unit: str) -> Splits:
-    """The frames or sequences in ImageSets. With one list, the rest is the other split."""
+    """The frames or sequences in ImageSets. A split without a list gets those in no list."""
     splits, present = Splits(), set(known)
     for split in ("train", "val"):
         if path := child(child(root, "imagesets"), f"{split}.txt"):
@@ -81,11 +82,19 @@ def listed_splits(source: Source, root: Path, known: Sequence[str], unit: str) -
                 )
     listed = {name for names in splits.values() for name in names}
     rest = [name for name in known if name not in listed]
-    if len(splits) == 2 and rest:
-        log.warning(
-            "Converted, but in neither train.txt nor val.txt, so unused: %s.", some_of(rest)
-        )
-    return {"train": rest, "val": rest} | splits if splits else {}
+    if test := child(child(root, "imagesets"), "test.txt"):
+        held_out = set(read_ids(source.use(test)))
+        # KITTI's own test.txt numbers other frames, in testing/, with the same ids.
+        if held_out < set(rest):
+            rest = [name for name in rest if name not in held_out]
+            if held_out and not splits:
+                splits["val"] = cut_last_fifth(rest)[1]
+                rest = rest[: -len(splits["val"])]
+    splits = {"train": rest, "val": rest} | splits if splits else {}
+    used = {name for names in splits.values() for name in names}
+    if splits and (unused := [name for name in known if name not in used]):
+        log.warning("Converted, but in neither train nor val, so unused: %s.", some_of(unused))
+    return splits
 
 
 def label_text(rows: Sequence[Row]) -> str:

@@ -29,7 +29,7 @@ class Part:
         """Whether KITTI's reader takes it as it is."""
         is_raw = all(path.suffix.lower() == ".bin" for path in self.scans.values())
         is_named = self.scans_folder.name.lower() == "velodyne" and child(self.folder, "calib")
-        return bool(self.scans and is_raw and is_named)
+        return bool(self.scans and is_raw and is_named and not subfolders(self.scans_folder))
 
 
 def find_vehicles(data: Path) -> dict[Path, list[Part]]:

@@ -146,6 +146,17 @@ def test_custom_boxes_splits_and_intensities_arrive_as_stored(custom, convert):
     assert "Not read" not in told
 
 
+@pytest.mark.parametrize(("has_val_list", "val"), [(True, [0, 3]), (False, [4])])
+def test_frames_listed_for_testing_join_no_split(has_val_list, val, custom, convert):
+    put(custom / "imagesets/test.txt", "000005\n")
+    if not has_val_list:
+        (custom / "imagesets/Val.TXT").unlink()
+    (folder,), told = convert(custom)
+    assert sorted(map(int, folder.ids("all"))) == [0, 1, 2, 3, 4]
+    assert list(map(int, folder.ids("val"))) == val
+    assert "so unused: 000005" in told
+
+
 def test_classes_are_renamed_and_frames_dealt_out_on_request(custom, convert):
     fleet, told = convert(custom, "vehicles=2", "classes={Vehicle:van,Bus:Truck,Lorry:Truck}")
     assert [(f.name, len(f.ids("train")), len(f.ids("val"))) for f in fleet] == [
