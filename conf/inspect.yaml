@@ -1,6 +1,7 @@
 defaults:
   - base
   - _self_
+  - dataset: auto
   - region: kitti
 
 data: ???

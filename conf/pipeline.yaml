@@ -5,6 +5,7 @@ defaults:
   - simulator: embedded
   - scenario: town
   - recording: demo
+  - dataset: auto
   - region: kitti
   - model: second_small
   - training: demo
@@ -14,10 +15,12 @@ defaults:
   - solver: agp
   - payload: update
   - aggregator: aircomp
+  - algorithm: fedavg
   - executor: local
   - experiment: demo
 
 data: null
+resume: null # a stored run, to carry on under its own settings; `rounds` may be raised
 init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0
 vehicles_per_round: null # drawn anew each round to train and send; null is all of them

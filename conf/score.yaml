@@ -5,3 +5,4 @@ defaults:
 labels: ???
 detections: ???
 ids: null # a file that lists the frames to score; null is all of them
+check_data: true # false scores even implausible angles, sizes and locations

@@ -1,6 +1,7 @@
 defaults:
   - base
   - _self_
+  - dataset: auto
 
 data: null # null is the data that the run was trained on
 run: null # adds its detections, on the val frames

@@ -10,11 +10,11 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from v2x_fl.common.settings import Settings
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import POINT_BYTES
-from v2x_fl.settings import Settings
 
 from .dataset import DatasetWriter
 from .recording import Episode, Recording

@@ -4,11 +4,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from v2x_fl.files import dump_record, read_record, require_empty, write_whole
-from v2x_fl.kitti.folder import DATASET_FILE
+from v2x_fl.common.files import dump_record, read_record, require_empty, write_whole
+from v2x_fl.common.settings import require_same
+from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.kitti.region import Region, within_fov
 from v2x_fl.kitti.writer import KittiWriter
-from v2x_fl.settings import require_same
 
 from .labelling import label
 from .recording import Episode
@@ -81,8 +81,9 @@ class DatasetWriter:
         }
         writer.add(tick.episode.frame(tick.index), frame.points, frame.labels, state, scan.image)
         cars = frame.boxes_lidar[frame.labels.names == "Car"]
+        region = self._region.all_round() if writer.labelled_fov_deg > 180 else self._region
         cars = cars[within_fov(cars, writer.labelled_fov_deg)]
-        return vehicle, int(self._region.counts(cars, frame.points).sum())
+        return vehicle, int(region.counts(cars, frame.points).sum())
 
     def finish_episode(self, written: list[tuple[str, int]]) -> None:
         """Record the next episode as done. `written` is what `write_frame` returned for it."""

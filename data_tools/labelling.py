@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.calibration import Calibration

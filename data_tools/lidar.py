@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
 
 _MOST_RAYS = 5_000_000  # a scan with more points could not be read again
 

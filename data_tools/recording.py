@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field, model_validator
 from typing_extensions import Self
 
-from v2x_fl.settings import Positive, Settings
+from v2x_fl.common.settings import Positive, Settings
 
 TICK_S = 0.1
 _MOST_EPISODES, _MOST_FRAMES = 10_000, 1_000_000

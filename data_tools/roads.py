@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 
 @dataclass(frozen=True)

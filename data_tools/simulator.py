@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.labels import Names
 

@@ -11,10 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hydra import compose, initialize_config_module
 from hydra.utils import instantiate
+from omegaconf import open_dict
 
 from v2x_fl.cli.main import main
+from v2x_fl.pipeline.config import Request
 from v2x_fl.wireless.channels import Rayleigh, Scene
 from v2x_fl.wireless.link import Link
 
@@ -37,8 +38,10 @@ def oracle(module):
 
 def build(key, *overrides):
     """What conf/ makes of one top-level key."""
-    with initialize_config_module("v2x_fl.conf", version_base="1.3"):
-        return instantiate(compose("pipeline", list(overrides))[key], _convert_="all")
+    config = Request("run", overrides).compose()
+    with open_dict(config):
+        del config.training.proximal_mu  # the options turn it into an algorithm
+    return instantiate(config[key], _convert_="all")
 
 
 def succeed(*words):

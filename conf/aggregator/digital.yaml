@@ -1,5 +1,5 @@
 # Changes, dithered and entropy-coded, over a digital array at its Shannon rate.
-_target_: v2x_fl.federated.digital.Digital
+_target_: v2x_fl.federated.aggregators.Digital
 link: ${link}
 channel: ${channel}
 relative_error: 0.04 # each vehicle's quantisation error, over the tensor's mean square change

@@ -1,2 +1,2 @@
-_target_: v2x_fl.federated.executor.LocalExecutor
+_target_: v2x_fl.federated.executors.LocalExecutor
 threads_per_update: null # null shares the cores among the vehicles

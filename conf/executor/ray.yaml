@@ -1,4 +1,4 @@
-_target_: v2x_fl.federated.cluster.RayExecutor
+_target_: v2x_fl.federated.executors.RayExecutor
 address: null # HOST:PORT of a cluster, or auto; null starts an instance on this machine
 threads_per_update: null # CPUs; null shares them among the vehicles
 gpus_per_update: 1.0 # where the device is cuda; 0.25 puts four updates on each GPU

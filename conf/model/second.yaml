@@ -2,13 +2,13 @@
 _target_: v2x_fl.detector.config.SecondConfig
 name: second
 classes: [Car, Pedestrian, Cyclist]
-x_m: [0, 70.4]
+x_m: null # null is [0, 70.4], or [-70.4, 70.4] where the region reaches behind in data labelled all round
 y_m: [-40, 40]
 z_m: [-3, 1]
 voxel_m: [0.05, 0.05, 0.1]
 max_points_per_voxel: 5
-max_voxels_train: 16000
-max_voxels_test: 40000
+max_voxels_train: null # null is 16000, or four times that all round
+max_voxels_test: null # null is 40000, or four times that all round
 shift_invariant: false
 sparse_channels: [16, 32, 64, 64]
 sparse_layers: 2

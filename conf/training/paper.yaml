@@ -1,5 +1,5 @@
 # One local epoch a round at batch 1, as in the paper; the rest is SECOND's published recipe.
-_target_: v2x_fl.tasks.detection.task.Training
+_target_: v2x_fl.tasks.detection.recipe.Training
 split: train # all trains on val too
 pooled: false # true trains one model on every vehicle's frames, with all their steps
 steps: null # a round; null is one epoch
@@ -10,7 +10,8 @@ weight_decay: 0.01
 max_gradient_norm: 10
 box_weight: 2
 box_beta: 0.1111111111111111
-proximal_mu: 0 # above 0 is FedProx
+proximal_mu: 0 # above 0 is short for algorithm=fedprox with this algorithm.mu
+align_road: true # false trains on the scans' own z, wherever their road is
 augmentation:
   fill_to: {Car: 20, Pedestrian: 15, Cyclist: 15}
   mirror_share: 0.5

@@ -9,9 +9,9 @@ from typing import Any
 import carla
 import numpy as np
 
+from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.seeding import generator
 
 from ..recording import Episode
 from ..scenarios.town import Town

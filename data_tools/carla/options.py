@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, StrictBool
 
-from v2x_fl.settings import Positive, PositiveCount, Settings
+from v2x_fl.common.settings import Positive, PositiveCount, Settings
 
 Port = Annotated[PositiveCount, Field(le=65_535)]
 

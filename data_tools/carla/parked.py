@@ -5,7 +5,7 @@ from typing import Any
 import carla
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 from .frames import from_location
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 from .meshes import Mesh, blob, block, join, loft, rod, slab
 

@@ -15,7 +15,7 @@ import numpy as np
 import shapely
 from shapely.ops import substring
 
-from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.common.arrays import ComplexArray, FloatArray
 
 from .net_file import Lane, NetFile
 from .scenery import rings_around

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 Mesh = FloatArray
 Point = Sequence[float] | FloatArray

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.geometry.pose import Pose
 
 from .meshes import Mesh

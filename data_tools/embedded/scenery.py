@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from numpy.typing import ArrayLike
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.geometry.boxes import corners
 from v2x_fl.geometry.overlap import iou
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
+from v2x_fl.common.seeding import generator
+from v2x_fl.common.settings import NonNegative, Settings
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.seeding import generator
-from v2x_fl.settings import NonNegative, Settings
 
 from ..recording import Episode
 from ..scenarios.town import Town

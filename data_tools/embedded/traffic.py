@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 from ..recording import TICK_S, Episode
 from ..scenarios.town import Drive

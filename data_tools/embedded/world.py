@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import shapely
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.seeding import generator
 
 from ..lidar import Lidar
 from ..recording import TICK_S, Episode

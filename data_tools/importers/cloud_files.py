@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from v2x_fl.arrays import kernel
+from v2x_fl.common.arrays import kernel
 from v2x_fl.kitti.scans import MOST_POINTS
 
 Columns = dict[str, NDArray[Any]]  # by lower-case name, each (points,) in its stored type

@@ -4,8 +4,10 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from v2x_fl.common.files import dump_record, write_whole
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.folder import VEHICLE_FILE, KittiFolder, open_fleet
+from v2x_fl.kitti.folder import KittiFolder, open_fleet
+from v2x_fl.kitti.layout import VEHICLE_FILE
 from v2x_fl.kitti.splitting import split_dataset
 
 from .frames import write_dataset
@@ -82,4 +84,7 @@ def _import(source: Source, found: dict[Path, list[Part]], out: Path) -> Iterato
             yield (done := done + 1), total
         if record := child(found[root][0].root, VEHICLE_FILE):
             shutil.copyfile(source.use(record), target / VEHICLE_FILE)
+        elif not any(frame.labelled for frame in dataset.frames.values()):
+            # Nothing was labelled in a camera's view alone, so detections are wanted all round.
+            write_whole(target / VEHICLE_FILE, dump_record({"labelled_fov_deg": 360}))
     source.report()

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import yaml
 
+from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_text
 
 _MOST_BYTES = 4 << 20
 

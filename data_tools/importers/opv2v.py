@@ -13,7 +13,7 @@ import numpy as np
 import yaml
 from scipy.spatial.transform import Rotation
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.writer import KittiWriter

@@ -9,8 +9,8 @@ import numpy as np
 
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import Calibration
-from v2x_fl.kitti.folder import SUFFIXES
 from v2x_fl.kitti.labels import Labels
+from v2x_fl.kitti.layout import SUFFIXES
 from v2x_fl.kitti.text import numbered_lines, parse_numbers
 from v2x_fl.kitti.writer import Contents, camera_files
 

@@ -7,8 +7,8 @@ from collections import defaultdict
 from functools import lru_cache, partial
 from pathlib import Path
 
+from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_text
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.labels import DONT_CARE
 from v2x_fl.kitti.text import numbered_lines

@@ -5,9 +5,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import Real
 from v2x_fl.errors import UserError
-from v2x_fl.settings import Real
 
 from ..roads import Roads
 from .town import Drive, Town, start_positions

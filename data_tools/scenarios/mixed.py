@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
+from v2x_fl.common.settings import Share
 from v2x_fl.errors import UserError
-from v2x_fl.settings import Share
 
 from ..lidar import Channels, Lidar
 from ..roads import Roads, without_dead_ends

@@ -6,8 +6,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from v2x_fl.common.settings import Positive, Real
 from v2x_fl.errors import UserError
-from v2x_fl.settings import Positive, Real
 
 from ..roads import Roads
 from .town import TOP_SPEED_MPS, Drive, Town, start_positions

@@ -8,9 +8,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, field_validator
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.seeding import generator
-from v2x_fl.settings import Count, PositiveCount, Real, Settings, Share
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.seeding import generator
+from v2x_fl.common.settings import Count, PositiveCount, Real, Settings, Share
 
 from ..lidar import Lidar
 from ..recording import TICK_S, Episode

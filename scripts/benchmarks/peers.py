@@ -158,8 +158,10 @@ def transmitters():
 def means():
     for size in (500_000, 5_000_000):
         models = RNG.standard_normal((6, size), np.float32)
-        this = Round(1, 0, "abcdef", np.full(6, 1 / 6), [], {}, models[0])
-        np.testing.assert_allclose(Ideal()(models, this).models[0], models.mean(axis=0), atol=1e-6)
+        context = Round(1, 0, "abcdef", np.full(6, 1 / 6), [], {}, models[0])
+        np.testing.assert_allclose(
+            Ideal()(models, context).models[0], models.mean(axis=0), atol=1e-6
+        )
         theirs_s = median_s(lambda models=models: models.mean(axis=0), 21)
-        ours_s = median_s(lambda models=models, this=this: Ideal()(models, this), 21)
+        ours_s = median_s(lambda models=models, context=context: Ideal()(models, context), 21)
         yield "Averaging", f"6 × {size:,}", "NumPy's `mean`", theirs_s, ours_s

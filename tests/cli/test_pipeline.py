@@ -13,8 +13,8 @@ from support import headline, read_csv, succeed
 from v2x_fl.cli.main import main
 from v2x_fl.detector.second import Second
 from v2x_fl.detector.storage import load_detector
-from v2x_fl.federated import runs
-from v2x_fl.federated.checkpoints import save_in_turn
+from v2x_fl.pipeline import round_loop
+from v2x_fl.runs.checkpoints import save_in_turn
 
 VEHICLES = [f"vehicle_{k}" for k in range(4)]
 SMOKE = ["experiment=smoke", "device=cpu"]
@@ -225,7 +225,7 @@ def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkey
 
     command = ["train", *SMOKE, "payload=model", f"data={smoke_data}", f"out={tmp_path}"]
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "save_in_turn", save_and_stop)
+        patch.setattr(round_loop, "save_in_turn", save_and_stop)
         assert main([*command, "checkpoint_every_s=0"]) == 130
     released = json.loads((Path(__file__).parent / "run_format_1.json").read_text())
     now = json.loads((tmp_path / "run.json").read_text())

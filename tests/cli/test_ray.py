@@ -90,7 +90,7 @@ def test_both_nodes_work_and_what_they_cannot_do_is_named(cluster, smoke_data, t
     code = """if True:
         import json, pathlib, sys, time
         from v2x_fl.errors import UserError
-        from v2x_fl.federated.cluster import RayExecutor
+        from v2x_fl.federated.executors import RayExecutor
         from v2x_fl.kitti.folder import open_fleet
 
         def node(shared):
@@ -128,7 +128,7 @@ def test_a_local_instance_is_on_loopback_and_gives_out_fractions_of_a_gpu():
     oracle("ray")
     code = """if True:
         import json
-        from v2x_fl.federated.cluster import RayExecutor
+        from v2x_fl.federated.executors import RayExecutor
 
         def granted(shared):
             import ray

@@ -17,7 +17,7 @@ from scipy.stats import ttest_rel
 from support import headline, oracle, program, read_csv, succeed
 
 from v2x_fl.cli.main import main
-from v2x_fl.report.outcomes import differing_keys, read_outcomes
+from v2x_fl.runs.compare import differing_keys, read_outcomes
 
 HOSTILE = "<img src=x onerror=document.title=7*6> $a_$ & 50%"
 

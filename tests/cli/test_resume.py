@@ -10,7 +10,7 @@ import pytest
 from support import build, read_csv, results, succeed
 
 from v2x_fl.cli.main import main
-from v2x_fl.locking import locked
+from v2x_fl.common.locking import locked
 
 SMOKE = ["experiment=smoke", "device=cpu"]
 SMALL = [
@@ -153,7 +153,7 @@ def test_an_edit_to_a_plug_in_or_its_helper_is_refused_by_name(tmp_path, monkeyp
         "except ImportError: pass\n"
         "from v2x_fl.federated.interface import Aggregation\n"
         "def make():\n"
-        "    def aggregate(models, this):\n"
+        "    def aggregate(models, context):\n"
         "        from my_gain import GAIN\n"
         "        return Aggregation(GAIN * models)\n"
         "    return aggregate\n"

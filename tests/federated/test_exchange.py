@@ -5,8 +5,7 @@ import torch
 from support import documented_code
 
 from v2x_fl.errors import UserError
-from v2x_fl.federated.aggregators import Ideal
-from v2x_fl.federated.digital import Float32
+from v2x_fl.federated.aggregators import Float32, Ideal
 from v2x_fl.federated.exchange import Exchange
 
 

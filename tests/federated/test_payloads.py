@@ -31,8 +31,8 @@ def walk(*overrides, rounds=1, shared=0.0, scales=lambda index: SCALES):
     models = np.tile(initial, (4, 1))
     for index in range(1, rounds + 1):
         changes = scales(index) * (rng.normal(size=(4, 8111)) + shared * rng.normal(size=8111))
-        this = Round(index, 0, list("abcd"), WEIGHTS, LAYOUT, state, initial)
-        result = aggregator((models + changes).astype(np.float32), this)
+        context = Round(index, 0, list("abcd"), WEIGHTS, LAYOUT, state, initial)
+        result = aggregator((models + changes).astype(np.float32), context)
         models, exact = result.models, exact + WEIGHTS @ changes
         costs.append({key: np.array(cost, float) for key, cost in result.costs.items()})
     return models - exact, {key: np.array([row[key] for row in costs]) for key in costs[-1]}
@@ -127,8 +127,8 @@ def test_a_vehicle_that_the_solver_silences_did_not_take_part():
         return with_best_receivers(problem, design.network, design.t * [1, 0, 1, 1])
 
     models = np.random.default_rng(0).standard_normal((4, 8111), np.float32)
-    this = Round(1, 0, list("abcd"), WEIGHTS, LAYOUT, {}, 0 * models[0])
-    costs = AirComp(solver=without_the_second)(models, this).costs
+    context = Round(1, 0, list("abcd"), WEIGHTS, LAYOUT, {}, 0 * models[0])
+    costs = AirComp(solver=without_the_second)(models, context).costs
     assert [str(flag) for flag in costs["took_part"].tolist()] == list("1011")
     assert costs["power_w"][1] == 0
 

@@ -8,13 +8,13 @@ import torch
 from support import build
 from torch import nn
 
+from v2x_fl.common.seeding import generator
 from v2x_fl.errors import DamagedError, UserError
-from v2x_fl.federated import garage
-from v2x_fl.federated.checkpoints import load_checkpoint, load_newest, save_checkpoint, save_in_turn
+from v2x_fl.federated import client_states
 from v2x_fl.federated.interface import Aggregation
 from v2x_fl.federated.parameters import to_vector
 from v2x_fl.federated.rounds import Federation
-from v2x_fl.seeding import generator
+from v2x_fl.runs.checkpoints import load_checkpoint, load_newest, save_checkpoint, save_in_turn
 from v2x_fl.tasks.interface import LocalUpdate
 
 
@@ -45,7 +45,7 @@ class Regression:
 def play(aggregator, rounds=1, **options):
     federation = Federation(Regression(), aggregator, rounds, seed=0, **options)
     for _ in range(rounds):
-        federation.play_round()
+        federation.run_round()
     return federation
 
 
@@ -92,9 +92,9 @@ def test_every_round_has_new_channels_and_the_fleet_learns():
 def test_noise_never_makes_a_variance_negative():
     noisy, negatives = aggregator("link.power_dbm=-55", "payload=model"), []
 
-    def watched(sent, this):
-        result = noisy(sent, this)
-        (span,) = (segment.span for segment in this.layout if segment.kind == "variance")
+    def watched(sent, context):
+        result = noisy(sent, context)
+        (span,) = (segment.span for segment in context.layout if segment.kind == "variance")
         negatives.append((result.models[:, span] < 0).sum())
         return result
 
@@ -106,18 +106,21 @@ def test_noise_never_makes_a_variance_negative():
 
 def test_a_ruined_model_stops_the_run_and_names_the_round():
     with pytest.raises(UserError, match="Round 2: a's model has blown up after aggregation"):
-        play(lambda sent, this: Aggregation(sent * (np.nan if this.index == 2 else 1)), rounds=3)
+        play(
+            lambda sent, context: Aggregation(sent * (np.nan if context.index == 2 else 1)),
+            rounds=3,
+        )
 
 
 def test_a_checkpoint_resumes_bit_for_bit_with_the_aggregators_state(tmp_path):
-    def smoothed(sent, this):
-        this.state["mean"] = 0.5 * (this.state.get("mean", sent[0]) + sent.mean(axis=0))
-        return aggregator("link.power_dbm=-50")(np.tile(this.state["mean"], (3, 1)), this)
+    def smoothed(sent, context):
+        context.state["mean"] = 0.5 * (context.state.get("mean", sent[0]) + sent.mean(axis=0))
+        return aggregator("link.power_dbm=-50")(np.tile(context.state["mean"], (3, 1)), context)
 
     save_checkpoint(play(smoothed, rounds=2), tmp_path / "checkpoint")
     resumed = Federation(Regression(), smoothed, 3, seed=0)
     load_checkpoint(resumed, tmp_path / "checkpoint")
-    resumed.play_round()
+    resumed.run_round()
     np.testing.assert_array_equal(models(resumed), models(play(smoothed, rounds=3)))
     assert [row["round"] for row in resumed.log] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     np.testing.assert_array_equal(resumed.variances.rows, play(smoothed, rounds=3).variances.rows)
@@ -193,12 +196,12 @@ class Decaying(Regression):
 
 @pytest.mark.parametrize("in_memory_bytes", [1, 1 << 20])
 def test_a_vehicle_learns_as_if_it_were_never_packed_away(in_memory_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr(garage, "_MOST_IN_MEMORY_BYTES", in_memory_bytes)
+    monkeypatch.setattr(client_states, "_MOST_IN_MEMORY_BYTES", in_memory_bytes)
     task, alone = Decaying(), aggregator("aggregator=none")
     federation = Federation(task, alone, 4, seed=0, local_norm=True, folder=tmp_path)
     plain = list(federation.models())
     for _ in range(4):
-        federation.play_round()
+        federation.run_round()
     for number, (model, kept) in enumerate(zip(plain, federation.models(), strict=True)):
         optimiser = task.make_optimiser(model)
         for index in range(1, 5):
@@ -236,13 +239,13 @@ def test_any_optimisers_state_is_kept(make):
     federation = Federation(task := Own(), aggregator("aggregator=none"), 3, seed=0)
     optimiser = task.make_optimiser(plain := next(federation.models()))
     for _ in range(3):
-        federation.play_round()
+        federation.run_round()
         task.train("a", plain, optimiser, None, None)
     torch.testing.assert_close(next(federation.models()).state_dict(), plain.state_dict())
 
 
 def test_an_aggregator_may_keep_the_arrays_that_it_is_given_or_returns():
-    def keeping(sent, this):
+    def keeping(sent, context):
         kept.extend((array, array.copy()) for array in (sent, sent + 1))
         return Aggregation(kept[-1][0])
 
@@ -270,7 +273,7 @@ def test_no_damaged_byte_of_a_checkpoint_is_loaded(tmp_path):
         else:  # such as a part's date
             np.testing.assert_array_equal(loaded.server.models, saved.server.models)
             np.testing.assert_equal(loaded.server.state, saved.server.state)
-            assert (loaded.log, loaded.garage[2]) == (saved.log, saved.garage[2])
+            assert (loaded.log, loaded.client_states[2]) == (saved.log, saved.client_states[2])
     assert refused > 100
 
 
@@ -297,10 +300,10 @@ def test_every_pair_is_sampled_as_often_and_the_rest_stand_idle():
     ],
 )
 def test_everyone_gets_the_mean_of_the_sampled(options, tolerance):
-    def watched(sent, this):
-        sampled = np.flatnonzero(this.weights)
+    def watched(sent, context):
+        sampled = np.flatnonzero(context.weights)
         mean = np.average(sent[sampled], axis=0, weights=np.array([10, 30, 60])[sampled])
-        result = link(sent, this)
+        result = link(sent, context)
         errors.append(np.abs(result.models - mean).max())
         return result
 
@@ -324,9 +327,9 @@ def test_listeners_cost_a_broadcast_at_the_rate_of_the_one_that_hears_worst(payl
 
 
 def test_under_sampling_the_errors_and_the_bill_are_of_an_analog_uplink_alone():
-    def watched(sent, this):
-        result, eta = link(sent, this), np.mean(sent[this.weights > 0] ** 2)
-        errors.extend(np.mean((result.models - this.weights @ sent) ** 2, axis=1) / eta)
+    def watched(sent, context):
+        result, eta = link(sent, context), np.mean(sent[context.weights > 0] ** 2)
+        errors.extend(np.mean((result.models - context.weights @ sent) ** 2, axis=1) / eta)
         return result
 
     noisy = "payload=model", "link.power_dbm=-30", "link.vehicle_noise_dbm=0"
@@ -340,10 +343,10 @@ def test_under_sampling_the_errors_and_the_bill_are_of_an_analog_uplink_alone():
 
 
 def test_listeners_that_missed_a_round_are_brought_back():
-    def watched(sent, this):
-        result = link(sent, this)
-        server, heard = this.state.get("server"), result.costs.get("drift", [None] * 3)
-        trained = np.concatenate([np.r_[s.span] for s in this.layout if s.kind == "parameter"])
+    def watched(sent, context):
+        result = link(sent, context)
+        server, heard = context.state.get("server"), result.costs.get("drift", [None] * 3)
+        trained = np.concatenate([np.r_[s.span] for s in context.layout if s.kind == "parameter"])
         for model, drift in zip(result.models, heard, strict=True):
             if drift is not None:
                 true = np.linalg.norm((model - server)[trained]) / np.linalg.norm(server[trained])
@@ -368,19 +371,19 @@ def test_a_sampled_fleet_learns_although_vehicles_miss_rounds(scheme):
 def test_a_checkpoint_of_format_1_carries_on(tmp_path):
     """v2x-fl 0.1.0 wrote it after two rounds of `Decaying` at a constant rate, under `halfway`."""
 
-    def halfway(sent, this):
-        this.state["last"] = (this.state.get("last", 0) + this.weights @ sent) / 2
-        return Aggregation(((sent + this.state["last"]) / 2).astype(np.float32))
+    def halfway(sent, context):
+        context.state["last"] = (context.state.get("last", 0) + context.weights @ sent) / 2
+        return Aggregation(((sent + context.state["last"]) / 2).astype(np.float32))
 
     shutil.copy(Path(__file__).with_name("format_1.safetensors"), tmp_path / "latest.safetensors")
     resumed, unbroken = (Federation(Decaying(decay=1), halfway, 4, seed=0) for _ in range(2))
     load_newest(resumed, tmp_path)
     assert (resumed.rounds_done, len(resumed.log)) == (2, 6)
     for _ in range(2):
-        resumed.play_round()
+        resumed.run_round()
         save_in_turn(resumed, tmp_path)
     for _ in range(4):
-        unbroken.play_round()
+        unbroken.run_round()
     for ours, theirs in zip(resumed.models(), unbroken.models(), strict=True):
         torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), rtol=0, atol=1e-4)
     assert {path.name for path in tmp_path.iterdir()} == {"latest.npz", "previous.npz"}

@@ -6,7 +6,7 @@ import torch
 from support import build, headline, read_csv, real, succeed
 from torch.nn.utils import parameters_to_vector
 
-from v2x_fl.compute import CPU
+from v2x_fl.common.compute import CPU
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes

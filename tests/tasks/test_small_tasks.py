@@ -7,7 +7,7 @@ import pytest
 from support import build, read_csv, succeed
 
 from v2x_fl.cli.main import main
-from v2x_fl.compute import CPU
+from v2x_fl.common.compute import CPU
 from v2x_fl.errors import UserError
 from v2x_fl.federated.loss_bound import excess_loss_bound
 from v2x_fl.federated.rounds import Federation
@@ -45,16 +45,16 @@ def test_the_loss_keeps_under_the_bound_at_the_realised_error(solver):
     task, errors, excesses = Regression().open(None, CPU), [], []
     link = build("aggregator", "payload=model", f"solver={solver}", "link.antennas=8")
 
-    def watched(models, this):
-        result = link(models, this)
-        errors.append(((result.models - this.weights @ models) ** 2).sum(axis=1).max())
+    def watched(models, context):
+        result = link(models, context)
+        errors.append(((result.models - context.weights @ models) ** 2).sum(axis=1).max())
         return result
 
     federation = Federation(task, watched, 30, seed=0)
     for done in range(31):
         excesses.append(max(task.score(m)["excess_loss"] for m in federation.models()))
         if done < 30:
-            federation.play_round()
+            federation.run_round()
     constants = {"convexity": task.convexity, "smoothness": task.smoothness, "samples": 1000}
     bounds = excess_loss_bound(errors, initial_excess=excesses[0], vehicles=10, **constants)
     assert (excesses[1:] <= bounds).all()

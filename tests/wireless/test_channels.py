@@ -12,9 +12,9 @@ from support import draw_problem, oracle
 from v2x_fl.errors import UserError
 from v2x_fl.wireless.channel_files import read_channels
 from v2x_fl.wireless.channels import Places, Rayleigh, Replay, Rician, Scene, Urban
-from v2x_fl.wireless.drive import RecordedDrive
 from v2x_fl.wireless.link import Link
 from v2x_fl.wireless.shannon import downlink_uses, shortest_uplink, uplink_uses
+from v2x_fl.wireless.trajectory import RecordedTrajectory
 
 RNG = np.random.default_rng
 
@@ -94,13 +94,13 @@ def test_a_drive_skips_gaps_and_lost_frames_and_starts_again(tmp_path):
             state = {"time_s": time_s, "world_from_lidar": pose.tolist(), "speed_mps": 3}
             state |= {"roadside_unit_m": [1, 0, 5], "line_of_sight": name == "b"}
             (tmp_path / name / f"state/{time_s}.json").write_text(json.dumps(state))
-    drive = RecordedDrive(tmp_path, ["b", "a"])
+    drive = RecordedTrajectory(tmp_path, ["b", "a"])
     x_m = [drive(driven_s).from_server_m[:, 0].tolist() for driven_s in (0, 1, 3, 5)]
     assert x_m == [[9, 9], [9, 10], [29, 29], [9, 9]]
     assert drive(0).line_of_sight.tolist() == [True, False]
     (tmp_path / "a/state/30.json").write_text('{"time_s": NaN}')
     with pytest.raises(UserError, match=r"30\.json must be JSON"):
-        RecordedDrive(tmp_path, ["a"])(0)
+        RecordedTrajectory(tmp_path, ["a"])(0)
 
 
 def test_replay_gives_each_round_its_draw_from_either_format(tmp_path):

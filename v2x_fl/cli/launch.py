@@ -1,4 +1,4 @@
-"""From command-line words, through Hydra, to a checked command."""
+"""From command-line words to one job or a sweep of them, or to Hydra's own help."""
 
 import logging
 import os
@@ -6,89 +6,108 @@ import re
 import sys
 import tempfile
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import contextmanager
-from importlib import import_module
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
-import hydra
-import yaml
+from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException
-from hydra.types import RunMode
 from omegaconf import DictConfig
-from omegaconf.errors import OmegaConfBaseException
 
-from v2x_fl.cli.overrides import escaped, quoted, with_literal_path
+from v2x_fl.cli.printing import PRINTERS
+from v2x_fl.cli.progress import progress_bar
+from v2x_fl.common.extras import require
+from v2x_fl.common.memory import reuse_freed_memory
 from v2x_fl.errors import UserError
-from v2x_fl.extras import require
+from v2x_fl.pipeline.commands import execute, options_for
+from v2x_fl.pipeline.config.overrides import key_of, quoted
+from v2x_fl.pipeline.config.request import Request, explaining_errors
+from v2x_fl.pipeline.config.sources import STORED
 
-_CONFIGS = dict.fromkeys(("run", "collect", "train"), "pipeline")  # the others have their own
-
-
-class _PastHydra(BaseException):
-    """Carries a user's error out of a lone job, where Hydra would print its overrides first."""
+log = logging.getLogger("v2x_fl")
 
 
 def launch(name: str, summary: str, words: Sequence[str]) -> None:
-    def job(config: DictConfig) -> None:
-        _job(name, config)
-
-    words = [with_literal_path(word) for word in words]
+    """Carry out `v2x-fl NAME WORDS…`."""
     # argparse takes overrides only as one unbroken run of words.
-    overrides = [word for word in words if re.match(r"[^-].*=|~", word, re.DOTALL)]
-    flags = [word for word in words if word not in overrides]
-    with tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
-        own = [
-            f"hydra.sweep.dir={quoted(scratch)}",  # Hydra leaves no folders of its own
-            f"hydra.help.app_name='v2x-fl {name}'",
-            f"hydra.help.header={quoted(summary)}",
-            *_launcher_options(overrides, flags),
-        ]
-        try:
-            with _as_process([f"v2x-fl {name}", *own, *overrides, *flags]):
-                hydra.main("pkg://v2x_fl.conf", _CONFIGS.get(name, name), version_base="1.3")(job)()
-        except _PastHydra as carrier:
-            raise UserError(carrier.__cause__) from None
-        except BrokenExecutor:
-            raise UserError(
-                "A job's process was killed, which ends the sweep. If memory ran out, lower "
-                "hydra.launcher.n_jobs. The same command carries on."
-            ) from None
-        except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise UserError(
-                f"{_explained(error)}\n`v2x-fl {name} --help` lists the options."
-            ) from None
+    overrides = [word for word in words if re.match(r"[^-].*=|~[\w.]+$", word, re.DOTALL)]
+    parser = get_args_parser()
+    parser.prog = f"v2x-fl {name}"
+    flags = parser.parse_args([word for word in words if word not in overrides])
+    after, before = (
+        folder and Path(folder).expanduser() for folder in (flags.config_dir, flags.config_path)
+    )
+    request = Request(name, [*overrides, *flags.overrides], {}, after, before, flags.config_name)
+    is_sweep = flags.multirun or "hydra.mode=MULTIRUN" in overrides
+    is_query = flags.help or flags.hydra_help or flags.cfg or flags.info
+    launcher = _launcher_options(overrides, is_sweep or is_query)
+    if flags.shell_completion or flags.experimental_rerun or (flags.resolve and not is_query):
+        raise UserError("That flag is not supported. `--resolve` goes with `--cfg job`.")
+    if not (is_sweep or is_query):
+        return _job(request)
+    with explaining_errors(name), tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:
+        hydra, config_name, own = request.for_hydra()
+        own += [f"hydra.help.app_name='v2x-fl {name}'", f"hydra.help.header={quoted(summary)}"]
+        flags.overrides = own = [*launcher, *own, f"hydra.sweep.dir={quoted(scratch)}"]
+        if flags.help or flags.hydra_help:
+            (hydra.app_help if flags.help else hydra.hydra_help)(config_name, parser, flags)
+            sys.exit(0)
+        elif flags.cfg:
+            hydra.show_cfg(config_name, own, flags.cfg, flags.package, flags.resolve)
+        elif flags.info:
+            hydra.show_info(flags.info, config_name, own)
+        else:
+            try:
+                hydra.multirun(config_name, partial(_sweep_job, request), own, False)
+            except BrokenExecutor:
+                raise UserError(
+                    "A job's process was killed, which ends the sweep. If memory ran out, lower "
+                    "hydra.launcher.n_jobs. The same command carries on."
+                ) from None
+            except Exception as error:
+                if not type(error).__module__.startswith("submitit"):
+                    raise
+                raise UserError(
+                    f"A job could not start or was killed, as at a limit of time or memory: "
+                    f"{str(error).strip().partition(chr(10))[0]}\n"
+                    "The logs are in runs/submitit. The same command carries on."
+                ) from None
 
 
-def _job(name: str, config: DictConfig) -> None:
+def _job(request: Request, prefix: str = "") -> None:
+    log.handlers = [_Stderr(prefix)]
+    log.setLevel(logging.INFO)
+    reuse_freed_memory()
+    options = options_for(request, in_sweep=bool(prefix))
+    PRINTERS[request.command](options, execute(options, progress_bar))
+
+
+def _sweep_job(request: Request, config: DictConfig) -> None:
     """Under a launcher this runs in another process. A failed job does not stop the others."""
     runtime = HydraConfig.get()
-    in_sweep = runtime.mode == RunMode.MULTIRUN
-    words, logger = list(runtime.overrides.task), logging.getLogger("v2x_fl")
-    logger.handlers = [_Stderr(f"Job {runtime.job.num}: " if in_sweep else "")]
-    logger.setLevel(logging.INFO)
-    if in_sweep and config.out is not None:
-        config.out = escaped(f"{config.out}/{runtime.job.num}")
+    number = runtime.job.num
+    swept = [w for w in runtime.overrides.task if w != f"experiment={STORED}"]
+    request = replace(request, words=request.with_paths_as_given(swept))
+    if config.out is not None:
+        words = [word for word in request.words if key_of(word) != "out"]
+        request = replace(request, words=[*words, f"out={config.out}/{number}"])
     if runtime.runtime.choices["hydra/launcher"] != "basic":
         os.environ["TTY_COMPATIBLE"] = "0"  # or Rich would draw several bars over each other
-    kind = getattr(import_module(f"v2x_fl.cli.{name}"), name.capitalize())  # may bring in torch
     try:
-        kind.from_config(config, words).model_copy(update={"in_sweep": in_sweep}).execute()
+        _job(request, f"Job {number}: ")
     except (UserError, OSError) as error:
-        if not in_sweep:
-            raise _PastHydra from error
-        logger.info("failed: %s", error)
-        raise UserError(f"Job {runtime.job.num} was the first to fail: {error}") from None
-    except Exception:
-        if in_sweep:  # Hydra shows only the first job's
-            logger.info("failed: %s", traceback.format_exc())
+        log.info("failed: %s", error)
+        raise UserError(f"Job {number} was the first to fail: {error}") from None
+    except Exception:  # Hydra shows only the first job's
+        log.info("failed: %s", traceback.format_exc())
         raise
 
 
-def _launcher_options(overrides: Sequence[str], flags: Sequence[str]) -> list[str]:
+def _launcher_options(overrides: Sequence[str], is_used: bool) -> list[str]:
     chosen = dict(word.partition("=")[::2] for word in overrides).get("hydra/launcher", "")
-    if chosen and not {"--multirun", "-m", "--cfg", "-c"} & set(flags):
+    if chosen and not is_used:
         raise UserError(f"hydra/launcher={chosen} would do nothing without --multirun.")
     if chosen == "joblib":
         require("hydra_plugins.hydra_joblib_launcher", "joblib")
@@ -109,23 +128,3 @@ class _Stderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         level = "Warning: " if record.levelno >= logging.WARNING else ""
         print(self._prefix + level + record.getMessage(), file=sys.stderr)
-
-
-def _explained(error: BaseException) -> str:
-    """Without Hydra's search path, or its advice to append an unknown key."""
-    text = re.split(r"\n+Config search path|\nTo append to your config|\nSee https", str(error))[0]
-    if unknown := re.fullmatch(r"Could not override '(.*)'\.", text):
-        return f"There is no option {unknown[1]}."
-    return text.strip()
-
-
-@contextmanager
-def _as_process(argv: list[str]) -> Iterator[None]:
-    """Hydra reads sys.argv, and prints errors itself unless the environment says otherwise."""
-    saved_argv, sys.argv = sys.argv, argv
-    os.environ["HYDRA_FULL_ERROR"] = "1"
-    try:
-        yield
-    finally:
-        sys.argv = saved_argv
-        del os.environ["HYDRA_FULL_ERROR"]

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Sequence
 from importlib.metadata import version
 
@@ -11,7 +12,7 @@ from v2x_fl.errors import UserError
 COMMANDS = {
     "run": "collect, train, evaluate and report",
     "collect": "drive a scenario, and write a KITTI folder for each vehicle",
-    "train": "train each vehicle of data=DIR, and aggregate each round",
+    "train": "train each vehicle of data=DIR, and aggregate each round; or resume=DIR",
     "evaluate": "score each vehicle's model of run=DIR",
     "score": "score detections=DIR against labels=DIR by KITTI's rules",
     "report": "write a page on one run, or compare runs=[DIR,…] or a sweep",
@@ -20,7 +21,7 @@ COMMANDS = {
     "beamform": "design F, t and r for channels=FILE or drawn ones, or compare solvers=[…]",
     "rate": "the fewest bits that a digital uplink needs, for given variances or for run=DIR",
     "reproduce": "recompute figure=2…7 or all of the UM-AirComp paper",
-    "convert": "split data=DIR among vehicles, import OPV2V, or export run=DIR for OpenPCDet",
+    "convert": "split or import data=DIR, or export run=DIR for OpenPCDet",
 }
 _USAGE = "usage: v2x-fl COMMAND [key=value ...] [--help | --cfg job | --multirun]\n\n" + "\n".join(
     f"  {name:9} {summary}" for name, summary in COMMANDS.items()
@@ -32,7 +33,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if command in ("--help", "-h", "--version"):
         print(version("v2x-fl") if command == "--version" else _USAGE)
         return 0
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}.\n{_USAGE}")

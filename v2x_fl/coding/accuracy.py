@@ -8,8 +8,8 @@ import numpy as np
 
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
+from v2x_fl.common.settings import Positive, Settings
 from v2x_fl.errors import UserError
-from v2x_fl.settings import Positive, Settings
 
 _GRID = 12
 

@@ -12,7 +12,7 @@ import numpy as np
 from constriction import stream
 from scipy.special import ndtr
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 
 _MODULI, _BLOCKS = np.arange(2, 256), 2 ** np.arange(7, 13)
 _BLOCK_BITS = 33  # its checksum, and the server's answer

@@ -10,7 +10,7 @@ import numpy as np
 from constriction import stream
 from scipy.special import ndtr
 
-from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.errors import UserError
 
 _HEADER = struct.Struct("<iiffI")  # least and greatest index, their mean and deviation, words

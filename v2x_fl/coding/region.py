@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 
-from v2x_fl.arrays import BoolArray, FloatArray
-from v2x_fl.blas import one_blas_thread
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
+from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.errors import UserError
 
 _MOST_UNKNOWNS, _MOST_DEVICES, _MOST_DEVICES_OF_GROUPS = 128, 32, 16

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from typing_extensions import Self
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 
 _SMALLEST, _LARGEST = 1e-60, 1e60

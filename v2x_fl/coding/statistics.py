@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 # A run's file of fits, and its columns.
 VARIANCES_FILE = "variances.csv"

@@ -7,8 +7,8 @@ from functools import cache
 import numpy as np
 from scipy.optimize import brentq
 
-from v2x_fl.arrays import FloatArray, kernel
 from v2x_fl.coding.source import Source
+from v2x_fl.common.arrays import FloatArray, kernel
 
 
 @dataclass(frozen=True)

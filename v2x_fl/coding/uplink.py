@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray, IntArray
 from v2x_fl.coding import modulo
 from v2x_fl.coding.quantiser import decode, dequantise, draw_dither, encode, quantise
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
+from v2x_fl.common.arrays import FloatArray, IntArray
 
 RELATIVE_ERROR = 0.04  # a usual Δ²/12, over the mean square of the values
 _PILOT = 512  # values sent in full, from which the server sees whether the modulo code pays

@@ -1,1 +1,5 @@
-"""The SECOND detector (Yan, Mao and Li, 2018)."""
+"""3D object detectors: their interface, their files, and SECOND."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,21 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.detector.base_config import AnchorShape, Objects
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.geometry.boxes import wrap_angle
-
-
-class AnchorShape(NamedTuple):
-    length_m: float
-    width_m: float
-    height_m: float
-    bottom_z_m: float
-
 
 PUBLISHED_SHAPES = {
     "Car": AnchorShape(3.9, 1.6, 1.56, -1.78),
@@ -28,18 +20,6 @@ _MATCH_IOU = {"Car": (0.6, 0.45), "Pedestrian": (0.5, 0.35), "Cyclist": (0.5, 0.
 HEADINGS_RAD = (0.0, 1.57)
 _DIRECTION_OFFSET_RAD = 0.78539
 _MAX_LOG_SIZE = 5.0  # keeps the boxes of a ruined model finite
-
-
-@dataclass(frozen=True)
-class Objects:
-    """What a frame teaches."""
-
-    boxes: FloatArray
-    classes: IntArray  # into the model's classes; -1 for any other
-    ignored: BoolArray  # neither a positive nor a negative for its class
-
-    def __getitem__(self, rows: BoolArray | IntArray) -> "Objects":
-        return Objects(self.boxes[rows], self.classes[rows], self.ignored[rows])
 
 
 @dataclass(frozen=True)

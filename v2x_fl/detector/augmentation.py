@@ -7,13 +7,12 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.detector.anchors import Objects
-from v2x_fl.detector.config import ClassName
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import Count, NonNegative, Positive, Settings, Share
+from v2x_fl.detector.base_config import ClassName, Objects
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.overlap import iou, suppress
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.settings import Count, NonNegative, Positive, Settings, Share
 
 _WAVE_PER_M = 2 * np.pi / 35  # hills are 25 m apart at the least
 _WINDOWS = (0.64, 0.92)  # shares of a box's height
@@ -28,7 +27,9 @@ class Cutout:
 
 
 class Augmentation(Settings):
-    fill_to: dict[ClassName, Count]  # objects to paste, less those that the frame has
+    fill_to: dict[
+        ClassName, Annotated[Count, Field(le=1000)]
+    ]  # objects to paste, less those that the frame has
     mirror_share: Share
     max_turn_deg: Annotated[NonNegative, Field(le=180)]
     scale: tuple[Positive, Positive]  # least and most

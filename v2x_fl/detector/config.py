@@ -1,55 +1,61 @@
 """The shape of a SECOND network."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.settings import Count, Interval, Positive, PositiveCount, Settings, Share
+from v2x_fl.common.settings import Count, Positive, PositiveCount, Share
+from v2x_fl.detector.base_config import AnchorShape, DetectorConfig
 
-ClassName = Literal["Car", "Pedestrian", "Cyclist"]
+if TYPE_CHECKING:
+    from v2x_fl.detector.interface import Detector
+
 BackendName = Literal["auto", "torch", "spconv"]
 Zyx = tuple[int, int, int]
 
 # The published depth shrinks 41 → 21 → 11 → 5 → 2: the last stage has no padding in z.
 LAST_STAGE_PADDING: Zyx = (0, 1, 1)
-_MAX_MAP_CELLS = 4_000_000
+_MAX_MAP_CELLS, _MAX_DEPTH = 4_000_000, 1024
+_Channels = Annotated[PositiveCount, Field(le=1024)]
+_Stages = Annotated[tuple[_Channels, ...], Field(max_length=6)]
+_Layers = Annotated[Count, Field(le=32)]
 
 
-class SecondConfig(Settings):
-    name: str
-    classes: Annotated[tuple[ClassName, ...], Field(min_length=1)]
-    x_m: Interval
-    y_m: Interval
-    z_m: Interval
+class SecondConfig(DetectorConfig):
+    """The options of a SECOND network. `model=second` and `model=second_small` have values."""
+
     voxel_m: tuple[Positive, Positive, Positive]
     max_points_per_voxel: PositiveCount
-    max_voxels_train: PositiveCount
-    max_voxels_test: PositiveCount
+    max_voxels_train: PositiveCount = 16_000
+    max_voxels_test: PositiveCount = 40_000
     # False is the published network. True gives it offsets within the voxel and height, in place
     # of position and intensity, and centres the anchors on the cells.
     shift_invariant: bool
-    sparse_channels: Annotated[tuple[PositiveCount, ...], Field(min_length=2)]  # per stage
-    sparse_layers: Count  # submanifold layers after each stride
-    sparse_out_channels: PositiveCount
-    bev_channels: Annotated[tuple[PositiveCount, ...], Field(min_length=1)]  # per scale
-    bev_layers: Count  # after each scale's first
-    upsampled_channels: PositiveCount
+    sparse_channels: Annotated[_Stages, Field(min_length=2)]  # per stage
+    sparse_layers: _Layers  # submanifold layers after each stride
+    sparse_out_channels: _Channels
+    bev_channels: Annotated[_Stages, Field(min_length=1)]  # per scale
+    bev_layers: _Layers  # after each scale's first
+    upsampled_channels: _Channels
     norm_momentum: Annotated[Share, Field(gt=0)]
     min_score: Share
-    nms_candidates: PositiveCount
+    nms_candidates: Annotated[PositiveCount, Field(le=100_000)]
     nms_iou: Share
     vote_iou: Annotated[Share, Field(lt=1)] | None
-    max_detections: PositiveCount
+    max_detections: Annotated[PositiveCount, Field(le=20_000)]
     # It changes no result beyond rounding, so a model's file does not hold it.
     sparse_backend: Annotated[BackendName, Field(exclude=True)] = "auto"
+    # The published caps on voxels are for a quarter of the circle.
+    ALL_ROUND: ClassVar[dict[str, Any]] = DetectorConfig.ALL_ROUND | {
+        "max_voxels_train": 64_000,
+        "max_voxels_test": 160_000,
+    }
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if len(set(self.classes)) < len(self.classes):
-            raise ValueError("classes names a class twice")
         multiple = self.stride * 2 ** (len(self.bev_channels) - 1)
         cells = np.ptp(self.bounds_m, axis=0) / self.voxel_m
         for axis, count, step in zip("xyz", cells, (multiple, multiple, 1), strict=True):
@@ -60,14 +66,22 @@ class SecondConfig(Settings):
         depth, rows, columns = self.map_shape
         if depth < 1:
             raise ValueError("z_m spans too few voxels for the strides; use a finer voxel_m in z")
+        if cells[2] > _MAX_DEPTH:
+            raise ValueError(f"z_m spans over {_MAX_DEPTH:,} voxels; raise voxel_m")
         if rows * columns > _MAX_MAP_CELLS:
             raise ValueError(f"the bird's-eye map is over {_MAX_MAP_CELLS:,} cells; raise voxel_m")
         return self
 
-    @property
-    def bounds_m(self) -> FloatArray:
-        """(2, 3): the low and the high corner."""
-        return np.transpose([self.x_m, self.y_m, self.z_m])
+    def build(self, shapes: Mapping[str, AnchorShape]) -> "Detector":
+        from v2x_fl.detector.second import Second  # here, because it brings in torch
+
+        return Second(self, shapes)
+
+    def meaning(self) -> dict[str, Any]:
+        return super().meaning() | {
+            "voxel_m": self.voxel_m,
+            "shift_invariant": self.shift_invariant,
+        }
 
     @property
     def grid_shape(self) -> Zyx:

@@ -7,10 +7,10 @@ from typing import Any, Protocol, cast
 import torch
 from torch import Tensor, nn
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.config import SecondConfig, Zyx
+from v2x_fl.detector.interface import POINT_FEATURES
 
-POINT_FEATURES = 4
 _SHIFT_INVARIANT_FEATURES = 5
 
 

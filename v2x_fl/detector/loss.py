@@ -1,6 +1,7 @@
 """SECOND's focal, box and direction losses."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,10 +9,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from v2x_fl.detector.anchors import Targets
-from v2x_fl.detector.second import Predictions
 
 _FOCAL_ALPHA = 0.25
 _DIRECTION_WEIGHT = 0.2
+
+
+class Predictions(NamedTuple):
+    """An anchor head's outputs. Each is (batch, anchors, …)."""
+
+    class_logits: Tensor
+    residuals: Tensor
+    direction_logits: Tensor
 
 
 def detection_loss(

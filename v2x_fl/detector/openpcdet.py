@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from v2x_fl.common.files import write_whole
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
+from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.detector.config import SecondConfig
+from v2x_fl.detector.interface import Detector
 from v2x_fl.detector.second import Second
+from v2x_fl.detector.storage import load_state, road_under
 from v2x_fl.errors import UserError
-from v2x_fl.files import write_whole
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +44,9 @@ _NUMPY_FLOATS: list[Any] = [
 ]
 
 
-def import_checkpoint(path: Path, config: SecondConfig) -> Second:
+def import_checkpoint(path: Path, config: DetectorConfig) -> Second:
     """It is taken to have the published anchors, and the range and voxels of `config`."""
-    if config.shift_invariant:
+    if not isinstance(config, SecondConfig) or config.shift_invariant:
         raise UserError(f"{path} is read as an OpenPCDet checkpoint, which needs model=second.")
     try:
         with torch.serialization.safe_globals(_NUMPY_FLOATS):
@@ -57,17 +60,18 @@ def import_checkpoint(path: Path, config: SecondConfig) -> Second:
         ) from None
     state = {key: value.permute(axes) if value.ndim == 5 else value for key, value in state.items()}
     model = Second(config, PUBLISHED_SHAPES)
-    model.load_checked(state, path)
+    model.road_z_m = road_under(PUBLISHED_SHAPES)
+    load_state(model, state, path)
     _warn_unless_published(config, path)
     return model.eval()
 
 
-def export_checkpoint(model: Second, path: Path) -> None:
+def export_checkpoint(model: Detector, path: Path) -> None:
     """In spconv 2's layout, and for the published anchors, so second.yaml reads it as it is."""
     config = model.config
-    if config.shift_invariant or (config.sparse_channels, config.sparse_layers) != (
-        (16, 32, 64, 64),
-        2,
+    if not isinstance(config, SecondConfig) or (
+        (config.shift_invariant, config.sparse_channels, config.sparse_layers)
+        != (False, (16, 32, 64, 64), 2)
     ):
         raise UserError(f"OpenPCDet has no network like {config.name}. Train with model=second.")
     state = dict(model.with_anchors(PUBLISHED_SHAPES).state_dict())

@@ -4,39 +4,25 @@ import copy
 import math
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from typing_extensions import Self
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.detector.anchors import HEADINGS_RAD, Anchors, AnchorShape, decode, recoding
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.detector.anchors import HEADINGS_RAD, Anchors, decode, recoding
 from v2x_fl.detector.backbones import BevBackbone, SparseBackbone
+from v2x_fl.detector.base_config import AnchorShape, Objects
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.detector.cpu.backend import NumbaBackend
-from v2x_fl.detector.layers import POINT_FEATURES, Backend
+from v2x_fl.detector.interface import Detections, Detector, LossOptions
+from v2x_fl.detector.layers import Backend
+from v2x_fl.detector.loss import Predictions, detection_loss
 from v2x_fl.detector.torch_backend import TorchBackend
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.overlap import suppress, vote
-from v2x_fl.kitti.labels import Names
-
-
-class Predictions(NamedTuple):
-    """Each is (batch, anchors, …)."""
-
-    class_logits: Tensor
-    residuals: Tensor
-    direction_logits: Tensor
-
-
-class Detections(NamedTuple):
-    """By falling score."""
-
-    boxes: FloatArray
-    names: Names
-    scores: FloatArray
 
 
 class AnchorHead(nn.Module):
@@ -60,10 +46,14 @@ class AnchorHead(nn.Module):
         return Predictions(*(part.reshape(len(cells), anchors, -1) for part in parts))
 
 
-class Second(nn.Module):
+class Second(Detector):
+    """The SECOND detector of Yan, Mao and Li (2018), with OpenPCDet's names for its parameters."""
+
+    config: SecondConfig
+
     def __init__(self, config: SecondConfig, shapes: Mapping[str, AnchorShape]) -> None:
-        super().__init__()
-        self.config, self.anchors = config, Anchors(config, shapes)
+        super().__init__(config, shapes)
+        self.anchors = Anchors(config, shapes)
         self.backbone_3d = SparseBackbone(config)
         self.backbone_2d = BevBackbone(config)
         channels = config.upsampled_channels * len(config.bev_channels)
@@ -74,11 +64,6 @@ class Second(nn.Module):
     ) -> Predictions:
         """Each scan is (points, 4). `dtype` is that of the convolutions' factors."""
         scans = [np.ascontiguousarray(points, np.float32) for points in scans]
-        for points in scans:
-            if points.shape[1:] != (POINT_FEATURES,):
-                raise UserError(
-                    f"A scan needs rows of x, y, z and intensity, not the shape {points.shape}."
-                )
         config = self.config
         backend = backend_for(config, self.dense_head.conv_cls.weight.device, dtype)
         x = backend.voxels(
@@ -87,33 +72,28 @@ class Second(nn.Module):
         x = backend.birds_eye(self.backbone_3d(x, backend), len(scans))
         return self.dense_head(self.backbone_2d(x, backend), backend)
 
-    def load_checked(self, state: Mapping[str, Tensor], source: Path) -> None:
-        own = self.state_dict()
-        for key in own | dict(state):
-            found, wanted = (tuple(s[key].shape) if key in s else "absent" for s in (state, own))
-            if found != wanted:
-                raise UserError(
-                    f"{source} holds another network: its {key} is {found}, and that of "
-                    f"{self.config.name} is {wanted}. Set model and model.classes to suit."
-                )
-        self.load_state_dict(state)
+    def loss(
+        self, scans: Sequence[FloatArray], objects: Sequence[Objects], options: LossOptions
+    ) -> Tensor:
+        targets = [self.anchors.assign(own) for own in objects]
+        predictions = self(scans, options.dtype)
+        return detection_loss(predictions, targets, options.box_weight, options.box_beta)
 
     @torch.no_grad()
-    def with_anchors(self, shapes: Mapping[str, AnchorShape]) -> "Second":
+    def with_anchors(self, shapes: Mapping[str, AnchorShape]) -> Self:
         """A copy that gives the same boxes from other anchors. The box head absorbs the change."""
         model = copy.deepcopy(self)
         model.anchors, head = Anchors(self.config, shapes), model.dense_head.conv_box
+        model.shapes = model.anchors.shapes
         old, new = (m.anchors.boxes[: self.dense_head.anchors_per_cell] for m in (self, model))
         scale, shift = (head.weight.new_tensor(part).flatten() for part in recoding(old, new))
         head.weight.mul_(scale[:, None, None, None])
         cast(Tensor, head.bias).mul_(scale).add_(shift)
         return model
 
-    @torch.no_grad()
-    def detect(self, points: FloatArray, dtype: torch.dtype = torch.float32) -> Detections:
-        """Boxes in the frame of (points, 4)."""
+    def predict(self, points: FloatArray, dtype: torch.dtype) -> Detections:
         config = self.config
-        logits, residuals, directions = (p[0].cpu() for p in self.eval()([points], dtype))
+        logits, residuals, directions = (p[0].cpu() for p in self([points], dtype))
         top, best = logits.amax(dim=1).topk(min(config.nms_candidates, len(logits)))
         scores = top.double().sigmoid()  # float32 would tie the surest at 1
         sure = (scores >= config.min_score) & residuals[best].isfinite().all(dim=1)

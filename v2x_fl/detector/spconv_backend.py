@@ -8,7 +8,7 @@ import spconv.pytorch as spconv
 import torch
 from torch import Tensor
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.layers import Norm, SparseConv
 from v2x_fl.detector.torch_backend import Sites, TorchBackend
 from v2x_fl.errors import UserError

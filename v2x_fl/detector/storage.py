@@ -1,44 +1,110 @@
-"""A trained detector as one safetensors file, which also holds its config and anchors."""
+"""A trained detector as one safetensors file, which also holds its kind, config and anchors."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
+from pydantic import ValidationError
+from torch import Tensor
+
+from v2x_fl.common.tensors import read_tensors, write_tensors
+from v2x_fl.detector.base_config import AnchorShape, DetectorConfig
 from v2x_fl.detector.config import BackendName, SecondConfig
-from v2x_fl.detector.openpcdet import import_checkpoint
-from v2x_fl.detector.second import Second
-from v2x_fl.errors import UserError
-from v2x_fl.tensors import read_tensors, write_tensors
+from v2x_fl.detector.interface import Detector
+from v2x_fl.errors import DamagedError, UserError
 
-# Weights mean something else when one of these changes, even where their shapes still fit.
-_MEANING = ("classes", "voxel_m", "z_m", "shift_invariant")
-
-
-def save_detector(model: Second, path: Path) -> None:
-    record = {"config": model.config.model_dump(), "anchors": model.anchors.shapes}
-    write_tensors(path, model.state_dict(), record)
+# Ours are stored under names that outlive a move. A user's own is named by its import path.
+_KINDS: dict[str, type[DetectorConfig]] = {"second": SecondConfig}
+_CLEARANCE_M, _SAME_HEIGHT_M = 0.05, 0.15
 
 
-def load_detector(path: Path | str, sparse_backend: BackendName = "auto") -> Second:
-    tensors, record = read_tensors(Path(path))
+def save_detector(model: Detector, path: Path | str) -> None:
+    """Write a detector, so that `load_detector` needs nothing but the file."""
+    config = type(model.config)
+    kinds = {kind: name for name, kind in _KINDS.items()}
+    record = {
+        "kind": kinds.get(config, f"{config.__module__}.{config.__qualname__}"),
+        "config": model.config.model_dump(mode="json"),
+        "anchors": model.shapes,
+        "road_z_m": model.road_z_m,
+    }
+    write_tensors(Path(path), model.state_dict(), record)
+
+
+def load_detector(path: Path | str, sparse_backend: BackendName = "auto") -> Detector:
+    """A detector from a run's `models` folder, on the CPU and in evaluation mode.
+
+    Args:
+        sparse_backend: what runs a SECOND's sparse convolutions.
+    """
+    tensors, record = read_tensors(path := Path(path))
     if "anchors" not in record:
         raise UserError(f"{path} is not a detector. Give a file from a run's models folder.")
-    model = Second(
-        SecondConfig(**record["config"], sparse_backend=sparse_backend), record["anchors"]
-    )
-    model.load_checked(tensors, Path(path))
+    options: dict[str, Any] = {} if sparse_backend == "auto" else {"sparse_backend": sparse_backend}
+    try:
+        config = _config_class(record.get("kind", "second"), path)(**record["config"], **options)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise DamagedError(
+            f"{path}: its config is refused: {fault['loc']} {fault['msg']}."
+        ) from None
+    model = config.build({name: AnchorShape(*shape) for name, shape in record["anchors"].items()})
+    model.road_z_m = record.get("road_z_m", road_under(model.shapes))
+    load_state(model, tensors, path)
     return model.eval()
 
 
-def load_initial(path: Path, config: SecondConfig) -> Second:
-    """A network of this config, from one of our models or from an OpenPCDet checkpoint."""
+def load_initial(path: Path, config: DetectorConfig) -> Detector:
+    """A detector of this config, from one of our models or from an OpenPCDet checkpoint."""
     if path.suffix != ".safetensors":
+        from v2x_fl.detector.openpcdet import import_checkpoint  # which imports this module
+
         return import_checkpoint(path, config)
     stored = load_detector(path)
-    for key in _MEANING:
-        if (theirs := getattr(stored.config, key)) != getattr(config, key):
+    theirs = stored.config.meaning()
+    for key, value in config.meaning().items():
+        if theirs.get(key) != value:
             raise UserError(
                 f"{path} was trained with model={stored.config.name}, "
-                f"model.{key}={theirs}. Use the same."
+                f"model.{key}={theirs.get(key)}. Use the same."
             )
-    model = Second(config, stored.anchors.shapes)
-    model.load_checked(stored.state_dict(), path)
+    model = config.build(stored.shapes)
+    model.road_z_m = stored.road_z_m
+    load_state(model, stored.state_dict(), path)
     return model
+
+
+def load_state(model: Detector, state: Mapping[str, Tensor], source: Path) -> None:
+    """`load_state_dict`, with a plain message for the weights of another network."""
+    own = model.state_dict()
+    for key in own | dict(state):
+        found, wanted = (tuple(s[key].shape) if key in s else "absent" for s in (state, own))
+        if found != wanted:
+            raise UserError(
+                f"{source} holds another network: its {key} is {found}, and that of "
+                f"{model.config.name} is {wanted}. Set model and model.classes to suit."
+            )
+    model.load_state_dict(state)
+
+
+def road_under(shapes: Mapping[str, AnchorShape]) -> float:
+    """The road's z for a model that learned from scans as they were: just under its anchors.
+
+    Mean boxes give it only roughly, so a road near KITTI's is taken to be KITTI's.
+    """
+    z_m = shapes.get("Car", next(iter(shapes.values()))).bottom_z_m - _CLEARANCE_M
+    return -1.7 if abs(z_m + 1.7) <= _SAME_HEIGHT_M else round(z_m, 2)
+
+
+def _config_class(kind: str, path: Path) -> type[DetectorConfig]:
+    try:
+        found = _KINDS.get(kind) or resolve_name(kind)
+    except (ImportError, AttributeError, ValueError):
+        found = None
+    if not (isinstance(found, type) and issubclass(found, DetectorConfig)):
+        raise UserError(
+            f"{path} holds a detector of the kind {kind}, which is no DetectorConfig here. "
+            "Put its module on PYTHONPATH, or upgrade v2x-fl."
+        )
+    return found

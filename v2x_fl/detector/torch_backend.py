@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.config import SecondConfig, Zyx, strided_shape
 from v2x_fl.detector.layers import Norm, SparseConv, voxel_features
 

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import pairwise, product
 from pathlib import Path
+from typing import Any
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.files import read_csv, write_csv
+from v2x_fl.errors import DamagedError
 from v2x_fl.evaluation.devkit import DIFFICULTIES, RECALL_STEPS, DevkitCurves
 from v2x_fl.evaluation.frames import Comparison
 from v2x_fl.evaluation.lidar import LidarCurves
-from v2x_fl.files import read_csv, write_csv
 
 # The benchmark's overlap, then the loose one that is also reported for bev and 3d.
 MIN_IOU = {"Car": (0.7, 0.5), "Pedestrian": (0.5, 0.25), "Cyclist": (0.5, 0.25)}
 _COLUMNS = ("vehicle", "class", "metric", "iou", "difficulty", "recall_points", "ap", "objects")
-_HEADLINE = ("Car", "3d", 0.5, "all", 40)
+HEADLINE = {"class": "Car", "metric": "3d", "iou": 0.5, "difficulty": "all", "recall_points": 40}
 _BAND_EDGES_M = (0, 15, 30, 50, math.inf)
 _SPATIAL = ("3d", "bev")
 _NO_ALPHA = -10
@@ -35,7 +37,7 @@ class ApRow:
 
     @property
     def is_headline(self) -> bool:
-        return astuple(self)[1:6] == _HEADLINE
+        return astuple(self)[1:6] == tuple(HEADLINE.values())
 
 
 def average_precision(vehicle: str, comparison: Comparison, classes: Sequence[str]) -> list[ApRow]:
@@ -83,9 +85,30 @@ def precision_rows(
     ]
 
 
+def read_ap(folder: Path) -> list[ApRow]:
+    """The rows of a folder's ap.csv."""
+    kinds: tuple[Any, ...] = (
+        str,
+        str,
+        str,
+        float,
+        str,
+        int,
+        lambda cell: float(cell) if cell else None,
+        int,
+    )
+    try:
+        return [
+            ApRow(*(kind(row[column]) for kind, column in zip(kinds, _COLUMNS, strict=True)))
+            for row in read_csv(folder / "ap.csv")
+        ]
+    except (KeyError, ValueError):
+        raise DamagedError(f"{folder / 'ap.csv'} is damaged. Score the run again.") from None
+
+
 def read_headline(folder: Path) -> list[dict[str, str]]:
     """The headline's row of ap.csv for each vehicle."""
-    wanted = dict(zip(_COLUMNS[1:6], map(str, _HEADLINE), strict=True))
+    wanted = {column: str(value) for column, value in HEADLINE.items()}
     return [row for row in read_csv(folder / "ap.csv") if wanted.items() <= row.items()]
 
 

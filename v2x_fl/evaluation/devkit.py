@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray, kernel
 from v2x_fl.evaluation.frames import Comparison, Pairs
 
 # Image height above (px), occlusion at most, truncation at most.

@@ -4,14 +4,15 @@ from pathlib import Path
 
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, ApRow, average_precision
+from v2x_fl.evaluation.diagnostics import explanations
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
-from v2x_fl.evaluation.reasons import explanations
+from v2x_fl.kitti.diagnosis import label_faults
 from v2x_fl.kitti.labels import read_labels
-from v2x_fl.kitti.text import ids_in, read_ids
+from v2x_fl.kitti.text import files_in, ids_in, read_ids
 
 
 def score_folders(
-    labels: Path, detections: Path, ids_file: Path | None = None
+    labels: Path, detections: Path, ids_file: Path | None = None, check: bool = True
 ) -> tuple[list[ApRow], list[str]]:
     """Rows for each class that was detected at all, or for Car if none was, and why any is 0."""
     for key, folder in (("labels", labels), ("detections", detections)):
@@ -20,9 +21,12 @@ def score_folders(
     ids = read_ids(ids_file) if ids_file else ids_in(labels, ".txt") + ids_in(detections, ".txt")
     if not ids:
         raise UserError(f"ids={ids_file} lists no frames. Write one id on each line.")
-    frames = []
+    frames, names = [], {folder: files_in(folder, (".txt",)) for folder in (labels, detections)}
     for frame_id in dict.fromkeys(ids):
-        truth_path, detected_path = labels / f"{frame_id}.txt", detections / f"{frame_id}.txt"
+        truth_path, detected_path = (
+            folder / names[folder].get(frame_id, f"{frame_id}.txt")
+            for folder in (labels, detections)
+        )
         # Skipping the frame, or reading it as empty, would each change the AP unseen.
         if absent := next(
             (path for path in (truth_path, detected_path) if not path.exists()), None
@@ -33,6 +37,9 @@ def score_folders(
             )
         frames.append(ScoredFrame(read_labels(truth_path), read_labels(detected_path, scored=True)))
     comparison = Comparison(frames)
+    for folder, own in ((labels, comparison.truth), (detections, comparison.detections)):
+        if check and (fault := next(label_faults(own.names, own.camera_boxes), None)):
+            raise UserError(f"{folder}: {fault} To score all the same, pass check_data=false.")
     classes = [name for name in MIN_IOU if name in comparison.detections.names] or ["Car"]
     rows = average_precision(detections.name, comparison, classes)
     return rows, list(explanations(comparison, rows))

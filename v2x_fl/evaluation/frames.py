@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.geometry.overlap import paired_iou
 from v2x_fl.kitti.calibration import CAMERA_AXES
 from v2x_fl.kitti.labels import LOOKALIKES, Labels

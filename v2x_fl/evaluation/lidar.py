@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.evaluation.devkit import RECALL_STEPS, greedy_matches
 from v2x_fl.evaluation.frames import Comparison
 

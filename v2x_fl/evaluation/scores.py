@@ -6,6 +6,7 @@ from pathlib import Path
 
 from typing_extensions import Self
 
+from v2x_fl.common.files import write_csv, write_whole
 from v2x_fl.evaluation.ap import (
     ApRow,
     ap_by_distance,
@@ -14,9 +15,8 @@ from v2x_fl.evaluation.ap import (
     write_ap,
     write_ap_by_distance,
 )
+from v2x_fl.evaluation.diagnostics import explanations
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
-from v2x_fl.evaluation.reasons import explanations
-from v2x_fl.files import write_csv, write_whole
 
 
 @dataclass(frozen=True)

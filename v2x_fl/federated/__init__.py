@@ -1,1 +1,5 @@
-"""Rounds of local training and aggregation."""
+"""The round loop, and the interfaces of its aggregators, payloads and algorithms."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,7 +8,7 @@ from torch import nn
 from v2x_fl.errors import UserError
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.parameters import layout_of, load_vector, to_vector
-from v2x_fl.federated.server import Costs, Server
+from v2x_fl.federated.server import Columns, Server
 
 
 class Exchange:
@@ -42,7 +42,7 @@ class Exchange:
         self._models = models
         self._server = Server(aggregator, initial, layout, names, amounts, seed=seed)
 
-    def __call__(self) -> list[Costs]:
+    def __call__(self) -> list[Columns]:
         """Give each model what its vehicle receives. Returns each one's columns of rounds.csv."""
         server = self._server
         for number, model in enumerate(self._models):

@@ -1,38 +1,123 @@
-"""What an aggregator is given, and what it returns."""
+"""What an aggregator is given, and what it returns. None of it needs torch."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.federated.parameters import Segment
-from v2x_fl.seeding import generator
-from v2x_fl.wireless.channels import Drive, no_drive
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.common.files import digest
+from v2x_fl.common.seeding import generator
+from v2x_fl.errors import UserError
+from v2x_fl.federated.layout import Segment
+from v2x_fl.wireless.channels import Trajectory, no_trajectory
+from v2x_fl.wireless.ledger import Ledger
 
 Rows = Iterable[FloatArray]  # models, which need not be copied into one array
+State = MutableMapping[str, FloatArray]
 
 
 @dataclass(frozen=True)
 class Round:
-    index: int  # from 1
+    """The context of one aggregation, for the whole fleet or for a subset of it.
+
+    Attributes:
+        index: the round's number, from 1.
+        vehicles: their names, in the order of the models' rows.
+        weights: (vehicles,) α_k = |D_k| / Σ|D_j| over the sampled vehicles, and 0 for the others.
+        layout: each tensor's place in a row.
+        state: the aggregator's own arrays. They are kept between rounds, and checkpointed.
+        initial: (parameters,) the model that every vehicle began the run with.
+        drive: where the whole fleet is at each moment.
+        ledger: takes the cost of all that is sent. Its sums go to rounds.csv.
+        key: names a subset, and so its state and its random draws. Empty for the whole fleet.
+        members: (vehicles,) each row's number in the fleet.
+        fleet_size: the number of vehicles in the whole fleet.
+    """
+
+    index: int
     seed: int
-    vehicles: Sequence[str]  # in the order of the rows
-    weights: FloatArray  # α_k = |D_k| / Σ|D_j| over the sampled vehicles, and 0 for the others
+    vehicles: Sequence[str]
+    weights: FloatArray
     layout: Sequence[Segment]
-    state: dict[str, FloatArray]  # the aggregator's own: kept between rounds, and checkpointed
-    initial: FloatArray  # the model that every vehicle began the run with
-    drive: Drive = no_drive
+    state: State
+    initial: FloatArray
+    drive: Trajectory = no_trajectory
+    ledger: Ledger = field(init=False)
+    key: str = field(init=False, default="")
+    members: IntArray = field(init=False)
+    fleet_size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        count = len(self.vehicles)
+        vars(self).update(ledger=Ledger(count), members=np.arange(count), fleet_size=count)
 
     def rng(self, purpose: str, vehicle: int = 0) -> np.random.Generator:
-        return generator(self.seed, purpose, self.index, vehicle)
+        """Random draws that depend on the seed, the round, the subset and these arguments alone."""
+        return generator(self.seed, self.key + purpose, self.index, vehicle)
+
+    def subset(self, rows: ArrayLike, name: str = "") -> "Round":
+        """The context in which an aggregator works on `models[rows]` alone.
+
+        Its weights sum to 1 again, and it has its own state and random draws. Its costs still go
+        to this round's ledger.
+
+        Args:
+            rows: numbers of rows, or a mask.
+            name: tells apart two aggregations of the same vehicles.
+        """
+        chosen = np.arange(len(self.vehicles))[np.asarray(rows)]
+        if chosen.ndim != 1 or not 0 < len(set(chosen.tolist())) == len(chosen):
+            raise UserError("A subset needs one row or more, each at most once.")
+        key, weights = f"{name}-{digest(chosen.tolist())}/", self.weights[chosen]
+        part = replace(
+            self,
+            vehicles=[self.vehicles[row] for row in chosen],
+            weights=weights / (weights.sum() or 1),
+            state=Namespace(self.state, key),
+        )
+        vars(part).update(ledger=self.ledger.among(chosen), key=self.key + key)
+        vars(part).update(members=self.members[chosen], fleet_size=self.fleet_size)
+        return part
 
 
 @dataclass(frozen=True)
 class Aggregation:
-    models: FloatArray  # (vehicles, parameters)
-    costs: Mapping[str, FloatArray] = field(default_factory=dict)  # columns of rounds.csv
+    """What an aggregator returns.
+
+    Attributes:
+        models: (vehicles, parameters) what each vehicle now has.
+        costs: columns for rounds.csv, each (vehicles,).
+        received: (vehicles,) false for a vehicle that got no new model. None if all did.
+    """
+
+    models: FloatArray
+    costs: Mapping[str, FloatArray] = field(default_factory=dict)
+    received: BoolArray | None = None
 
 
 # Takes (vehicles, parameters) float32. A vehicle that was not sampled has not trained.
 Aggregator = Callable[[FloatArray, Round], Aggregation]
+
+
+class Namespace(MutableMapping[str, FloatArray]):
+    """The entries of a state whose names have this prefix, without it."""
+
+    def __init__(self, state: State, prefix: str) -> None:
+        self._state, self._prefix = state, prefix
+
+    def __getitem__(self, name: str) -> FloatArray:
+        return self._state[self._prefix + name]
+
+    def __setitem__(self, name: str, array: FloatArray) -> None:
+        self._state[self._prefix + name] = array
+
+    def __delitem__(self, name: str) -> None:
+        del self._state[self._prefix + name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (n.removeprefix(self._prefix) for n in self._state if n.startswith(self._prefix))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)

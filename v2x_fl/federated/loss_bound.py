@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 
 

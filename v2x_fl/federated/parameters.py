@@ -1,25 +1,15 @@
 """A model as one float32 vector. Integer counters are left out, so they never travel."""
 
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
 
-from v2x_fl.arrays import FloatArray, IntArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
+from v2x_fl.federated.layout import Kind, Segment
 
-Kind = Literal["parameter", "mean", "variance"]
 _STATISTICS: dict[str, Kind] = {"running_mean": "mean", "running_var": "variance"}
-
-
-class Segment(NamedTuple):
-    """One tensor's place in the vector."""
-
-    name: str
-    kind: Kind
-    span: slice
 
 
 def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
@@ -40,10 +30,6 @@ def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
         kind = _STATISTICS.get(name.rpartition(".")[2], "parameter")
         layout.append(Segment(name, kind, slice(start, start := start + tensor.numel())))
     return layout
-
-
-def sizes_of(layout: Sequence[Segment]) -> IntArray:
-    return np.array([segment.span.stop - segment.span.start for segment in layout])
 
 
 def to_vector(model: nn.Module, layout: Sequence[Segment]) -> FloatArray:

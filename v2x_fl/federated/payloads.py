@@ -6,12 +6,12 @@ from typing import Annotated, Protocol
 import numpy as np
 from pydantic import Field
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import Positive, Settings, Share
 from v2x_fl.federated.interface import Round, Rows
-from v2x_fl.federated.parameters import sizes_of
+from v2x_fl.federated.layout import sizes_of
 from v2x_fl.federated.updates import Changes, bound_drift, broadcast_model, reported_rms, rows_of
-from v2x_fl.settings import Positive, Settings, Share
-from v2x_fl.wireless.air import Air
+from v2x_fl.wireless.link_round import LinkRound
 from v2x_fl.wireless.transmission import Reception
 
 
@@ -29,21 +29,23 @@ class Superpose(Protocol):
 
 
 # The senders' models, which may be overwritten → a new one for each vehicle that hears.
-Payload = Callable[[FloatArray, Round, Air, Superpose], Rows]
+Payload = Callable[[FloatArray, Round, LinkRound, Superpose], Rows]
 
 
 class WholeModel(Settings):
     """The paper's: every parameter as it is, with one scale for all."""
 
-    def __call__(self, models: FloatArray, this: Round, air: Air, superpose: Superpose) -> Rows:
-        air.report(32)  # η_k
-        air.broadcast(32)  # η
+    def __call__(
+        self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
+    ) -> Rows:
+        link_round.send_uplink_bits(32)  # η_k
+        link_round.broadcast(32)  # η
         reception = superpose(models)
-        if air.relays:
+        if link_round.relays:
             return reception.parameters
         assert reception.at_server is not None
-        broadcast_model(reception.at_server, this, air)
-        return [reception.at_server] * air.hearing.sum()
+        broadcast_model(reception.at_server, context, link_round)
+        return [reception.at_server] * link_round.connected.sum()
 
 
 class Update(Settings):
@@ -62,39 +64,41 @@ class Update(Settings):
     small_tensor_boost: Share = 0.5  # a tensor's power per value goes as its size^−boost
     max_drift: Positive | None = 0.05
 
-    def __call__(self, models: FloatArray, this: Round, air: Air, superpose: Superpose) -> Rows:
+    def __call__(
+        self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
+    ) -> Rows:
         # In place throughout: a large fleet has no room for another copy of its models.
-        changes = Changes(this, air)
-        sent, carried = changes.since_reference(models), self._carried(this, air)
+        changes = Changes(context, link_round)
+        sent, carried = changes.since_reference(models), self._carried(context, link_round)
         for change, residue in zip(sent, carried, strict=False):
             residue += change
-            if air.sending.all():
+            if link_round.sending.all():
                 change[:] = residue
 
-        rms = reported_rms(sent, this, air)
-        units = (rms * sizes_of(this.layout) ** (self.small_tensor_boost / 2)).astype(np.float32)
-        air.report(32)  # η_k, at these scales
-        air.broadcast(32)  # η
-        for segment, unit in zip(this.layout, units, strict=True):
+        rms = reported_rms(sent, context, link_round)
+        units = (rms * sizes_of(context.layout) ** (self.small_tensor_boost / 2)).astype(np.float32)
+        link_round.send_uplink_bits(32)  # η_k, at these scales
+        link_round.broadcast(32)  # η
+        for segment, unit in zip(context.layout, units, strict=True):
             sent[:, segment.span] /= unit or np.inf
         reception = superpose(sent, strict_power=True, server_listens=True, shrink_to_error=True)
         heard, at_server = reception.parameters, reception.at_server
         assert at_server is not None
-        for segment, unit in zip(this.layout, units, strict=True):
+        for segment, unit in zip(context.layout, units, strict=True):
             heard[:, segment.span] *= unit
             at_server[segment.span] *= unit
 
         for change, residue in zip(heard, carried, strict=False):
             residue -= change
         if carried:  # absent vehicles' too, or the sum would no longer cancel
-            this.state["carried"] *= self.feedback
-        changes.apply(air.sending, heard, at_server)
-        return bound_drift(this, air, self.max_drift, rms, resync=not air.relays)
+            context.state["carried"] *= self.feedback
+        changes.apply(link_round.sending, heard, at_server)
+        return bound_drift(context, link_round, self.max_drift, rms, resync=not link_round.relays)
 
-    def _carried(self, this: Round, air: Air) -> list[FloatArray]:
+    def _carried(self, context: Round, link_round: LinkRound) -> list[FloatArray]:
         """The senders' residues. None under sampling, where the whole fleet never sends."""
-        if not air.relays:
+        if not link_round.relays:
             return []
-        if "carried" not in this.state:
-            this.state["carried"] = np.zeros_like(this.state["reference"])
-        return rows_of(this.state["carried"], air.sending)
+        if "carried" not in context.state:
+            context.state["carried"] = np.zeros_like(context.state["reference"])
+        return rows_of(context.state["carried"], link_round.sending)

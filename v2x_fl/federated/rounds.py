@@ -8,17 +8,20 @@ import numpy as np
 import torch
 from torch import nn
 
-from v2x_fl.compute import CPU, Compute, return_freed_memory
-from v2x_fl.federated.executor import Map, in_turn
-from v2x_fl.federated.garage import Garage
+from v2x_fl.common.compute import CPU, Compute
+from v2x_fl.common.memory import return_freed_memory
+from v2x_fl.common.seeding import generator
+from v2x_fl.errors import UserError
+from v2x_fl.federated.algorithms import Algorithm, FedAvg
+from v2x_fl.federated.client import LocalTrainer, Vehicle
+from v2x_fl.federated.client_states import ClientStateStore
+from v2x_fl.federated.executors.interface import Map, in_turn
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.parameters import layout_of, to_vector
 from v2x_fl.federated.server import Server
 from v2x_fl.federated.variances import Variances
-from v2x_fl.federated.vehicles import Columns, Scorer, Vehicle, Workshop
-from v2x_fl.seeding import generator
 from v2x_fl.tasks.interface import Task
-from v2x_fl.wireless.channels import Drive, no_drive
+from v2x_fl.wireless.channels import Trajectory, no_trajectory
 
 _LARGE_FLEET_BYTES = 256 << 20
 _IDLE = {"frames": 0, "loss": None, "train_s": 0.0}
@@ -38,9 +41,10 @@ class Federation:
         rounds: int,
         seed: int,
         *,
+        algorithm: Algorithm | None = None,
         local_norm: bool = False,
         vehicles_per_round: int | None = None,
-        drive: Drive = no_drive,
+        drive: Trajectory = no_trajectory,
         compute: Compute = CPU,
         folder: Path | None = None,
     ) -> None:
@@ -49,7 +53,9 @@ class Federation:
             torch.manual_seed(int(generator(seed, "initial model").integers(2**63)))
             initial = task.make_model()
         self.layout = layout_of(initial, local_norm)
-        self._workshop = Workshop(task, initial, self.layout, compute, seed, rounds)
+        self._trainer = LocalTrainer(
+            task, algorithm or FedAvg(), initial, self.layout, compute, seed, rounds
+        )
         self.server = Server(
             aggregator,
             to_vector(initial, self.layout),
@@ -57,12 +63,15 @@ class Federation:
             self.names,
             list(task.samples.values()),
             seed=seed,
+            algorithm=algorithm,
             drive=drive,
             vehicles_per_round=vehicles_per_round,
         )
-        self.garage = Garage(folder)
+        self.client_states = ClientStateStore(folder)
         self.variances = Variances(self.layout, self.names)
         self.log: list[dict[str, Any]] = []  # the rows of rounds.csv
+        self._own_columns = {"round", "vehicle", *_IDLE}
+        self._scored = 0, list[str]()  # the last round that was, and the metrics
 
     @property
     def rounds_done(self) -> int:
@@ -70,9 +79,10 @@ class Federation:
 
     def models(self) -> Iterator[nn.Module]:
         """A copy of each vehicle's, on the CPU."""
-        return (self._workshop.model(self._vehicle(k), CPU) for k in range(len(self.names)))
+        return (self._trainer.model(self._vehicle(k), CPU) for k in range(len(self.names)))
 
-    def play_round(self, parallel_map: Map = in_turn) -> None:
+    def run_round(self, parallel_map: Map = in_turn) -> None:
+        """The sampled vehicles train, and the server aggregates. Adds a row for each to `log`."""
         index = self.rounds_done + 1
         sampled = np.flatnonzero(self.server.round(index).weights).tolist()
         sample = self.variances.sample(generator(self.seed, "variances", index))
@@ -80,29 +90,36 @@ class Federation:
         rows = [{"round": index, "vehicle": name} | _IDLE for name in self.names]
         jobs = ((self._vehicle(number), index) for number in sampled)
         for (_, number, vector, private), row in parallel_map(
-            Workshop.update, self._workshop, jobs
+            LocalTrainer.update, self._trainer, jobs
         ):
             changes.append(vector[places] - self.server.models[number, places])
-            self.server.models[number], self.garage[number] = vector, private
+            self.server.models[number], self.client_states[number] = vector, private
             rows[number] |= row
         self._make_room()
         costs = self.server.aggregate()
         self._make_room()
         self.variances.add(index, sample, sampled, np.stack(changes))
+        self._own_columns = {*rows[0], *costs[0]}
         self.log += [row | cost for row, cost in zip(rows, costs, strict=True)]
 
-    def score(self, scorer: Scorer, parallel_map: Map = in_turn) -> dict[str, Columns]:
-        """Each vehicle's scores, which also join its row of the last round."""
-        jobs = ((self._vehicle(number), scorer) for number in range(len(self.names)))
-        scores = dict(
-            zip(self.names, parallel_map(Workshop.score, self._workshop, jobs), strict=True)
-        )
-        for row in self.log[-len(self.names) :]:
-            row |= scores[row["vehicle"]]
-        return scores
+    def score(self, parallel_map: Map = in_turn) -> list[str]:
+        """Add the task's scores to each vehicle's row of the last round. Returns their names."""
+        if self._scored[0] != self.rounds_done:
+            jobs = ((self._vehicle(number),) for number in range(len(self.names)))
+            scores = list(parallel_map(LocalTrainer.score, self._trainer, jobs))
+            self._scored = self.rounds_done, list({name: None for own in scores for name in own})
+            if taken := self._own_columns.intersection(self._scored[1]):
+                raise UserError(
+                    f"The task's score {min(taken)} is a column of rounds.csv already. Rename it."
+                )
+            for row, own in zip(self.log[-len(self.names) :], scores, strict=True):
+                row |= dict.fromkeys(self._scored[1]) | own
+        return self._scored[1]
 
     def _vehicle(self, number: int) -> Vehicle:
-        return Vehicle(self.names[number], number, self.server.models[number], self.garage[number])
+        return Vehicle(
+            self.names[number], number, self.server.models[number], self.client_states[number]
+        )
 
     def _make_room(self) -> None:
         """So that the peaks of training and of aggregating do not add up."""

@@ -4,18 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
-from v2x_fl.federated.interface import Aggregator, Round
-from v2x_fl.federated.parameters import Segment
-from v2x_fl.seeding import generator
-from v2x_fl.wireless.channels import Drive, no_drive
+from v2x_fl.federated.algorithms import Algorithm
+from v2x_fl.federated.interface import Aggregation, Aggregator, Namespace, Round
+from v2x_fl.federated.layout import Segment, sizes_of
+from v2x_fl.wireless.channels import Trajectory, no_trajectory
 
 _LARGEST = 1e15  # past this, sums of squares overflow in float32
-Costs = dict[str, float | None]
+Columns = dict[str, float | None]
 
 
 class Server:
+    """Holds the fleet's models, samples vehicles, and applies the aggregator and algorithm."""
+
     def __init__(
         self,
         aggregator: Aggregator,
@@ -25,7 +28,8 @@ class Server:
         samples: Sequence[float],
         *,
         seed: int,
-        drive: Drive = no_drive,
+        algorithm: Algorithm | None = None,
+        drive: Trajectory = no_trajectory,
         vehicles_per_round: int | None = None,
     ) -> None:
         self._samples = amounts = np.array(samples, float)
@@ -40,7 +44,8 @@ class Server:
         self._vehicles_per_round = vehicles_per_round or len(names)
         self.models = np.tile(initial, (len(names), 1))
         self.state: dict[str, FloatArray] = {}  # the aggregator's
-        self.rounds_done = 0
+        self.algorithm_state: dict[str, FloatArray] = {}
+        self._algorithm, self.rounds_done = algorithm, 0
 
     def round(self, index: int) -> Round:
         """A new sample of the fleet shares the weight. The others have none."""
@@ -49,14 +54,18 @@ class Server:
         fleet = self.names, amounts / amounts.sum(), self.layout
         return Round(index, self._seed, *fleet, self.state, self._initial, self._drive)
 
-    def aggregate(self) -> list[Costs]:
+    def aggregate(self) -> list[Columns]:
         """Replace `models` by what the vehicles receive. Returns their columns of rounds.csv."""
         self._require_sane(
             "local training. Either the learning rate is too high, or the link's errors "
             "(mse_realised) have ruined it"
         )
         with np.errstate(over="ignore", invalid="ignore"):  # reported below
-            result = self.aggregator(self.models, self.round(self.rounds_done + 1))
+            result = self.aggregator(self.models, context := self.round(self.rounds_done + 1))
+        if not isinstance(result, Aggregation):
+            raise UserError(
+                f"An aggregator must return an Aggregation, not {type(result).__name__}."
+            )
         if result.models.shape != (shape := self.models.shape):
             raise UserError(f"The aggregator must return a model for each vehicle: {shape}.")
         variances = [(s, self.models[:, s].copy()) for _, k, s in self.layout if k == "variance"]
@@ -68,9 +77,27 @@ class Server:
         # see that such a value is wrong, and keeps its own.
         for span, own in variances:
             np.copyto(self.models[:, span], own, where=self.models[:, span] <= 0)
+        if self._algorithm and self._algorithm.has_server_step:
+            self._take_server_steps(self._algorithm, result.received)
         self.rounds_done += 1
-        columns = {key: np.asarray(cost).tolist() for key, cost in result.costs.items()}
+        costs = dict(result.costs)
+        # An aggregator that calls ours is billed for them, whatever it passes on of their columns.
+        for key, billed in context.ledger.columns().items():
+            costs[key] = np.fmax(billed, np.array(costs.get(key, 0), float))
+        columns = {key: np.broadcast_to(cost, shape[0]).tolist() for key, cost in costs.items()}
         return [{key: column[k] for key, column in columns.items()} for k in range(shape[0])]
+
+    def _take_server_steps(self, algorithm: Algorithm, received: BoolArray | None) -> None:
+        trained = np.repeat([s.kind == "parameter" for s in self.layout], sizes_of(self.layout))
+        for k in range(len(self.names)) if received is None else np.flatnonzero(received):
+            last = self.algorithm_state.setdefault(f"model {k}", self._initial[trained])
+            update = self.models[k, trained] - last
+            step = algorithm.server_step(update, Namespace(self.algorithm_state, f"{k}/"))
+            if np.shape(step) != update.shape:
+                raise UserError(f"An algorithm's server_step must return the shape {update.shape}.")
+            last += step
+            self.models[k, trained] = last
+        self._require_sane("the algorithm's server step")
 
     def _require_sane(self, stage_and_cure: str) -> None:
         for name, model in zip(self.names, self.models, strict=True):

@@ -6,10 +6,10 @@ copies drift apart through each vehicle's own noise and through missed rounds.
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.federated.interface import Round, Rows
-from v2x_fl.federated.parameters import sizes_of
-from v2x_fl.wireless.air import Air
+from v2x_fl.federated.layout import sizes_of
+from v2x_fl.wireless.link_round import LinkRound
 from v2x_fl.wireless.transmission import energy
 
 _PROBES = 256
@@ -21,17 +21,17 @@ _ENERGY_BITS, _STEPS_PER_OCTAVE = 16, 128
 class Changes:
     """Variances change by ratios, so that a small one is not drowned by a large one's noise."""
 
-    def __init__(self, this: Round, air: Air) -> None:
-        sending = air.sending
-        if "reference" not in this.state:
-            this.state["reference"] = np.tile(this.initial, (len(sending), 1))
-            this.state["server"] = this.initial.copy()
-        self._state, self._sending = this.state, sending
+    def __init__(self, context: Round, link_round: LinkRound) -> None:
+        sending = link_round.sending
+        if "reference" not in context.state:
+            context.state["reference"] = np.tile(context.initial, (len(sending), 1))
+            context.state["server"] = context.initial.copy()
+        self._state, self._sending = context.state, sending
         # An absent vehicle may send its change later, so the others' do not stand in for it.
-        self._share = float(this.weights[sending].sum() / this.weights.sum())
-        if air.link.miss_probability:
-            air.broadcast(32)  # that share, which also says whether anyone is absent
-        self._variances = [segment.span for segment in this.layout if segment.kind == "variance"]
+        self._share = float(context.weights[sending].sum() / context.weights.sum())
+        if link_round.link.miss_probability:
+            link_round.broadcast(32)  # that share, which also says whether anyone is absent
+        self._variances = [segment.span for segment in context.layout if segment.kind == "variance"]
 
     def since_reference(self, models: FloatArray) -> FloatArray:
         """Overwrites the senders' models."""
@@ -62,18 +62,22 @@ def rows_of(matrix: FloatArray, vehicles: BoolArray) -> list[FloatArray]:
     return [matrix[k] for k in np.flatnonzero(vehicles)]
 
 
-def reported_rms(sent: FloatArray, this: Round, air: Air) -> FloatArray:
+def reported_rms(sent: FloatArray, context: Round, link_round: LinkRound) -> FloatArray:
     """Each tensor's rms over the fleet. Vehicles report their energies as 16-bit logarithms."""
-    energies = np.column_stack([energy(sent[:, segment.span]) for segment in this.layout])
-    air.report(_ENERGY_BITS * len(this.layout))
-    air.broadcast(32 * len(this.layout))
+    energies = np.column_stack([energy(sent[:, segment.span]) for segment in context.layout])
+    link_round.send_uplink_bits(_ENERGY_BITS * len(context.layout))
+    link_round.broadcast(32 * len(context.layout))
     with np.errstate(divide="ignore"):
         energies = 2 ** (np.round(np.log2(energies) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
-    return np.sqrt(energies.mean(axis=0) / sizes_of(this.layout))
+    return np.sqrt(energies.mean(axis=0) / sizes_of(context.layout))
 
 
 def bound_drift(
-    this: Round, air: Air, max_drift: float | None, sent_rms: FloatArray, resync: bool = False
+    context: Round,
+    link_round: LinkRound,
+    max_drift: float | None,
+    sent_rms: FloatArray,
+    resync: bool = False,
 ) -> Rows:
     """The hearers' models. If one has drifted too far, the server sends all its own.
 
@@ -82,39 +86,41 @@ def bound_drift(
     As training settles it can no longer make up for drift, so the bound then falls with the size
     of what is sent, to a tenth of `max_drift`.
     """
-    reference, server = this.state["reference"], this.state["server"]
-    sizes = sizes_of(this.layout) * [segment.kind == "parameter" for segment in this.layout]
-    rms = _trained_rms(server, this) or 1.0
+    reference, server = context.state["reference"], context.state["server"]
+    sizes = sizes_of(context.layout) * [segment.kind == "parameter" for segment in context.layout]
+    rms = _trained_rms(server, context) or 1.0
     if max_drift is not None and not resync:
-        picks, ends = this.rng("probes").integers(sizes.sum(), size=_PROBES), sizes.cumsum()
-        skipped = np.array([segment.span.stop for segment in this.layout]) - ends
+        picks, ends = context.rng("probes").integers(sizes.sum(), size=_PROBES), sizes.cumsum()
+        skipped = np.array([segment.span.stop for segment in context.layout]) - ends
         probes = picks + skipped[np.searchsorted(ends, picks, "right")]
-        air.broadcast(32 * _PROBES)
-        air.report(32, listeners_too=True)
-        estimates = np.sqrt(energy(reference[:, probes][air.hearing] - server[probes]) / _PROBES)
+        link_round.broadcast(32 * _PROBES)
+        link_round.send_uplink_bits(32, listeners_too=True)
+        estimates = np.sqrt(
+            energy(reference[:, probes][link_round.connected] - server[probes]) / _PROBES
+        )
         change = np.sqrt(np.average(sent_rms**2, weights=sizes)) / rms
         resync = estimates.max() > np.clip(change, max_drift / 10, max_drift) * rms
     if resync:
-        broadcast_model(server, this, air)
-        reference[air.hearing] = server
-    models = rows_of(reference, air.hearing)
-    drifts = [0.0 if resync else _trained_rms(model - server, this) for model in models]
-    air.costs |= {"drift": np.array(drifts) / rms, "resynced": int(resync)}
+        broadcast_model(server, context, link_round)
+        reference[link_round.connected] = server
+    models = rows_of(reference, link_round.connected)
+    drifts = [0.0 if resync else _trained_rms(model - server, context) for model in models]
+    link_round.columns |= {"drift": np.array(drifts) / rms, "resynced": int(resync)}
     return models
 
 
-def broadcast_model(model: FloatArray, this: Round, air: Air) -> None:
+def broadcast_model(model: FloatArray, context: Round, link_round: LinkRound) -> None:
     """Rounds each tensor, in place, to 16 bits of its peak."""
-    for _, kind, span in this.layout:
+    for _, kind, span in context.layout:
         step = np.abs(model[span]).max() / (2 ** (_RESYNC_BITS - 1) - 1) or 1.0
         model[span] = step * (np.ceil if kind == "variance" else np.round)(model[span] / step)
-    air.broadcast(_RESYNC_BITS * len(model) + 32 * len(this.layout))
+    link_round.broadcast(_RESYNC_BITS * len(model) + 32 * len(context.layout))
 
 
 def _unit(variances: FloatArray) -> FloatArray:
     return variances + _VARIANCE_FLOOR * variances.mean() + 1e-30
 
 
-def _trained_rms(model: FloatArray, this: Round) -> float:
-    parts = [model[None, span] for _, kind, span in this.layout if kind == "parameter"]
+def _trained_rms(model: FloatArray, context: Round) -> float:
+    parts = [model[None, span] for _, kind, span in context.layout if kind == "parameter"]
     return float(np.sqrt(sum(energy(part)[0] for part in parts) / sum(p.size for p in parts)))

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray, IntArray
 from v2x_fl.coding.statistics import DIAGNOSTICS, NOISE_PREFIX, VARIANCES_FILE, fit
-from v2x_fl.federated.parameters import Segment
-from v2x_fl.files import write_csv
+from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.common.files import write_csv
+from v2x_fl.federated.layout import Segment
 
 _MOST_VALUES = 4096  # of a tensor; more are sampled at random
 

@@ -1,1 +1,5 @@
-"""Poses, boxes and overlap. Right-handed, x forward, z up, metres, radians."""
+"""Poses, boxes and their rotated overlap, in metres and radians with z up."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray, kernel
+from v2x_fl.common.arrays import BoolArray, FloatArray, kernel
 
 # Corner i is at the far end of length, width or height where bit 4, 2 or 1 of i is set.
 _UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))

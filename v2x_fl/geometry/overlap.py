@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.geometry.boxes import wrap_angle
 
 

@@ -1,11 +1,12 @@
 """Rigid transforms."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from typing_extensions import Self
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Pose:
     def __matmul__(self, other: Self) -> Self:
         return type(self)(self.rotation @ other.rotation, self.apply(other.translation_m))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> FloatArray:
+        return np.asarray(self.matrix, dtype)
+
     @property
     def matrix(self) -> FloatArray:
+        """(4, 4), for homogeneous coordinates. `np.asarray(pose)` gives it too."""
         return np.vstack([np.column_stack([self.rotation, self.translation_m]), [0, 0, 0, 1]])

@@ -1,1 +1,5 @@
-"""Read, write and find KITTI datasets. The camera's frame stops here."""
+"""Read, check and write datasets in KITTI's layout."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

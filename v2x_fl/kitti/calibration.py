@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from typing_extensions import Self
 
-from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.text import numbered_lines, parse_numbers
@@ -17,6 +17,7 @@ KITTI_IMAGE_PX = (1242, 375)
 VIRTUAL_FOV_DEG = 90  # at which the focal length is half the width
 
 _SHAPES = {"P2": (3, 4), "R0_rect": (3, 3), "Tr_velo_to_cam": (3, 4)}
+_WAYMO_FRONT = {"p0": "P2", "tr_velo_to_cam_0": "Tr_velo_to_cam"}  # its labels are in camera 0
 _KEYS = {key.lower(): key for key in _SHAPES} | {
     "r_rect": "R0_rect",  # the tracking set's spellings
     "tr_velo_cam": "Tr_velo_to_cam",
@@ -48,6 +49,11 @@ class Calibration:
         scaled_u, _, depth = self.project(points_lidar).T
         return (depth > 0) & (scaled_u >= 0) & (scaled_u <= self.image_px[0] * depth)
 
+    @property
+    def tilt_deg(self) -> float:
+        """Between the camera's y and straight down. Labels can only turn about that axis."""
+        return float(np.degrees(np.arccos(np.clip(-self.camera_from_lidar.rotation[1, 2], -1, 1))))
+
     def text(self) -> str:
         """All seven matrices in KITTI's order, because OpenPCDet reads them by position."""
         matrices = {f"P{camera}": self.pixel_from_camera for camera in range(4)} | {
@@ -62,16 +68,24 @@ class Calibration:
 
 
 def read_calibration(path: Path, image_px: tuple[int, int]) -> Calibration:
+    """From lines of `KEY: values`, in any order and case. Other keys are not read."""
+    lines = [
+        (place, line.replace(":", " ").split() or [""]) for place, line in numbered_lines(path)
+    ]
+    names, keys = {fields[0].lower() for _, fields in lines}, _KEYS
+    if names >= _WAYMO_FRONT.keys() and "tr_velo_to_cam" not in names:
+        keys = {name: key for name, key in _KEYS.items() if key != "P2"} | _WAYMO_FRONT
+    elif "tr_velo_to_cam" not in names:
+        keys = _KEYS | {"tr_velo_to_cam_0": "Tr_velo_to_cam"}
     matrices: dict[str, FloatArray] = {}
-    for place, line in numbered_lines(path):
-        name, *fields = line.replace(":", " ").split() or [""]
-        if key := _KEYS.get(name.lower()):
+    for place, (name, *fields) in lines:
+        if key := keys.get(name.lower()):
             numbers, (rows, columns) = parse_numbers(fields, place), _SHAPES[key]
-            if key in matrices:
-                raise UserError(f"{place}: {key} is given twice. Remove one.")
             if len(numbers) != rows * columns:
                 raise UserError(f"{place}: {key} needs {rows * columns} values, not {len(fields)}.")
-            matrices[key] = np.reshape(numbers, (rows, columns))
+            matrix = np.reshape(numbers, (rows, columns))
+            if not np.array_equal(matrices.setdefault(key, matrix), matrix):
+                raise UserError(f"{place}: {key} is given twice, with other values. Remove one.")
     if missing := [key for key in _SHAPES if key not in matrices]:
         raise UserError(f"{path} lacks {', '.join(missing)}. Add a line 'KEY: values' for each.")
     if max(np.abs(matrix).max() for matrix in matrices.values()) > 1e9:

@@ -1,18 +1,26 @@
 """What in a folder would ruin its AP without a word."""
 
+import logging
 from collections.abc import Iterator, Sequence
+from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.kitti.labels import CLASSES, DONT_CARE
-from v2x_fl.kitti.region import MIN_POINTS
-from v2x_fl.kitti.scans import MOST_UNIT_INTENSITY
-from v2x_fl.kitti.survey import REMEDIES, Survey
+from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.errors import UserError
+from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.labels import CLASSES, DONT_CARE, SCORED, Names
+from v2x_fl.kitti.region import MIN_POINTS, Region
+from v2x_fl.kitti.survey import REMEDIES, Survey, survey
 
+log = logging.getLogger(__name__)
+
+_CHECKED_FRAMES = 30
 _ENOUGH_BOXES = 3  # to judge their fit
 _RECALL_POINTS = 40
-_LEARNED = ("Car", "Pedestrian", "Cyclist")
+_MOST_TILT_DEG = 8
+_CAR_SIZES_M = (1.0, 1.2, 2.2), (3.0, 3.0, 7.5)  # height, width and length: least, and most
 
 
 class Finding(NamedTuple):
@@ -22,12 +30,93 @@ class Finding(NamedTuple):
 
 def quick_findings(found: Survey) -> Iterator[Finding]:
     """Those that a sample of the frames can show."""
-    yield from _fit(found)
+    # A fault in the labels' own numbers also spoils their fit, which would then mislead.
+    if faults := [*_camera(found), *label_faults(found.names, found.camera_boxes)]:
+        yield Finding(True, faults[0])
+    else:
+        yield from _fit(found)
     yield from _labels(found)
-    if found.peak_intensity > MOST_UNIT_INTENSITY:
+    if odd := found.odd_intensity_ids:
         yield Finding(
-            False, "Intensities run past 255. Scale them to 0–1, as model=second reads them."
+            len(odd) > 1,
+            f"The intensities of {len(odd)} of the scans looked at, such as {odd[0]}, are not on "
+            f"the folder's scale of 0 to {found.folder.conventions.intensity_scale:g}. Bring all "
+            "scans to one scale, or state it with dataset.intensity_scale.",
         )
+
+
+def label_faults(names: Names, camera_boxes: FloatArray) -> Iterator[str]:
+    """What is implausible in many labels or detections, from their numbers alone.
+
+    Args:
+        camera_boxes: (rows, 7) fields 9 to 15: height, width, length, location and rotation_y.
+    """
+    boxes = camera_boxes[np.isin(names, SCORED) & (camera_boxes[:, :3] > 0).all(axis=1)]
+    cars_m = camera_boxes[(names == "Car") & (camera_boxes[:, :3] > 0).all(axis=1), :3]
+    # In radians, even an angle that was never wrapped stays within two turns.
+    if len(boxes) and np.mean(np.abs(boxes[:, 6]) > 4 * np.pi) > 0.1:
+        yield (
+            f"rotation_y (field 15) reaches {np.abs(boxes[:, 6]).max():.0f}, so it is in degrees. "
+            "Multiply it by π/180."
+        )
+    if len(boxes) >= _ENOUGH_BOXES:
+        _, down_m, depth_m = np.abs(boxes[:, 3:6] - np.median(boxes[:, 3:6], axis=0)).mean(axis=0)
+        if down_m > max(1, 2 * depth_m):
+            yield (
+                "The locations vary in y and hardly in z, so the labels are in the LiDAR's frame. "
+                "KITTI's are in the camera's frame, with y down and z forward: move them by "
+                "Tr_velo_to_cam."
+            )
+    if len(cars_m) >= _ENOUGH_BOXES and (odd := 1 - _car_like(cars_m)) > 0.4:
+        typical = "{:.3g} m high, {:.3g} m wide and {:.3g} m long".format(
+            *np.median(cars_m[~_is_car_sized(cars_m)], axis=0)
+        )
+        order = max(permutations(range(3)), key=lambda order: _car_like(cars_m[:, order]))
+        cause = "Sizes are whole extents in metres, and two-wheelers and lorries are no Cars."
+        if _car_like(cars_m[:, order]) > 0.7:
+            given = ", ".join(("height", "width", "length")[i] for i in np.argsort(order))
+            cause = (
+                f"The sizes seem to be in the order {given}, with length and width swapped or "
+                "moved. Fields 9 to 11 are height, width, length, and rotation_y is along the "
+                "length: if it is along the other side now, give each box a quarter turn."
+            )
+        yield f"{odd:.0%} of the Cars have no car's size: they are typically {typical}. {cause}"
+
+
+def _is_car_sized(sizes_m: FloatArray) -> BoolArray:
+    low, high = _CAR_SIZES_M
+    return ((sizes_m >= low) & (sizes_m <= high)).all(axis=1) & (sizes_m[:, 2] > sizes_m[:, 1])
+
+
+def _car_like(sizes_m: FloatArray) -> float:
+    return float(_is_car_sized(sizes_m).mean())
+
+
+def _camera(found: Survey) -> Iterator[str]:
+    if found.tilt_deg > _MOST_TILT_DEG:
+        is_lidars = abs(found.tilt_deg - 90) < 5
+        yield (
+            f"By Tr_velo_to_cam the camera's y is {found.tilt_deg:.0f}° from vertical, and KITTI's "
+            "boxes stand on that axis. "
+            + "The labels seem to be in the LiDAR's frame, not in a camera's. "
+            * is_lidars
+            + "Give labels in a level camera frame (x right, y down, z forward), scans with z up, "
+            "and the transform between them."
+        )
+    if not found.folder.labelled_fov_deg and found.focal_px.max() > 1.15 * found.focal_px.min():
+        yield (
+            f"The focal length in P2 runs from {found.focal_px.min():.0f} to "
+            f"{found.focal_px.max():.0f} pixels, so one image size cannot suit every frame. Put "
+            "each camera's frames in a folder of their own, or state dataset.labelled_fov_deg."
+        )
+
+
+def check_folder(folder: KittiFolder, region: Region) -> None:
+    """Refuse a folder for an error that a sample of its frames shows, and log the warnings."""
+    for is_error, text in quick_findings(survey(folder, region, _CHECKED_FRAMES)):
+        if is_error:
+            raise UserError(f"{folder.name}: {text} To go on all the same, pass check_data=false.")
+        log.warning("%s: %s", folder.name, text)
 
 
 def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
@@ -38,13 +127,24 @@ def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
         yield Finding(
             True, "No box holds a point. Check that labels and scans of one id belong together."
         )
-    if not any(folder.class_counts["all"][name] for name in _LEARNED):
+    is_car = found.names == "Car"
+    if not is_car.any():
         yield Finding(
-            True, f"There is no {', '.join(_LEARNED)} label. Rename the classes in label_2."
+            True,
+            "There is no Car label, and the headline AP is for cars. Rename the classes in "
+            "label_2, or train others with model.classes.",
         )
     elif not found.in_region.any():
         yield Finding(
             True, "No object lies in the region. Check the units, region.x_m and region.y_m."
+        )
+    elif not (usable := is_car & found.counted).any() or (
+        len(val) < len(folder.ids("all")) and not (usable & found.in_train).any()
+    ):
+        yield Finding(
+            True,
+            f"No Car{' of the train frames' * bool(usable.any())} is usable: none lies in the "
+            f"region and the labelled view with {MIN_POINTS} points or more in its box.",
         )
     elif (outside := np.mean(~found.in_region)) > 0.3:
         yield Finding(
@@ -71,7 +171,7 @@ def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
             f"{shared} of {len(val)} val frames are shared with the fleet's train frames, so their "
             "AP is no test of new data. Part them in ImageSets/train.txt and val.txt.",
         )
-    for name in (name for name in _LEARNED if name in found.names):
+    for name in (name for name in SCORED if name in found.names):
         count = (found.counted & found.in_val & (found.names == name)).sum()
         if count <= _RECALL_POINTS:
             yield Finding(

@@ -4,40 +4,29 @@ import hashlib
 import json
 import logging
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
-from PIL import Image
+from pydantic import ValidationError
 
-from v2x_fl.arrays import BoolArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.files import read_record
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_record
-from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, Calibration, read_calibration
+from v2x_fl.kitti.calibration import Calibration, read_calibration
+from v2x_fl.kitti.conventions import DatasetOptions, decide_conventions
 from v2x_fl.kitti.labels import NO_LABELS, Labels, read_labels
+from v2x_fl.kitti.layout import DATASET_FILE, VEHICLE_FILE, Layout, Split, find_fleet
 from v2x_fl.kitti.region import within_fov
 from v2x_fl.kitti.scans import check_scan, read_scan
-from v2x_fl.kitti.text import ids_in, read_ids
 
 log = logging.getLogger(__name__)
 
-Split = Literal["train", "val", "all"]
-
-DATASET_FILE = "dataset.json"
-VEHICLE_FILE = "vehicle.json"
-STAGING = ".partial"  # where a fleet is put together
-SUFFIXES = {
-    "velodyne": ".bin",
-    "label_2": ".txt",
-    "calib": ".txt",
-    "image_2": ".png",
-    "planes": ".txt",
-    "state": ".json",
-}
+# Each vehicle's conventions as plain values, as a run records them.
+Recorded = Mapping[str, Mapping[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -71,23 +60,34 @@ class Annotations(Mapping[str, Annotation]):
 class KittiFolder:
     """Checks every frame's files on opening, so that a bad one stops a run before it starts."""
 
-    scales_intensity = True  # runs begun in format 1 were trained on it as stored
-
-    def __init__(self, frames_dir: Path) -> None:
-        """`frames_dir` holds velodyne, label_2 and calib."""
-        self.frames_dir = frames_dir
-        self.root = _root(frames_dir)
-        self.name = self.root.name
-        self._ids = self._read_splits()
-        self.unlabelled = {i for i in self._ids["all"] if not self.path("label_2", i).exists()}
-        self._image_px: dict[str, tuple[int, int]] = {}
+    def __init__(self, layout: Layout, stated: Mapping[str, Any]) -> None:
+        """`stated` has the conventions that need no deciding. They win over vehicle.json's."""
+        self.layout, self.root, self.name, self._ids = layout, layout.root, layout.name, layout.ids
+        record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
+        self.simulator: str = record.pop("simulator", "external")
+        try:
+            own = DatasetOptions(**record).stated_for(self.name)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise UserError(f"{path}: {fault['loc'][0]}: {fault['msg']}.") from None
+        self.conventions = decide_conventions(layout, {**own, **stated})
+        self.unlabelled = {i for i in self._ids["all"] if not layout.has("label_2", i)}
         self.annotations = Annotations(self._ids["all"], self._annotate)
         self.class_counts: dict[Split, Counter[str]] = {split: Counter() for split in self._ids}
-        all_round = self._check_frames()
-        record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
-        self.simulator: str = record.get("simulator", "external")
-        # None stands for the camera's view.
-        self.labelled_fov_deg = record.get("labelled_fov_deg") or (360.0 if all_round else None)
+        self._check_frames()
+
+    @property
+    def labelled_fov_deg(self) -> float | None:
+        """None stands for the camera's view."""
+        return None if (fov := self.conventions.labelled_fov_deg) == "camera" else fov
+
+    @property
+    def is_labelled_behind(self) -> bool:
+        """Whether the labelled view reaches x < 0: all round, or by a camera that looks aside."""
+        if self.labelled_fov_deg or not self._ids["all"]:
+            return (self.labelled_fov_deg or 0) > 180
+        camera = self.annotations[self._ids["all"][0]].calibration
+        return bool(camera.camera_from_lidar.rotation[2, 0] < 0.7)
 
     def __getstate__(self) -> tuple[dict[str, Any], str]:
         return vars(self) | {"annotations": None}, self.fingerprint()
@@ -120,10 +120,12 @@ class KittiFolder:
         return set(self._ids[split]) & set(self._ids[other])
 
     def path(self, kind: str, frame_id: str) -> Path:
-        return self.frames_dir / kind / f"{frame_id}{SUFFIXES[kind]}"
+        return self.layout.path(kind, frame_id)
 
     def scan(self, frame_id: str) -> FloatArray:
-        return read_scan(self.path("velodyne", frame_id), self.scales_intensity)
+        """(points, 4) of x, y, z and intensity, in the LiDAR's frame."""
+        floats, scale = self.conventions.floats_per_point, self.conventions.intensity_scale
+        return read_scan(self.path("velodyne", frame_id), floats, None if scale == "raw" else scale)
 
     def labelled(self, frame_id: str, points_lidar: FloatArray) -> BoolArray:
         """Which points, or centres of boxes, lie in the field of view that was labelled."""
@@ -151,52 +153,13 @@ class KittiFolder:
             checksum = zlib.crc32(self.path("velodyne", frame_id).read_bytes(), checksum)
         return checksum
 
-    def _read_splits(self) -> dict[Split, list[str]]:
-        """Without lists, the last fifth by id is val. With one list, the rest is the other."""
-        ids = ids_in(self.frames_dir / "velodyne", ".bin")
-        if not ids:
-            raise UserError(f"{self.frames_dir / 'velodyne'} holds no .bin scans.")
-        train, val = (self._read_list(split, set(ids)) for split in ("train", "val"))
-        if train is None and val is None:
-            has_labels = (self.frames_dir / "label_2").is_dir()
-            val = ids[-max(len(ids) // 5, 1) :] if has_labels else ids
-        listed = {*(train or ()), *(val or ())}
-        rest = [frame_id for frame_id in ids if frame_id not in listed]
-        train, val = rest if train is None else train, rest if val is None else val
-        return {"train": train, "val": val, "all": list(dict.fromkeys(train + val))}
-
-    def _read_list(self, split: str, scanned: set[str]) -> list[str] | None:
-        path = self.root / "ImageSets" / f"{split}.txt"
-        if not path.exists():
-            return None
-        ids = read_ids(path)
-        if absent := next((frame_id for frame_id in ids if frame_id not in scanned), None):
-            raise UserError(
-                f"{path} lists {absent!r}, but there is no {self.path('velodyne', absent)}. "
-                "Write each id as in its file's name, one on a line."
-            )
-        return ids
-
-    def _check_frames(self) -> bool:
-        """Counts the classes, and tells whether any label lies wholly behind the camera."""
-        splits, behind = {split: set(ids) for split, ids in self._ids.items()}, False
+    def _check_frames(self) -> None:
+        splits = {split: set(ids) for split, ids in self._ids.items()}
         for frame_id in self._ids["all"]:
-            check_scan(self.path("velodyne", frame_id))
-            if (image := self.path("image_2", frame_id)).exists():
-                try:
-                    with Image.open(image) as opened:
-                        if opened.size != KITTI_IMAGE_PX:
-                            self._image_px[frame_id] = opened.size
-                except (OSError, Image.DecompressionBombError):
-                    raise UserError(
-                        f"{image} is no image. Delete it: only its size is used."
-                    ) from None
-            labels = self.annotations[frame_id].labels
+            check_scan(self.path("velodyne", frame_id), self.conventions.floats_per_point)
+            names = self.annotations[frame_id].labels.names.tolist()
             for split in (split for split, ids in splits.items() if frame_id in ids):
-                self.class_counts[split].update(labels.names.tolist())
-            length_m, depth_m = labels.camera_boxes[labels.is_object][:, [2, 5]].T
-            behind |= bool(np.any(depth_m < -length_m))
-        return behind
+                self.class_counts[split].update(names)
 
     def _annotate(self, frame_id: str) -> Annotation:
         if not self.path("calib", frame_id).is_file():
@@ -204,37 +167,43 @@ class KittiFolder:
                 f"{self.path('calib', frame_id)} is missing. "
                 "Add it, or list the usable frames in ImageSets/train.txt and val.txt."
             )
-        image_px = self._image_px.get(frame_id, KITTI_IMAGE_PX)
         return Annotation(
             NO_LABELS
             if frame_id in self.unlabelled
             else read_labels(self.path("label_2", frame_id)),
-            read_calibration(self.path("calib", frame_id), image_px),
+            read_calibration(self.path("calib", frame_id), self.conventions.image_px),
         )
 
 
-def open_fleet(data: Path) -> list[KittiFolder]:
-    fleet = [KittiFolder(path) for path in find_fleet(data).values()]
+def open_fleet(
+    data: Path, options: DatasetOptions | None = None, recorded: Recorded | None = None
+) -> list[KittiFolder]:
+    """Every vehicle's folder in `data`, read as `options` state, or else as `recorded`."""
+    layouts, options = find_fleet(data), options or DatasetOptions()
+    options.require_known(list(layouts))
+    fleet = [
+        KittiFolder(layout, {**(recorded or {}).get(name, {}), **options.stated_for(name)})
+        for name, layout in layouts.items()
+    ]
     if (fleet[0].root / VEHICLE_FILE).exists():
         _warn_if_cut_short(fleet[0].root.parent)
     return fleet
 
 
-def find_fleet(data: Path) -> dict[str, Path]:
-    """One KITTI folder, or each one inside a folder: its name, and where its frames are."""
-    if not data.is_dir():
-        raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
-    if any((data / STAGING).glob("*")):
-        raise UserError(
-            f"`v2x-fl convert` was cut short in {data}. Empty that folder and convert again."
-        )
-    for roots in ([data], sorted(data.iterdir())):
-        if found := [path for root in roots if (path := _frames_dir(root))]:
-            return {_root(path).name: path for path in found}
-    raise UserError(
-        f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "
-        "training/calib in it, or in a folder for each vehicle inside it."
-    )
+def log_conventions(fleet: Sequence[KittiFolder]) -> None:
+    """Say how the folders are read, and what they hold that is left out."""
+    alike = defaultdict(list)
+    for folder in fleet:
+        alike[folder.conventions].append(folder.name)
+        for note in folder.layout.notes:
+            log.warning("%s: %s", folder.name, note)
+    for conventions, names in alike.items():
+        who = "Every vehicle" if 1 < len(names) == len(fleet) else ", ".join(names)
+        log.info("%s: %s (dataset.* changes these).", who, conventions)
+
+
+def fleet_conventions(fleet: Sequence[KittiFolder]) -> dict[str, dict[str, Any]]:
+    return json.loads(json.dumps({folder.name: asdict(folder.conventions) for folder in fleet}))
 
 
 def fleet_fingerprint(fleet: Sequence[KittiFolder]) -> dict[str, str]:
@@ -250,13 +219,3 @@ def _warn_if_cut_short(dataset: Path) -> None:
             record["episodes_done"],
             record["episodes"],
         )
-
-
-def _root(frames_dir: Path) -> Path:
-    return frames_dir.parent if frames_dir.name == "training" else frames_dir
-
-
-def _frames_dir(root: Path) -> Path | None:
-    kinds = ("velodyne", "label_2")  # either, so that a vehicle that lacks one is not passed over
-    candidates = (root / "training", root)
-    return next((path for path in candidates if any((path / k).is_dir() for k in kinds)), None)

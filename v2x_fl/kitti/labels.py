@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import Self
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.boxes import EDGES, corners, wrap_angle
 from v2x_fl.geometry.pose import Pose
@@ -19,6 +19,7 @@ Names = NDArray[np.str_]
 
 DONT_CARE = "DontCare"
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+SCORED = ("Car", "Pedestrian", "Cyclist")
 # KITTI neither rewards nor blames a detection of the key on an object of the value.
 LOOKALIKES = {"Car": "Van", "Pedestrian": "Person_sitting"}
 
@@ -107,28 +108,32 @@ def read_labels(path: Path, *, scored: bool = False) -> Labels:
 
 
 def parse_labels(lines: Iterable[tuple[str, str]], *, scored: bool) -> Labels:
-    """Column 16 is the score of a detection. In ground truth it is someone's id, and unread."""
+    """Column 16 is the score of a detection. In ground truth, columns from there on are not read.
+
+    A label of a class that is neither learned nor scored is passed over if it is no sound box.
+    """
     names: list[str] = []
     rows = []
     for place, line in lines:
         name, *fields = line.split()
         if len(names) == (most := _MOST_DETECTIONS if scored else _MOST_OBJECTS):
             raise UserError(f"{place}: a frame may have at most {most:,} rows. Remove the rest.")
-        if len(fields) not in ((15,) if scored else (14, 15)):
+        while len(fields) > 14 + scored and _is_word(fields[0]) and _is_unused(name):
+            name += "_" + fields.pop(0)  # such as Traffic Cone
+        if len(fields) != 15 if scored else len(fields) < 14:
             wanted = "a detection has 16, the last its score" if scored else "a label has 15"
             raise UserError(
                 f"{place}: found {len(fields) + 1} fields between spaces; {wanted}. Write a class "
                 "name without spaces, then the numbers in KITTI's order."
             )
-        names.append(_SPELLINGS.get(name.lower(), name))
-        rows.append(parse_numbers(fields[: 14 + scored], place))
-        # A detector of 2D boxes alone writes -1 for its sizes.
-        if not scored and names[-1] != DONT_CARE and min(rows[-1][7:10]) <= 0:
-            raise UserError(f"{place}: height, width and length (fields 9 to 11) must be above 0.")
-        if not scored and max(map(abs, rows[-1][7:14])) > _FARTHEST_M:
-            raise UserError(
-                f"{place}: fields 9 to 15 must be metres and radians, within ±{_FARTHEST_M:,}."
-            )
+        name = _SPELLINGS.get(name.lower(), name)
+        try:
+            rows.append(_row(name, fields[: 14 + scored], place, scored))
+        except UserError:
+            if scored or not _is_unused(name):
+                raise
+        else:
+            names.append(name)
     table = np.array(rows).reshape(-1, 14 + scored)
     return Labels(
         np.array(names, dtype=str),
@@ -139,6 +144,30 @@ def parse_labels(lines: Iterable[tuple[str, str]], *, scored: bool) -> Labels:
         camera_boxes=table[:, 7:14],
         scores=table[:, 14] if scored else None,
     )
+
+
+def _row(name: str, fields: list[str], place: str, scored: bool) -> list[float]:
+    row = parse_numbers(fields, place)
+    # A detector of 2D boxes alone writes -1 for its sizes.
+    if not scored and name != DONT_CARE and min(row[7:10]) <= 0:
+        raise UserError(f"{place}: height, width and length (fields 9 to 11) must be above 0.")
+    if not scored and max(map(abs, row[7:14])) > _FARTHEST_M:
+        raise UserError(
+            f"{place}: fields 9 to 15 must be metres and radians, within ±{_FARTHEST_M:,}."
+        )
+    return row
+
+
+def _is_unused(name: str) -> bool:
+    return _is_word(name) and _SPELLINGS.get(name.lower()) not in (
+        *SCORED,
+        *LOOKALIKES.values(),
+        DONT_CARE,
+    )
+
+
+def _is_word(field: str) -> bool:
+    return field[0].isalpha() and field.lower() not in ("nan", "inf")
 
 
 def _image_boxes(boxes_lidar: FloatArray, camera: Calibration) -> tuple[FloatArray, FloatArray]:

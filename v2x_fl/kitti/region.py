@@ -1,19 +1,35 @@
 """Which objects count at difficulty `all`. Collecting and scoring share this rule."""
 
-import numpy as np
+from typing import Any, ClassVar
 
-from v2x_fl.arrays import BoolArray, FloatArray
+import numpy as np
+from pydantic import model_validator
+from typing_extensions import Self
+
+from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.settings import Interval, Settings
 from v2x_fl.geometry.boxes import contain
-from v2x_fl.settings import Interval, Settings
 
 MIN_POINTS = 10
 
 
 class Region(Settings):
-    """A rectangle in the LiDAR's frame."""
+    """A rectangle in the LiDAR's frame. An `x_m` left as None follows the labels."""
 
-    x_m: Interval
-    y_m: Interval
+    x_m: Interval = (0.0, 70.4)
+    y_m: Interval = (-40.0, 40.0)
+    # The options that may be left as None, and what they become for labels all round.
+    ALL_ROUND: ClassVar[dict[str, Any]] = {"x_m": (-70.4, 70.4)}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _leave_open(cls, options: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in options.items() if v is not None or k not in cls.ALL_ROUND}
+
+    def all_round(self) -> Self:
+        """For data that is labelled behind the sensor too. What was stated stays."""
+        stated = {key: getattr(self, key) for key in self.model_fields_set}
+        return type(self)(**self.ALL_ROUND | stated)
 
     def holds(self, boxes_lidar: FloatArray) -> BoolArray:
         low, high = np.transpose([self.x_m, self.y_m])

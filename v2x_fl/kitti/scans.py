@@ -1,57 +1,115 @@
-"""LiDAR scans: rows of x, y, z and intensity, as little-endian float32."""
+"""LiDAR scans: rows of little-endian float32 that begin with x, y, z and intensity."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 
-POINT_BYTES = 16
+POINT_BYTES = 16  # as we write them
 MOST_POINTS = 5_000_000
-_OTHER_WIDTHS = (5, 3, 6)  # floats a point in other formats
-_SAMPLE_BYTES = 20 * 240  # whole points at any of those widths
-MOST_UNIT_INTENSITY = 1.5  # a scan that goes above this counts from 0 to 255
+MOST_FLOATS = 16  # a point
+_SAMPLE_POINTS, _FEWEST_ROWS = 300, 30
 _CURE = "Export it again as rows of x, y, z and intensity, in little-endian float32."
 
 
-def check_scan(path: Path) -> None:
-    """By its size, and by a few points from its middle."""
-    if (size := path.stat().st_size) > MOST_POINTS * POINT_BYTES:
-        raise UserError(f"{path} has over {MOST_POINTS:,} points, the limit. Thin it out.")
-    offset = size // 2 // _SAMPLE_BYTES * _SAMPLE_BYTES
-    sample = np.fromfile(path, "<f4", min(_SAMPLE_BYTES, size - offset) // 4, offset=offset)
-    sample = sample[: len(sample) // 60 * 60]
-    with np.errstate(all="ignore"):
-        if len(sample) and (np.abs(sample[np.isfinite(sample)]) > 1e7).sum() > 0.1 * len(sample):
-            raise UserError(f"{path} does not hold float32 coordinates. Is it float64? {_CURE}")
-        # Read at the wrong width, coordinates turn up as negative intensities.
-        mixed = len(sample) and (sample[3::4] < -0.1).mean() > 0.02
-        for width in _OTHER_WIDTHS if mixed or (len(sample) and size % POINT_BYTES) else ():
-            unmixed = mixed and width > 4 and not (sample[3::width] < 0).any()
-            smoother = _spread(sample, width) < 0.5 * _spread(sample, 4)
-            if size % (4 * width) == 0 and (unmixed or smoother):
-                raise UserError(f"{path} has {width} floats a point, not 4. {_CURE}")
-    if size % POINT_BYTES:
-        raise UserError(
-            f"{path} has {size} bytes, which is no whole number of points. It is cut off, or has "
-            f"other columns. {_CURE}"
-        )
+def read_scan(
+    path: Path, floats_per_point: int = 4, intensity_scale: float | None = 1
+) -> FloatArray:
+    """(points, 4) of x, y, z in metres and intensity, without the NaN of a missed return.
 
-
-def read_scan(path: Path, scales_intensity: bool = True) -> FloatArray:
-    """(points, 4) with intensity from 0 to 1, and without the NaN of a missed return."""
-    if path.stat().st_size % POINT_BYTES:
-        check_scan(path)
-    points = np.fromfile(path, "<f4").reshape(-1, 4)
+    Args:
+        floats_per_point: columns past the fourth are dropped. With three, the intensity is 0.
+        intensity_scale: intensities are divided by it and capped at 1. None keeps them as stored.
+    """
+    if path.stat().st_size % (4 * floats_per_point):
+        check_scan(path, floats_per_point)
+    points = np.fromfile(path, "<f4").reshape(-1, floats_per_point)
+    if floats_per_point != 4:
+        points = np.pad(points[:, :4], ((0, 0), (0, floats_per_point == 3)))
     if not (finite := np.isfinite(points)).all():
         points = points[finite.all(axis=1)]
-    if scales_intensity and points[:, 3].max(initial=0) > MOST_UNIT_INTENSITY:
-        points[:, 3] /= 255
+    if intensity_scale and (intensity_scale != 1 or points[:, 3].max(initial=0) > 1):
+        points[:, 3] = np.minimum(points[:, 3] / np.float32(intensity_scale), 1)
     return points
 
 
-def _spread(values: FloatArray, width: int) -> float:
-    """How much each column varies, which is least at the true width."""
-    rows = np.nan_to_num(values, posinf=0, neginf=0).reshape(-1, width)
-    return float(np.abs(np.diff(rows, axis=0)).mean())
+def scan_digest(points: FloatArray) -> int:
+    """Names a scan by its points' x and y, so that it is known under another id or file format."""
+    sample = np.ascontiguousarray(points[:: 1 + len(points) // 4096, :2])
+    return zlib.crc32(sample.tobytes()) + (len(points) << 32)
+
+
+def check_scan(path: Path, floats_per_point: int = 4) -> None:
+    """Refuse a file that is no such scan, by its size and a few points from its middle."""
+    size, point_bytes = path.stat().st_size, 4 * floats_per_point
+    if size > MOST_POINTS * point_bytes:
+        raise UserError(f"{path} has over {MOST_POINTS:,} points, the limit. Thin it out.")
+    count = min(_SAMPLE_POINTS, size // point_bytes) * floats_per_point
+    sample = np.fromfile(
+        path, "<f4", count, offset=(size - 4 * count) // 2 // point_bytes * point_bytes
+    )
+    _require_float32(sample, path)
+    # Read at the wrong width, coordinates turn up as negative or wild intensities.
+    intensities = sample[3::floats_per_point] if floats_per_point > 3 else sample[:0]
+    is_odd = size % point_bytes or np.count_nonzero(intensities < -0.1) > 0.02 * len(intensities)
+    if is_odd and (found := count_floats(path)) not in (None, floats_per_point):
+        raise UserError(
+            f"{path} has {found} floats a point, and its folder is read with {floats_per_point} "
+            f"(dataset.floats_per_point). {_CURE}"
+        )
+    if size % point_bytes:
+        raise UserError(
+            f"{path} has {size} bytes, which is no whole number of points of {floats_per_point} "
+            f"floats. It is cut off, or has other columns. {_CURE}"
+        )
+
+
+def count_floats(path: Path) -> int | None:
+    """How many floats a point has, by the file's values. None for a scan too small to tell.
+
+    The columns differ in their signs and sizes, so those repeat with the width or a multiple of
+    it. A multiple is told from the width because its rows split into points that look alike.
+    """
+    values = np.fromfile(path, "<f4", 1 << 20)
+    if len(values) < _FEWEST_ROWS * MOST_FLOATS:
+        return None
+    rng, tables = np.random.default_rng(0), []
+    for width in range(MOST_FLOATS // 2 + 1, MOST_FLOATS + 1):  # each width divides one of these
+        rows = values[: len(values) // width * width].reshape(-1, width)
+        tables.append(rows[rng.integers(len(rows), size=_SAMPLE_POINTS)])
+    _require_float32(tables[0].ravel(), path)
+    with np.errstate(all="ignore"):
+        tables = [np.nan_to_num(rows.astype(float), posinf=0, neginf=0) for rows in tables]
+    if (contrast := [_contrast(rows) for rows in tables]) and max(contrast) < 0.05:
+        return None
+    rows = tables[int(np.argmax(contrast))]
+    widths = (width for width in range(3, rows.shape[1]) if rows.shape[1] % width == 0)
+    return next((w for w in widths if _are_alike(rows.reshape(len(rows), -1, w))), rows.shape[1])
+
+
+def _require_float32(sample: FloatArray, path: Path) -> None:
+    """A column of time stamps may be huge, but its neighbours are not also tiny."""
+    with np.errstate(all="ignore"):
+        sizes = np.abs(sample[np.isfinite(sample) & (sample != 0)])
+    if min(np.count_nonzero(sizes > 1e7), np.count_nonzero(sizes < 1e-7)) > 0.05 * len(sample):
+        raise UserError(f"{path} does not hold float32 coordinates. Is it float64? {_CURE}")
+
+
+def _contrast(rows: FloatArray) -> float:
+    """The share of the variance in sign and in size that lies between the columns."""
+    features = np.sign(rows), np.log(np.abs(rows).clip(1e-2, 1e3))
+    return float(np.mean([f.mean(axis=0).var() / (f.var() or 1) for f in features]))
+
+
+def _are_alike(points: FloatArray) -> bool:
+    """Whether each group of (rows, groups, floats) has the ranges and bearings of the first."""
+    groups = [xy[xy != 0] for xy in (points[..., 0] + 1j * points[..., 1]).T]
+    if min(map(len, groups)) <= 0.1 * max(map(len, groups)):
+        return False
+    ranges_m = [np.quantile(np.abs(xy), 0.9) for xy in groups]
+    edges_rad = np.quantile(np.angle(groups[0]), np.linspace(0.1, 0.9, 9))
+    below = [(np.angle(xy)[:, None] < edges_rad).mean(axis=0) for xy in groups]
+    return max(ranges_m) < 8 * min(ranges_m) and np.ptp(below, axis=0).max() < 0.25

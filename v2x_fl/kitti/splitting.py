@@ -3,14 +3,16 @@
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
+from v2x_fl.common.files import dump_record, write_whole
+from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
-from v2x_fl.files import dump_record, write_whole
-from v2x_fl.kitti.folder import SUFFIXES, VEHICLE_FILE, KittiFolder, Split
-from v2x_fl.seeding import generator
+from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.layout import SUFFIXES, VEHICLE_FILE, Split
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
 
@@ -23,7 +25,7 @@ def split_dataset(
     done, total = 0, len(source.ids("all"))
     for number in range(vehicles):
         root, own = out / f"vehicle_{number}", {split: shares[split][number] for split in _SPLITS}
-        record = {"simulator": source.simulator, "labelled_fov_deg": source.labelled_fov_deg}
+        record = {"simulator": source.simulator, **asdict(source.conventions)}
         write_whole(root / VEHICLE_FILE, dump_record(record))
         for split, ids in [*own.items(), ("test", set())]:
             listed = "".join(f"{i}\n" for i in source.ids("all") if i in ids)
@@ -32,7 +34,8 @@ def split_dataset(
             for kind in SUFFIXES:
                 if (path := source.path(kind, frame_id)).exists():
                     (root / "training" / kind).mkdir(parents=True, exist_ok=True)
-                    shutil.copyfile(path, root / "training" / kind / path.name)
+                    name = frame_id + path.suffix.lower()
+                    shutil.copyfile(path, root / "training" / kind / name)
             yield (done := done + 1), total
 
 

@@ -1,14 +1,14 @@
 """training/state/ID.json: where the vehicle was, which KITTI itself does not record."""
 
 import json
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_text
 from v2x_fl.geometry.pose import Pose
 
 
@@ -33,3 +33,14 @@ def read_state(path: Path) -> State:
             f"{path} must be JSON with finite time_s, world_from_lidar (4 × 4), roadside_unit_m, "
             "speed_mps and line_of_sight."
         ) from None
+
+
+def read_origin(path: Path) -> tuple[Pose | None, PurePosixPath | None]:
+    """A frame's world_from_lidar, and the file that it was imported from. Either may be absent."""
+    try:
+        stored = json.loads(read_text(path)) if path.exists() else {}
+        matrix, source = stored.get("world_from_lidar"), stored.get("source")
+        pose = matrix and Pose.from_matrix(np.asarray_chkfinite(matrix, float).reshape(4, 4))
+        return pose, source and PurePosixPath(source)
+    except (ValueError, TypeError, AttributeError):
+        raise UserError(f"{path} must be JSON, with a finite world_from_lidar (4 × 4).") from None

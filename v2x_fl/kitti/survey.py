@@ -1,17 +1,18 @@
 """Measure a vehicle's folder: its objects, its sensor, and how its boxes fit its points."""
 
-import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.kitti.conventions import full_scale, spaced
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels, Names
 from v2x_fl.kitti.region import MIN_POINTS, Region
+from v2x_fl.kitti.scans import read_scan, scan_digest
 
 _FIT_FRAMES, _FIT_WITHIN_M = 40, 40
 
@@ -50,13 +51,16 @@ class Survey:
     folder: KittiFolder
     scan_digests: dict[str, int]  # of the frames surveyed that hold points
     points_per_scan: IntArray
-    sensor_height_m: float
     scanned_fov_deg: int
-    peak_intensity: float
+    odd_intensity_ids: list[str]  # of the fitted frames, those on another scale than the folder
+    tilt_deg: float  # of the cameras' y from straight down, at most
+    focal_px: FloatArray  # of each frame's camera
     # A row for each object.
     names: Names
     boxes_lidar: FloatArray
+    camera_boxes: FloatArray  # as labelled
     points: IntArray
+    in_train: BoolArray
     in_val: BoolArray
     in_region: BoolArray
     image_heights_px: FloatArray  # (objects, 2): as labelled, and as the box projects
@@ -79,20 +83,24 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
         [],
         [],
     )
+    train, odd, cameras = folder.shared_ids("train", "all"), list[str](), []
     for frame_id in ids:
         scan, truth = folder.scan(frame_id), folder.annotations[frame_id]
         real = truth.labels.is_object
         names, boxes = truth.labels.names[real], truth.boxes_lidar[real]
         sizes.append(len(scan))
+        cameras.append([truth.calibration.tilt_deg, truth.calibration.pixel_from_camera[0, 0]])
         if len(scan):
-            digests[frame_id] = zlib.crc32(scan.data) + (len(scan) << 32)
+            digests[frame_id] = scan_digest(scan)
         outlines = [truth.labels.image_boxes_px[real]]
         outlines.append(Labels.from_boxes(names, boxes, truth.calibration).image_boxes_px)
         objects.append(
             (
                 names,
                 boxes,
+                truth.labels.camera_boxes[real],
                 contain(boxes, scan).sum(axis=1),
+                np.full(len(names), frame_id in train),
                 np.full(len(names), frame_id in val),
                 region.holds(boxes) & folder.labelled(frame_id, boxes),
                 np.column_stack([outline[:, 3] - outline[:, 1] for outline in outlines]),
@@ -105,30 +113,35 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
             fits.append(
                 np.column_stack([near[:, :2].round(), _fits(near, scan), _clearances(near, scan)])
             )
-            sensors.append(_sensor(scan))
-    height_m, fov_deg, peak = np.median(sensors, axis=0) if sensors else (np.nan, 0, 0)
+            sensors.append(_scanned_fov_deg(scan))
+            odd += [frame_id] * _is_on_another_scale(folder, frame_id)
     table = np.concatenate([np.empty((0, len(REMEDIES) + 4)), *fits])
     # A parked fleet sees one car many times, which is one piece of evidence.
     table = table[np.unique(table[:, :2], axis=0, return_index=True)[1], 2:]
-    names, boxes, points, in_val, in_region, heights = map(
+    names, boxes, camera_boxes, points, in_train, in_val, in_region, heights = map(
         np.concatenate, zip(*objects, strict=True)
     )
     return Survey(
         folder,
         digests,
         np.array(sizes),
-        height_m,
-        round(fov_deg),
-        peak,
-        *(names, boxes, points, in_val, in_region, heights),
+        round(np.median(sensors or [0])),
+        odd,
+        max(tilt_deg for tilt_deg, _ in cameras),
+        np.array(cameras)[:, 1],
+        *(names, boxes, camera_boxes, points, in_train, in_val, in_region, heights),
         fits=table[:, :-1].astype(int),
         clearances=table[:, -1],
     )
 
 
-def spaced(ids: Sequence[str], most: int | None) -> list[str]:
-    count = min(most or len(ids), len(ids))
-    return [ids[i * len(ids) // count] for i in range(count)]
+def _is_on_another_scale(folder: KittiFolder, frame_id: str) -> bool:
+    """Too bright for the folder's scale, or as dim as only a scan from 0 to 1 is."""
+    conventions = folder.conventions
+    if (scale := conventions.intensity_scale) == "raw":
+        return False
+    stored = read_scan(folder.path("velodyne", frame_id), conventions.floats_per_point, None)[:, 3]
+    return bool(full_scale(stored) > 100 * scale or 0 < stored.max() <= 1 < scale / 100)
 
 
 def _fits(boxes: FloatArray, scan: FloatArray) -> IntArray:
@@ -145,14 +158,7 @@ def _clearances(boxes: FloatArray, scan: FloatArray) -> FloatArray:
     return (boxes[:, 2] - np.array(ground_m)) / boxes[:, 5] - 0.5
 
 
-def _sensor(scan: FloatArray) -> tuple[float, float, float]:
-    """The road is the commonest height below the sensor."""
-    x, y, z, intensity = scan[np.hypot(scan[:, 0], scan[:, 1]) > 3].T
-    counts, edges_m = np.histogram(-z, 200, (0.225, 10.225))
+def _scanned_fov_deg(scan: FloatArray) -> float:
+    x, y = scan[np.hypot(scan[:, 0], scan[:, 1]) > 3, :2].T
     bearings_deg = np.sort(np.degrees(np.arctan2(y, x)))
-    blind_deg = np.diff(bearings_deg, append=bearings_deg[:1] + 360).max(initial=0)
-    return (
-        edges_m[counts.argmax()] + 0.025 if counts.any() else np.nan,
-        360 - blind_deg,
-        intensity.max(initial=0),
-    )
+    return 360 - np.diff(bearings_deg, append=bearings_deg[:1] + 360).max(initial=0)

@@ -1,14 +1,14 @@
-"""Lines and numbers of KITTI's text files."""
+"""Lines and numbers of KITTI's text files, and the frames that a folder has files for."""
 
 import math
+import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
+from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_text
 
 MOST_FRAMES = 1_000_000
 _DECIMAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
@@ -47,8 +47,47 @@ def read_ids(path: Path) -> list[str]:
 
 
 def ids_in(folder: Path, suffix: str) -> list[str]:
-    """The frames that have a file in a folder, in numeric order. Hidden files are not frames."""
-    paths = (path for path in folder.glob(f"*{suffix}") if not path.name.startswith("."))
-    if len(ids := [path.stem for path in islice(paths, MOST_FRAMES + 1)]) > MOST_FRAMES:
-        raise UserError(f"{folder} has over {MOST_FRAMES:,} frames, the limit. Split it.")
-    return sorted(ids, key=lambda frame_id: (len(bare := frame_id.lstrip("0")), bare, frame_id))
+    """The frames that have a file with this suffix in a folder, in numeric order."""
+    return list(files_in(folder, (suffix,)))
+
+
+def files_in(folder: Path, suffixes: Sequence[str], strict: bool = True) -> dict[str, str]:
+    """File names by frame id, in numeric order. Suffixes match in any case.
+
+    Hidden files are not frames, and a missing folder has none. A broken link or a second file for
+    one id is refused if `strict`, and otherwise passed over.
+    """
+    names: dict[str, str] = {}
+    if strict:
+        require_target(folder)
+    if not folder.is_dir():
+        return names
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            stem, dot, ending = entry.name.rpartition(".")
+            if entry.name.startswith(".") or dot + ending.lower() not in suffixes:
+                continue
+            if strict and entry.is_symlink():
+                require_target(Path(entry))
+            if entry.is_file() and names.setdefault(stem, entry.name) != entry.name and strict:
+                raise UserError(f"{folder} has {names[stem]} and {entry.name}. Keep one.")
+            if len(names) > MOST_FRAMES:
+                raise UserError(f"{folder} has over {MOST_FRAMES:,} frames, the limit. Split it.")
+    ids = sorted(names, key=lambda frame_id: (len(bare := frame_id.lstrip("0")), bare, frame_id))
+    return {frame_id: names[frame_id] for frame_id in ids}
+
+
+def entries_of(folder: Path) -> dict[str, Path]:
+    """What a folder holds, by its name in lower case."""
+    entries: dict[str, Path] = {}
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if (twin := entries.setdefault(path.name.lower(), path)) != path and path.is_dir():
+            raise UserError(f"{twin} and {path} differ only in case. Rename one.")
+    return entries
+
+
+def require_target(path: Path) -> None:
+    if path.is_symlink() and not path.exists():
+        raise UserError(
+            f"{path} is a link to {path.readlink()}, which is missing. Mend or remove it."
+        )

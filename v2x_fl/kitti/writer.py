@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.files import dump_record, write_whole
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.files import dump_record, write_whole
 from v2x_fl.kitti.calibration import Calibration
-from v2x_fl.kitti.folder import SUFFIXES, VEHICLE_FILE
 from v2x_fl.kitti.labels import Labels
+from v2x_fl.kitti.layout import SUFFIXES, VEHICLE_FILE
 from v2x_fl.kitti.text import ids_in
 
 # A frame's files by their folders' names, such as "calib". A path is a file to copy.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.compute import CPU
+from v2x_fl.common.compute import CPU
 from v2x_fl.federated.loss_bound import excess_loss_bound
 from v2x_fl.paper.learning import Noisy, played
 from v2x_fl.paper.setting import Row, Setting
@@ -60,7 +60,7 @@ def _loss_and_bound(case: _Case, total_mse: float, setting: Setting) -> Row:
     for repeat in range(setting.scaled(case.repeats)):
         states = played(
             task,
-            Noisy(lambda models, this: total_mse / models.shape[1]),
+            Noisy(lambda models, _: total_mse / models.shape[1]),
             rounds,
             setting.seed + repeat,
         )

@@ -7,19 +7,17 @@ import numpy as np
 
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import read_headline
-from v2x_fl.files import read_run
-from v2x_fl.kitti.folder import open_fleet
-from v2x_fl.kitti.region import Region
 from v2x_fl.paper.setting import Row, Setting
 from v2x_fl.report.plots import literal, plot
 from v2x_fl.report.scenes import (
     MIN_SCORE,
-    Sight,
+    FrameView,
     busiest_frames,
     draw_fleet,
-    draw_sights,
+    draw_views,
     is_one_moment,
 )
+from v2x_fl.runs.folder import Run
 
 _MOST_DRAWN = 20  # a model that has collapsed scores 0.5 everywhere
 _BOX_COLUMNS = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m", "heading_rad")
@@ -28,11 +26,10 @@ _BOX_COLUMNS = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m", "heading
 class Driving:
     def __init__(self, setting: Setting, runs: Mapping[str, Path]) -> None:
         self._setting, self._runs = setting, runs
-        record = read_run(runs["AGP"])
-        fleet, settings = open_fleet(runs["AGP"] / record["data"]), record["settings"]
-        self._region = Region(**record["region"])
-        self._sights = [
-            Sight.read(
+        record, fleet = Run(runs["AGP"]).record, Run(runs["AGP"]).dataset().folders
+        self._region, settings = record.region, record.settings
+        self._views = [
+            FrameView.read(
                 folder,
                 frame_id,
                 {n: run / "detections" / folder.name for n, run in runs.items()},
@@ -48,31 +45,31 @@ class Driving:
 
     def figure6(self) -> None:
         rows: list[Row] = [
-            {"vehicle": sight.folder.name, "frame": sight.frame_id, "source": source}
+            {"vehicle": view.folder.name, "frame": view.frame_id, "source": source}
             | dict(zip(_BOX_COLUMNS, box.round(3).tolist(), strict=True))
-            for sight in self._sights
-            for source, boxes in sight.boxes.items()
+            for view in self._views
+            for source, boxes in view.boxes.items()
             for box in boxes
         ]
-        height_in = 0.8 + 2.75 * ((len(self._sights) + 1) // 2)
+        height_in = 0.8 + 2.75 * ((len(self._views) + 1) // 2)
         with plot(self._setting.save(6, rows), 9, height_in) as figure:
-            draw_sights(figure, self._sights, self._region.x_m, 20)
+            draw_views(figure, self._views, self._region.x_m, 20)
             drawn = (
                 f"Each scheme's {_MOST_DRAWN} best detections at most, of score {MIN_SCORE} or more"
             )
             figure.suptitle(f"{drawn}\n{self._origin}")
 
     def figure7(self) -> None:
-        if not is_one_moment(self._sights):
+        if not is_one_moment(self._views):
             raise UserError("Figure 7 needs the vehicles' poses. Use data from `v2x-fl collect`.")
         aps = {scheme: read_headline(run) for scheme, run in self._runs.items()}
         rows: list[Row] = [{"scheme": scheme, **row} for scheme, own in aps.items() for row in own]
         with plot(self._setting.save(7, rows), 9.6, 5.6) as figure:
             scene, bars = figure.subplots(1, 2, width_ratios=(5, 3))
-            draw_fleet(scene, self._sights)
-            scene.set_title(f"(a) Each vehicle's scan and cars, frame {self._sights[0].frame_id}")
+            draw_fleet(scene, self._views)
+            scene.set_title(f"(a) Each vehicle's scan and cars, frame {self._views[0].frame_id}")
             for offset, (scheme, own) in zip((-0.2, 0.2), aps.items(), strict=True):
-                colour, _ = self._sights[0].styles()[scheme]
+                colour, _ = self._views[0].styles()[scheme]
                 heights = [float(row["ap"] or "nan") for row in own]
                 drawn = bars.bar(np.arange(len(own)) + offset, heights, 0.4, color=colour)
                 bars.bar_label(drawn, fmt="%.1f", color=colour, size=8)

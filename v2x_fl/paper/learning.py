@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.federated.executor import LocalExecutor
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.federated.executors import LocalExecutor
 from v2x_fl.federated.interface import Aggregation, Aggregator, Round
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.tasks.descent import DescentTask
@@ -19,7 +19,7 @@ def played(
     with LocalExecutor().pool(1) as parallel_map:
         yield (federation := Federation(task, aggregator, rounds, seed))
         for _ in range(rounds):
-            federation.play_round(parallel_map)
+            federation.run_round(parallel_map)
             yield federation
 
 
@@ -29,7 +29,7 @@ class Noisy:
 
     variance: Callable[[FloatArray, Round], FloatArray | float]  # of a parameter, by vehicle
 
-    def __call__(self, models: FloatArray, this: Round) -> Aggregation:
-        deviation = np.sqrt(self.variance(models, this)).reshape(-1, 1)
-        noise = deviation * this.rng("noise").standard_normal(models.shape)
-        return Aggregation((this.weights @ models + noise).astype(np.float32))
+    def __call__(self, models: FloatArray, context: Round) -> Aggregation:
+        deviation = np.sqrt(self.variance(models, context)).reshape(-1, 1)
+        noise = deviation * context.rng("noise").standard_normal(models.shape)
+        return Aggregation((context.weights @ models + noise).astype(np.float32))

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.figure import SubFigure
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.compute import CPU
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.compute import CPU
 from v2x_fl.federated.aggregators import AirComp, Ideal
 from v2x_fl.federated.interface import Aggregator, Round
 from v2x_fl.federated.payloads import WholeModel
@@ -106,7 +106,7 @@ class _Held:
     def solver(self, problem: Problem, rng: np.random.Generator) -> Design:
         return self.solutions[self.now].design
 
-    def variance(self, models: FloatArray, this: Round) -> FloatArray:
+    def variance(self, models: FloatArray, context: Round) -> FloatArray:
         """η mse_k"""
-        solution = self.solutions[(this.index - 1) // _COHERENT_ROUNDS]
+        solution = self.solutions[(context.index - 1) // _COHERENT_ROUNDS]
         return np.mean(np.square(models, dtype=float)) * solution.mse

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from v2x_fl.files import write_csv
-from v2x_fl.seeding import generator
+from v2x_fl.common.files import write_csv
+from v2x_fl.common.seeding import generator
 from v2x_fl.wireless.channels import Rayleigh, Scene
 from v2x_fl.wireless.link import Link, Problem, Solver
 from v2x_fl.wireless.solvers.agp import Agp

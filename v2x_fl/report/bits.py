@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from v2x_fl.arrays import FloatArray
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.statistics import DIAGNOSTICS, NOISE_PREFIX, VARIANCES_FILE
 from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.coding.uplink import RELATIVE_ERROR
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.files import read_csv, write_csv
 from v2x_fl.errors import UserError
-from v2x_fl.files import read_csv, read_run, write_csv
 from v2x_fl.report.plots import plot
+from v2x_fl.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +34,8 @@ def report_run(
             f"run={run} has no {VARIANCES_FILE}. Give the out=DIR of a finished run of two "
             "vehicles or more a round (vehicles_per_round), trained by v2x-fl 0.2 or later."
         )
-    record = read_run(run)
-    aggregator, samples = record["settings"]["aggregator"], np.array(record["samples"])
+    record = Run(run).record
+    aggregator, samples = record.settings["aggregator"], np.array(record.samples)
     relative_error = relative_error or aggregator.get("relative_error", RELATIVE_ERROR)
     try:
         tensors, sent_bits = read_csv(run / VARIANCES_FILE), Counter[int]()

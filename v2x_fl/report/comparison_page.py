@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from v2x_fl.files import write_csv, write_whole
-from v2x_fl.report.outcomes import (
+from v2x_fl.common.files import write_csv, write_whole
+from v2x_fl.report.page import Page
+from v2x_fl.report.plots import COLOURS, literal
+from v2x_fl.runs.compare import (
     METRICS,
     Outcome,
     differing_keys,
@@ -19,9 +21,6 @@ from v2x_fl.report.outcomes import (
     mean_and_interval,
     read_outcomes,
 )
-from v2x_fl.report.page import Page
-from v2x_fl.report.plots import COLOURS, literal
-from v2x_fl.report.tables import print_rows
 
 Groups = Mapping[str, Mapping[int, Outcome]]
 _LATEX = str.maketrans(
@@ -32,10 +31,13 @@ _LATEX = str.maketrans(
 )
 
 
-def write_comparison(runs: Sequence[Path], out: Path) -> Path:
-    outcomes = read_outcomes(runs)
+def write_comparison(
+    runs: Sequence[Path], out: Path, metric: str | None = None
+) -> tuple[Path, str, list[dict[str, str]]]:
+    """Write the page, tables and plots. Returns the page, and its table's caption and rows."""
+    outcomes = read_outcomes(runs, metric)
     keys, metric = differing_keys(outcomes), outcomes[0].metric
-    groups = grouped(outcomes, keys)
+    groups, name = grouped(outcomes, keys), METRICS.get(metric, metric)
     summary = [
         _summary(label, seeds, next(iter(groups.values()))) for label, seeds in groups.items()
     ]
@@ -48,11 +50,8 @@ def write_comparison(runs: Sequence[Path], out: Path) -> Path:
     write_csv(out / "runs.csv", list(tidy[0]), tidy)
     write_csv(out / "summary.csv", list(summary[0]), summary)
     shown = [_formatted(row, ".1f" if metric == "ap" else ".3g") for row in summary]
-    origin = (
-        f"{METRICS[metric]}, mean over vehicles; {'; '.join(sorted({o.origin for o in outcomes}))}"
-    )
+    origin = f"{name}, mean over vehicles; {'; '.join(sorted({o.origin for o in outcomes}))}"
     write_whole(out / "table.tex", _latex(shown, origin))
-    print_rows(origin, shown)
 
     page = Page(f"{len(outcomes)} runs compared")
     page.add(
@@ -61,6 +60,10 @@ def write_comparison(runs: Sequence[Path], out: Path) -> Path:
         "A difference is from the first row, paired by seed.",
     )
     page.table(shown)
+    for outcome in (outcome for outcome in outcomes if outcome.caveats):
+        page.add(
+            "p", f"{outcome.path} keeps faults of an earlier v2x-fl: {'; '.join(outcome.caveats)}."
+        )
     swept = _swept_key(outcomes, keys)
     height_in = 3.8 if swept else 1.2 + 0.35 * len(groups)
     with page.picture("Each seed, and their mean", 7, height_in, out / "comparison") as figure:
@@ -68,10 +71,10 @@ def write_comparison(runs: Sequence[Path], out: Path) -> Path:
             _draw_sweep(figure.subplots(), outcomes, keys, swept)
             figure.legend(loc="outside upper center", ncols=2)
         else:
-            _draw_groups(figure.subplots(), groups, METRICS[metric])
+            _draw_groups(figure.subplots(), groups, name)
     if any(len(outcome.by_round) > 1 for outcome in outcomes):
         with page.picture("By round, mean over seeds", 7, 3.8, out / "by_round") as figure:
-            _draw_rounds(figure.subplots(), groups, METRICS[metric])
+            _draw_rounds(figure.subplots(), groups, name)
             figure.legend(loc="outside upper center", ncols=2)
     page.add("h2", "Runs")
     page.table(
@@ -80,7 +83,7 @@ def write_comparison(runs: Sequence[Path], out: Path) -> Path:
             for o in outcomes
         ]
     )
-    return page.write(out)
+    return page.write(out), origin, shown
 
 
 def _summary(
@@ -158,7 +161,9 @@ def _draw_sweep(axes: Axes, outcomes: Sequence[Outcome], keys: Sequence[str], sw
         else:
             axes.plot(np.unique(x), [y[x == at].mean() for at in np.unique(x)], **style)
             axes.plot(x, y, "o", color=style["color"], alpha=0.7)
-    axes.set(xlabel=literal(swept), ylabel=METRICS[outcomes[0].metric])
+    axes.set(
+        xlabel=literal(swept), ylabel=literal(METRICS.get(outcomes[0].metric, outcomes[0].metric))
+    )
 
 
 def _draw_groups(axes: Axes, groups: Groups, metric_name: str) -> None:
@@ -167,7 +172,7 @@ def _draw_groups(axes: Axes, groups: Groups, metric_name: str) -> None:
         axes.plot(means, [place] * len(means), "o", color=COLOURS[0], alpha=0.6)
         axes.plot(np.mean(means), place, "|", color="black", markersize=14)
     axes.set_yticks(range(len(groups)), [literal(textwrap.fill(label, 50)) for label in groups])
-    axes.set(xlabel=metric_name, ylim=(len(groups) - 0.5, -0.5))
+    axes.set(xlabel=literal(metric_name), ylim=(len(groups) - 0.5, -0.5))
 
 
 def _draw_rounds(axes: Axes, groups: Groups, metric_name: str) -> None:
@@ -177,4 +182,4 @@ def _draw_rounds(axes: Axes, groups: Groups, metric_name: str) -> None:
             axes.plot(
                 rounds, [np.mean([c[i] for c in curves]) for i in rounds], label=literal(label)
             )
-    axes.set(xlabel="Round", ylabel=metric_name)
+    axes.set(xlabel="Round", ylabel=literal(metric_name))

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from v2x_fl.files import write_whole
+from v2x_fl.common.files import write_whole
+from v2x_fl.report.cells import cell_text
 from v2x_fl.report.plots import encoded, plot
-from v2x_fl.report.tables import cell_text
 
 _HEAD = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8">

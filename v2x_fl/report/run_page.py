@@ -4,26 +4,28 @@ import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from v2x_fl.errors import UserError
-from v2x_fl.evaluation.ap import MIN_IOU
-from v2x_fl.files import EVALUATION_FILE, read_csv, read_record, read_run, read_text
-from v2x_fl.kitti.folder import fleet_fingerprint, open_fleet
-from v2x_fl.kitti.region import Region
+from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record, read_text
+from v2x_fl.errors import DamagedError, UserError
+from v2x_fl.evaluation.ap import MIN_IOU, read_ap
+from v2x_fl.kitti.folder import fleet_fingerprint
 from v2x_fl.report.page import Page
 from v2x_fl.report.plots import literal
 from v2x_fl.report.scenes import (
     MIN_SCORE,
-    Sight,
+    FrameView,
     busiest_frames,
     draw_fleet,
-    draw_sights,
+    draw_views,
     is_one_moment,
 )
+from v2x_fl.runs.compare import METRICS
+from v2x_fl.runs.components import name_of
+from v2x_fl.runs.folder import CONFIG_FILE, Run
+from v2x_fl.runs.record import RunRecord
 
 log = logging.getLogger(__name__)
 
@@ -32,46 +34,56 @@ _MOST_SHOWN = 8  # vehicles with a panel or a name in a legend
 _BY_ROUND = {
     "loss": "Training loss",
     "mse_realised": "Realised link error",
-    "ap": "Car AP on val (%, 3d, IoU 0.5)",
-    "test_error": "Test error",
     "drift": "Drift from the server's model",
 }
 
 
-def write_run_page(run: Path, out: Path) -> Path:
-    record, page = read_run(run), Page(f"Run {run.name}")
-    rounds = read_csv(run / "rounds.csv") if (run / "rounds.csv").exists() else []
-    scored = (run / "ap.csv").exists() and (run / EVALUATION_FILE).exists()
-    page.add("p", _origin(run, record))
-    if not record["complete"]:
+def write_run_page(run: Run, out: Path) -> Path:
+    """Write out/report.html, from whatever the run holds so far."""
+    record, page, folder = run.record, Page(f"Run {run.path.name}"), run.path
+    rounds = read_csv(folder / "rounds.csv") if (folder / "rounds.csv").exists() else []
+    scored = (folder / "ap.csv").exists() and (folder / EVALUATION_FILE).exists()
+    page.add("p", _origin(record))
+    if not record.complete:
         page.add("p", "Training was cut short. The same command carries it on.")
+    elif rounds and int(rounds[-1]["round"]) != record.rounds:
+        raise DamagedError(f"{folder / 'rounds.csv'} is cut off: it lacks round {record.rounds}.")
+    for fault in record.caveats:
+        page.add("p", f"An earlier v2x-fl began this run, and its numbers keep a fault: {fault}.")
     if scored:
-        _add_ap(page, run)
+        _add_ap(page, folder)
+    elif record.complete and record.metrics and not record.trains_detector and rounds:
+        page.add("h2", "Scores")
+        page.table(
+            [
+                {"vehicle": row["vehicle"]} | {m: float(row[m] or "nan") for m in record.metrics}
+                for row in rounds[-len(record.vehicles) :]
+            ]
+        )
     if rounds:
-        _add_rounds(page, rounds)
+        _add_rounds(page, rounds, record.metrics)
     if scored:
         try:
-            _add_scenes(page, run, record)
+            _add_scenes(page, run)
         except (UserError, OSError) as error:
             log.warning("The report shows no frames: %s", error)
             page.add("p", f"No frames are shown: {error}")
     page.add("h2", "Config")
-    page.add("pre", read_text(run / "config.yaml"))
-    page.add("p", ", ".join(f"{name} {number}" for name, number in record["versions"].items()))
+    page.add("pre", read_text(folder / CONFIG_FILE))
+    page.add("p", ", ".join(f"{name} {number}" for name, number in record.versions.items()))
     return page.write(out)
 
 
-def _origin(run: Path, record: dict[str, Any]) -> str:
-    settings = record["settings"]
-    task, aggregator = (
-        settings[key]["_target_"].rpartition(".")[2] for key in ("task", "aggregator")
+def _origin(record: RunRecord) -> str:
+    task, aggregator, algorithm = (
+        name_of(record.settings[key]) for key in ("task", "aggregator", "algorithm")
     )
-    model = f"model {settings['model']['name']}" if task == "Detection" else f"task {task}"
-    sampled = f" ({count} a round)" if (count := settings.get("vehicles_per_round")) else ""
+    model = f"model {record.setting('model.name')}" if record.trains_detector else f"task {task}"
+    sampled = f" ({count} a round)" if (count := record.setting("vehicles_per_round")) else ""
     return (
-        f"{len(record['vehicles'])} vehicles{sampled}, {settings['rounds']} rounds, "
-        f"seed {settings['seed']}, aggregator {aggregator}, {model}, "
-        f"device {record['device']} ({record['precision']})."
+        f"{len(record.vehicles)} vehicles{sampled}, {record.rounds} rounds, "
+        f"seed {record.settings['seed']}, algorithm {algorithm}, aggregator {aggregator}, {model}, "
+        f"device {record.device} ({record.precision})."
     )
 
 
@@ -84,6 +96,7 @@ def _add_ap(page: Page, run: Path) -> None:
         "objects or fewer.",
     )
     lines: dict[tuple[str, str], dict[str, object]] = {}
+    read_ap(run)  # refuses a damaged one
     for row in read_csv(run / "ap.csv"):
         line = lines.setdefault((row["class"], row["vehicle"]), {"vehicle": row["vehicle"]})
         is_lidar = row["difficulty"] == "all"
@@ -123,51 +136,44 @@ def _column_order(key: str) -> tuple[bool, bool, bool, str]:
     )
 
 
-def _add_rounds(page: Page, rounds: Table) -> None:
-    shown = [key for key in _BY_ROUND if any(row.get(key) for row in rounds)]
+def _add_rounds(page: Page, rounds: Table, metrics: Sequence[str]) -> None:
+    titles = _BY_ROUND | {name: METRICS.get(name, name) for name in metrics[:_MOST_SHOWN]}
+    shown = [key for key in titles if any(row.get(key) for row in rounds)]
     with page.picture("By round", 9, 0.3 + 2.6 * ((len(shown) + 1) // 2)) as figure:
         for number, key in enumerate(shown, start=1):
             axes = figure.add_subplot((len(shown) + 1) // 2, 2, number)
             _lines(axes, rounds, "round", key)
-            axes.set(title=_BY_ROUND[key], xlabel="Round")
+            axes.set(title=literal(titles[key]), xlabel="Round")
             axes.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
             if key == "mse_realised" and all(float(row[key] or 1) > 0 for row in rounds):
                 axes.set_yscale("log")
         _legend(figure.axes[0])
 
 
-def _add_scenes(page: Page, run: Path, record: dict[str, Any]) -> None:
-    fleet, region = open_fleet(run / record["data"]), Region(**record["region"])
-    scoring = read_record(run / EVALUATION_FILE)
-    if fleet_fingerprint(fleet) != scoring["fingerprint"]:
-        raise UserError(f"{run / record['data']} has changed since it was scored.")
-    shown, classes = fleet[:_MOST_SHOWN], record["settings"]["model"]["classes"]
-    sights = [
-        Sight.read(
-            folder, frame_id, {"Detected": own_detections(run, record, folder.name)}, classes
+def _add_scenes(page: Page, run: Run) -> None:
+    dataset, region = run.dataset(), run.record.region
+    fleet = dataset.folders
+    if fleet_fingerprint(fleet) != read_record(run.path / EVALUATION_FILE)["fingerprint"]:
+        raise UserError(f"{dataset.path} has changed since it was scored.")
+    shown = fleet[:_MOST_SHOWN]
+    views = [
+        FrameView.read(
+            folder, frame_id, {"Detected": run.detections_folder(folder.name)}, run.classes
         )
         for folder, frame_id in zip(shown, busiest_frames(shown, region), strict=True)
     ]
     with page.picture(
-        "Detections against the truth", 9, 0.4 + 2.8 * ((len(sights) + 1) // 2)
+        "Detections against the truth", 9, 0.4 + 2.8 * ((len(views) + 1) // 2)
     ) as figure:
-        draw_sights(figure, sights, region.x_m, 20)
+        draw_views(figure, views, region.x_m, 20)
     simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
     page.add(
         "p", f"The busiest val frame, with scores of {MIN_SCORE} or more. Simulator {simulators}."
     )
-    if is_one_moment(sights):
+    if is_one_moment(views):
         with page.picture("The fleet from above", 9, 6) as figure:
-            draw_fleet(figure.subplots(), sights)
+            draw_fleet(figure.subplots(), views)
             figure.legend(loc="outside right upper")
-
-
-def own_detections(run: Path, record: dict[str, Any], vehicle: str) -> Path:
-    """The folder of a run's detections on one vehicle's val frames. A pooled run has one model."""
-    if vehicle in record["vehicles"]:
-        return run / "detections" / vehicle
-    pooled = run / "detections" / record["vehicles"][0]
-    return pooled / vehicle if len(record["fingerprint"]) > 1 else pooled
 
 
 def _lines(axes: Axes, rows: Sequence[dict[str, str]], x: str, y: str) -> None:

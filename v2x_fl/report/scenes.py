@@ -10,10 +10,11 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.geometry.boxes import corners
-from v2x_fl.kitti.folder import DATASET_FILE, KittiFolder
+from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import read_labels
+from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.states import read_state
 from v2x_fl.report.plots import COLOURS, literal
@@ -25,7 +26,7 @@ _CANDIDATES = 200
 
 
 @dataclass(frozen=True)
-class Sight:
+class FrameView:
     """One frame of one vehicle, with its boxes in the LiDAR's frame by source."""
 
     folder: KittiFolder
@@ -40,7 +41,7 @@ class Sight:
         detections: Mapping[str, Path],
         classes: Sequence[str] | None = None,
         most: int | None = None,
-    ) -> "Sight":
+    ) -> "FrameView":
         """`detections` has a folder of ID.txt for each source, whose `most` best are kept."""
         truth = folder.annotations[frame_id]
         wanted = np.isin(truth.labels.names, classes) if classes else truth.labels.is_object
@@ -82,54 +83,56 @@ def busiest_frames(fleet: Sequence[KittiFolder], region: Region) -> list[str]:
     return [best([folder], folder.ids("val")) for folder in fleet]
 
 
-def draw_sights(
-    figure: Figure, sights: Sequence[Sight], x_m: tuple[float, float], half_width_m: float
+def draw_views(
+    figure: Figure, views: Sequence[FrameView], x_m: tuple[float, float], half_width_m: float
 ) -> None:
     """A panel for each, two to a row."""
-    for number, sight in enumerate(sights):
-        axes = figure.add_subplot((len(sights) + 1) // 2, min(len(sights), 2), number + 1)
-        x, y, z, _ = sight.points().T
-        _dots(axes, x, y, c=z, s=0.9, cmap="bone_r", vmin=-3.2, vmax=0)
-        _outlines(axes, sight, sight.boxes, labelled=number == 0)
+    for number, view in enumerate(views):
+        axes = figure.add_subplot((len(views) + 1) // 2, min(len(views), 2), number + 1)
+        x, y, z, _ = view.points().T
+        draw_points(axes, x, y, c=z, s=0.9, cmap="bone_r", vmin=-3.2, vmax=0)
+        _outlines(axes, view, view.boxes, labelled=number == 0)
         axes.set(xlim=x_m, ylim=(-half_width_m, half_width_m), aspect=1)
         axes.set(xlabel="Forward (m)", ylabel="Left (m)")
-        axes.set_title(literal(f"{sight.folder.name}, frame {sight.frame_id}"))
+        axes.set_title(literal(f"{view.folder.name}, frame {view.frame_id}"))
         axes.grid(False)
     figure.legend(loc="outside lower center", ncols=4)
 
 
-def is_one_moment(sights: Sequence[Sight]) -> bool:
+def is_one_moment(views: Sequence[FrameView]) -> bool:
     """Whether they can be drawn in one world. Imported recordings mix scenarios under one id."""
-    return len({sight.frame_id for sight in sights}) == 1 and all(
-        (sight.folder.root.parent / DATASET_FILE).exists()
-        and sight.folder.path("state", sight.frame_id).exists()
-        for sight in sights
+    return len({view.frame_id for view in views}) == 1 and all(
+        (view.folder.root.parent / DATASET_FILE).exists()
+        and view.folder.path("state", view.frame_id).exists()
+        for view in views
     )
 
 
-def draw_fleet(axes: Axes, sights: Sequence[Sight]) -> None:
-    for number, sight in enumerate(sights):
+def draw_fleet(axes: Axes, views: Sequence[FrameView]) -> None:
+    for number, view in enumerate(views):
         pose, colour = (
-            read_state(sight.folder.path("state", sight.frame_id)).world_from_lidar,
+            read_state(view.folder.path("state", view.frame_id)).world_from_lidar,
             COLOURS[3 + number % 4],
         )
-        _dots(axes, *pose.apply(sight.points()[:, :3])[:, :2].T, s=0.4, color=colour, alpha=0.5)
+        draw_points(
+            axes, *pose.apply(view.points()[:, :3])[:, :2].T, s=0.4, color=colour, alpha=0.5
+        )
         x_m, y_m, _ = pose.translation_m
-        axes.plot(x_m, y_m, "o", color=colour, ms=7, mec="black", label=literal(sight.folder.name))
-        moved = {source: pose.apply_to_boxes(boxes) for source, boxes in sight.boxes.items()}
-        _outlines(axes, sight, moved, labelled=number == len(sights) - 1, weight=0.6)
+        axes.plot(x_m, y_m, "o", color=colour, ms=7, mec="black", label=literal(view.folder.name))
+        moved = {source: pose.apply_to_boxes(boxes) for source, boxes in view.boxes.items()}
+        _outlines(axes, view, moved, labelled=number == len(views) - 1, weight=0.6)
     axes.set(aspect=1, adjustable="datalim", xlabel="x (m)", ylabel="y (m)")
 
 
-def _dots(axes: Axes, *xy: FloatArray, **style: Any) -> None:
+def draw_points(axes: Axes, *xy: FloatArray, **style: Any) -> None:
     """As pixels, or a PDF would take minutes to open."""
     axes.scatter(*xy, lw=0, marker="o", rasterized=True, **style)
 
 
 def _outlines(
-    axes: Axes, sight: Sight, boxes: Mapping[str, FloatArray], labelled: bool, weight: float = 1
+    axes: Axes, view: FrameView, boxes: Mapping[str, FloatArray], labelled: bool, weight: float = 1
 ) -> None:
-    for source, (colour, width) in sight.styles().items():
+    for source, (colour, width) in view.styles().items():
         outlines = list(corners(boxes[source])[:, [0, 2, 6, 4], :2])
         style: Any = {"facecolor": "none", "edgecolor": colour, "linewidth": width * weight}
         axes.add_collection(PolyCollection(outlines, label=source if labelled else None, **style))

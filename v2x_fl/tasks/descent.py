@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import SGD, Optimizer
 
+from v2x_fl.common.tensors import write_tensors
 from v2x_fl.tasks.interface import LocalUpdate
-from v2x_fl.tensors import write_tensors
 
 Samples = tuple[Tensor, Tensor]  # inputs and targets
 _CHUNK = 1000  # samples in memory at once

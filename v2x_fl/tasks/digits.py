@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.arrays import IntArray
+from v2x_fl.common.arrays import IntArray
 from v2x_fl.errors import UserError
 
 _SIDE_PX, _MOST_DIGITS = 28, 1_000_000

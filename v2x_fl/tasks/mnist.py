@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from v2x_fl.compute import Compute
+from v2x_fl.common.compute import Compute
+from v2x_fl.common.seeding import generator
+from v2x_fl.common.settings import Count, Positive, PositiveCount, Settings, Steps
 from v2x_fl.errors import UserError
-from v2x_fl.seeding import generator
-from v2x_fl.settings import Count, Positive, PositiveCount, Settings
 from v2x_fl.tasks.descent import DescentTask, Samples, predict
 from v2x_fl.tasks.digits import Digits, bundled_digits, read_idx_folder
 
@@ -20,7 +20,7 @@ class Mnist(Settings):
     vehicles: PositiveCount = 10
     samples: PositiveCount = 100  # of each vehicle
     test_samples: PositiveCount = 1000
-    steps: PositiveCount = 1
+    steps: Steps = 1
     learning_rate: Positive = 1.0
     seed: Count = 0
 
@@ -66,7 +66,7 @@ class MnistTask(DescentTask):
         images, labels = self._test
         guesses = torch.cat([predict(model, chunk).argmax(dim=1) for chunk in images.split(1000)])
         wrong = int((guesses.cpu() != labels.argmax(dim=1)).sum())
-        return super().score(model) | {"test_error": wrong / len(labels)}
+        return {"test_error": wrong / len(labels)} | super().score(model)
 
 
 def _tensors(digits: Digits) -> Samples:

@@ -8,10 +8,10 @@ import torch
 from pydantic import Field
 from torch import nn
 
-from v2x_fl.compute import Compute
+from v2x_fl.common.compute import Compute
+from v2x_fl.common.seeding import generator
+from v2x_fl.common.settings import Count, Positive, PositiveCount, Settings, Steps
 from v2x_fl.errors import UserError
-from v2x_fl.seeding import generator
-from v2x_fl.settings import Count, Positive, PositiveCount, Settings
 from v2x_fl.tasks.descent import DescentTask
 
 _MOST_VALUES = 100_000_000
@@ -23,7 +23,7 @@ class Regression(Settings):
     vehicles: Annotated[PositiveCount, Field(le=1024)] = 10
     samples: PositiveCount = 100  # of each vehicle
     dimensions: Annotated[PositiveCount, Field(le=1024)] = 10
-    steps: PositiveCount = 1
+    steps: Steps = 1
     learning_rate: Positive | None = None  # None is the bound's D/(K L)
     seed: Count = 0
 

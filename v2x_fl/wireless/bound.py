@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray, kernel
-from v2x_fl.blas import one_blas_thread
+from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.wireless.link import Problem
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import multipliers

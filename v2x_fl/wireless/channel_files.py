@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.errors import UserError
 
 _MOST_BYTES = 2 << 30

@@ -11,9 +11,9 @@ import numpy as np
 from pydantic import Field, FilePath, StrictBool
 from scipy.special import j0
 
-from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray, IntArray
+from v2x_fl.common.settings import NonNegative, Positive, Settings, Share
 from v2x_fl.errors import UserError
-from v2x_fl.settings import NonNegative, Positive, Settings, Share
 from v2x_fl.wireless.channel_files import ChannelFile, read_channels
 from v2x_fl.wireless.estimation import EstimationError
 from v2x_fl.wireless.link import Decibels, check_channels, per_vehicle
@@ -32,10 +32,10 @@ class Places(NamedTuple):
 
 
 # Seconds of driving → the fleet's places.
-Drive = Callable[[float], Places]
+Trajectory = Callable[[float], Places]
 
 
-def no_drive(driven_s: float) -> Places:
+def no_trajectory(driven_s: float) -> Places:
     raise UserError(
         "This channel follows the vehicles' recorded poses, and there are none. Train a detector "
         "on data from `v2x-fl collect`, or choose channel=rayleigh or rician, with "
@@ -50,7 +50,7 @@ class Scene:
     round_index: int  # from 1
     vehicles: int
     antennas: int
-    drive: Drive = no_drive
+    drive: Trajectory = no_trajectory
 
 
 class Channels(NamedTuple):
@@ -66,6 +66,14 @@ class UncertainChannels(Channels):
     """Channels whose estimates are known to be off, and by how much on average."""
 
     error: EstimationError
+
+
+def of_vehicles(channels: Channels, rows: IntArray) -> Channels:
+    """The channels of some of the vehicles."""
+    part = type(channels)(*(np.asarray(matrix)[rows] for matrix in channels))
+    if isinstance(part, UncertainChannels) and isinstance(channels, UncertainChannels):
+        part.error = channels.error.among(rows)
+    return part
 
 
 class Measured(NamedTuple):

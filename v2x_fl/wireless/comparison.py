@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numba.core.event import install_timer
 
-from v2x_fl.arrays import FloatArray
-from v2x_fl.blas import one_blas_thread
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.seeding import generator
 from v2x_fl.errors import TooLargeError
-from v2x_fl.seeding import generator
 from v2x_fl.wireless.bound import mse_lower_bound
 from v2x_fl.wireless.hardware import realise, with_likely_gamma
 from v2x_fl.wireless.link import Design, Problem, Solver, meet_server_power, predicted_mse

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray, IntArray
 from v2x_fl.wireless.link import Design, Problem, heard_w, radiated_w
 
 
@@ -18,7 +18,7 @@ class EstimationError:
     scattered: FloatArray  # (2, K): s, each antenna's own error
     direct: ComplexArray  # (2, K, N): u, from the direct ray's unknown turn
 
-    def among(self, vehicles: BoolArray) -> "EstimationError":
+    def among(self, vehicles: BoolArray | IntArray) -> "EstimationError":
         return EstimationError(self.scattered[:, vehicles], self.direct[:, vehicles])
 
     def through_combiner_w(self, row: ComplexArray, t: ComplexArray) -> float:

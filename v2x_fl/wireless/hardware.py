@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray
+from v2x_fl.common.arrays import ComplexArray
 from v2x_fl.wireless.link import (
     Design,
     Problem,

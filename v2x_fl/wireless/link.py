@@ -12,9 +12,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from v2x_fl.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.common.settings import Positive, PositiveCount, Real, Settings, Share
 from v2x_fl.errors import TooLargeError, UserError
-from v2x_fl.settings import Positive, PositiveCount, Real, Settings, Share
 
 Decibels = Annotated[Real, Field(ge=-300, le=300)]
 _MOST_VEHICLES = 2048

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.wireless.link import Problem
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray
+from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.wireless.link import Design, Problem, listening_rows
 
 _CHUNK = 1 << 15  # even, and small enough to stay in cache

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from v2x_fl.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.config import SecondConfig
 from v2x_fl.detector.cpu.maps import Map
 from v2x_fl.detector.cpu.norm import norm_relu

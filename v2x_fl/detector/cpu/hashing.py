@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from v2x_fl.arrays import IntArray, kernel
+from v2x_fl.common.arrays import IntArray, kernel
 
 
 @kernel

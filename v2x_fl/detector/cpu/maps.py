@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.cpu.hashing import new_table, number_of
 from v2x_fl.detector.cpu.products import Rules
 

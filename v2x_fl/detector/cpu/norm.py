@@ -7,7 +7,7 @@ import torch
 from numba import prange
 from torch import Tensor
 
-from v2x_fl.arrays import FloatArray, kernel
+from v2x_fl.common.arrays import FloatArray, kernel
 from v2x_fl.detector.cpu.threads import in_parts, parallel_kernel, part_count, signed
 from v2x_fl.detector.layers import Norm
 

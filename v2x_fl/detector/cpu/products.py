@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from v2x_fl.arrays import IntArray
+from v2x_fl.common.arrays import IntArray
 from v2x_fl.detector.cpu import tiles
 from v2x_fl.detector.cpu.simd import LANES, MULTIPLIES_BFLOAT16
 from v2x_fl.detector.cpu.threads import in_parts, part_count

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from v2x_fl.arrays import IntArray, kernel
+from v2x_fl.common.arrays import IntArray, kernel
 from v2x_fl.detector.config import Zyx, strided_shape
 from v2x_fl.detector.cpu.hashing import new_table, number_of
 from v2x_fl.detector.cpu.products import Rules

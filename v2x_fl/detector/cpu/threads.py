@@ -9,7 +9,7 @@ from typing import Any
 import numba
 import torch
 
-from v2x_fl.arrays import Function
+from v2x_fl.common.arrays import Function
 
 MOST_PARTS = 16
 # prange counts unsigned, which would compile each kernel a second time.

@@ -10,7 +10,7 @@ import numpy as np
 from numba import prange
 from numpy.typing import NDArray
 
-from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.cpu.simd import LANES, add_into, load, multiply_add, zero
 from v2x_fl.detector.cpu.threads import MOST_PARTS, parallel_kernel, signed
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from v2x_fl.arrays import FloatArray, IntArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.config import SecondConfig, Zyx
 
 

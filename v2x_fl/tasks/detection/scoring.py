@@ -7,43 +7,51 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from v2x_fl.compute import Compute
-from v2x_fl.detector.second import Second
+from v2x_fl.common.compute import Compute
+from v2x_fl.detector.interface import Detector
 from v2x_fl.evaluation.frames import LidarView, ScoredFrame
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels, parse_labels
 from v2x_fl.kitti.region import Region
+from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.tasks.detection.frames import labelled_points
 
 
 class Detected(NamedTuple):
+    """One frame's detections."""
+
     frame_id: str
     text: str  # in KITTI's format
     frame: ScoredFrame | None  # if it has labels
+    scan_digest: int
 
 
 @dataclass(frozen=True, eq=False)
-class Examiner:
-    """What all the jobs of an evaluation have in common."""
+class Evaluator:
+    """Runs detectors over the frames of these folders. A remote worker is sent it once."""
 
     folders: dict[str, KittiFolder]
     region: Region
     compute: Compute
 
-    def detect(self, model: Second, folder: str, ids: Sequence[str]) -> list[Detected]:
+    def detect(self, model: Detector, folder: str, ids: Sequence[str]) -> list[Detected]:
         model, dtype = self.compute.copy_of(model), self.compute.dtype
         return list(detect_frames(model, self.folders[folder], ids, self.region, dtype))
 
 
 def detect_frames(
-    model: Second, folder: KittiFolder, ids: Sequence[str], region: Region, dtype: torch.dtype
+    model: Detector, folder: KittiFolder, ids: Sequence[str], region: Region, dtype: torch.dtype
 ) -> Iterator[Detected]:
+    # Where no road was seen, no frame is moved, rather than each by a guess of its own.
+    stated_m = folder.conventions.sensor_height_m
+    height_m = -model.road_z_m if stated_m is None else stated_m
     for frame_id in ids:
         truth, scan = folder.annotations[frame_id], folder.scan(frame_id)
-        boxes, names, scores = model.detect(labelled_points(folder, frame_id, scan), dtype)
+        points = labelled_points(folder, frame_id, scan)
+        boxes, names, scores = model.detect(points, dtype, sensor_height_m=height_m)
         text = Labels.from_boxes(names, boxes, truth.calibration, scores=scores).text()
         if frame_id in folder.unlabelled:
-            yield Detected(frame_id, text, None)
+            yield Detected(frame_id, text, None, scan_digest(scan))
             continue
         view = LidarView(
             region.counts(truth.boxes_lidar, scan) & folder.labelled(frame_id, truth.boxes_lidar),
@@ -54,4 +62,6 @@ def detect_frames(
         # Score the rounded text, so that any other evaluator gets the same digits from its file.
         place = f"The detections on frame {frame_id} of {folder.name}"
         detections = parse_labels(((place, line) for line in text.splitlines()), scored=True)
-        yield Detected(frame_id, text, ScoredFrame(truth.labels, detections, view))
+        yield Detected(
+            frame_id, text, ScoredFrame(truth.labels, detections, view), scan_digest(scan)
+        )

@@ -1,113 +1,81 @@
-"""Train SECOND on each vehicle's KITTI folder."""
+"""Train a detector on each vehicle's KITTI folder."""
 
 import logging
-import math
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal, cast
+from typing import Any, cast
 
 import numpy as np
-from pydantic import Field, StrictBool
-from torch import Tensor, nn
+from pydantic import StrictBool
+from torch import nn
 from torch.optim import AdamW, Optimizer
 
-from v2x_fl.compute import Compute
-from v2x_fl.detector.augmentation import Augmentation
-from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.loss import detection_loss
-from v2x_fl.detector.second import Second
-from v2x_fl.detector.storage import load_initial, save_detector
+from v2x_fl.common.compute import Compute
+from v2x_fl.common.settings import Settings
+from v2x_fl.detector.base_config import DetectorConfig
+from v2x_fl.detector.interface import Detector, LossOptions
+from v2x_fl.detector.storage import load_initial, road_under, save_detector
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision
 from v2x_fl.evaluation.frames import Comparison
-from v2x_fl.kitti.folder import KittiFolder, fleet_fingerprint, open_fleet
+from v2x_fl.kitti.conventions import DatasetOptions
+from v2x_fl.kitti.diagnosis import check_folder
+from v2x_fl.kitti.folder import fleet_conventions, fleet_fingerprint, log_conventions, open_fleet
 from v2x_fl.kitti.region import Region
-from v2x_fl.settings import NonNegative, Positive, PositiveCount, Settings, Share
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
+from v2x_fl.tasks.detection.recipe import Training
 from v2x_fl.tasks.detection.scoring import detect_frames
-from v2x_fl.tasks.interface import LocalUpdate
+from v2x_fl.tasks.interface import DataFacts, LocalUpdate
 
 log = logging.getLogger(__name__)
 
-TAIL_SHARE = 0.02  # of the peak learning rate
-
-
-class Training(Settings):
-    """A vehicle's local recipe."""
-
-    split: Literal["train", "all"]
-    pooled: StrictBool
-    steps: PositiveCount | None  # a round; None is one epoch
-    batch_size: PositiveCount
-    learning_rate: Positive  # at its peak
-    warm_up_share: Annotated[Share, Field(lt=1)]
-    weight_decay: NonNegative
-    max_gradient_norm: Positive
-    box_weight: Positive
-    box_beta: NonNegative  # below this error the box loss is quadratic
-    proximal_mu: NonNegative
-    augmentation: Augmentation
-
-    def one_cycle(self, progress: float) -> tuple[float, float]:
-        """The learning rate, which rises from a tenth and falls to nothing, and Adam's β₁."""
-        if progress >= 1:  # a finished run that is carried on
-            return self.learning_rate * TAIL_SHARE, 0.95
-        if progress < self.warm_up_share:
-            height = (1 - math.cos(math.pi * progress / self.warm_up_share)) / 2
-            floor = 0.1
-        else:
-            fallen = (progress - self.warm_up_share) / (1 - self.warm_up_share)
-            height = (1 + math.cos(math.pi * fallen)) / 2
-            floor = 1e-5
-        return self.learning_rate * (floor + (1 - floor) * height), 0.95 - 0.1 * height
-
 
 class Detection(Settings):
-    model: SecondConfig
+    """The options of `task=detection`."""
+
+    model: DetectorConfig
     training: Training
     init: Path | None
+    region: Region = Region()
+    dataset: DatasetOptions = DatasetOptions()
+    check_data: StrictBool = True
 
-    def open(
-        self,
-        data: Path | None,
-        compute: Compute,
-        prepare: Callable[[KittiFolder], None] | None = None,
-    ) -> "DetectionTask":
-        """`prepare` may refuse or adjust a vehicle's folder before its frames are loaded."""
+    def open(self, data: Path | None, compute: Compute) -> "DetectionTask":
+        """Check the KITTI folders in `data`, and gather each vehicle's objects to paste."""
         if data is None:
             raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
-        return DetectionTask(self, data, compute, prepare)
+        if (getattr(self.model, "sparse_backend", None), compute.device) == ("spconv", "cpu"):
+            raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
+        return DetectionTask(self, data, compute)
 
 
 class DetectionTask:
-    def __init__(
-        self,
-        settings: Detection,
-        data: Path,
-        compute: Compute,
-        prepare: Callable[[KittiFolder], None] | None,
-    ) -> None:
-        config, training = settings.model, settings.training
-        self._config, self._training, self._compute = config, training, compute
-        if (config.sparse_backend, compute.device) == ("spconv", "cpu"):
-            raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
+    """3D detection. Its score is the headline AP on the vehicle's own val frames."""
+
+    def __init__(self, settings: Detection, data: Path, compute: Compute) -> None:
+        fleet, training = open_fleet(data, settings.dataset), settings.training
+        log_conventions(fleet)
+        config, region = settings.model.for_labels(
+            settings.region, any(folder.is_labelled_behind for folder in fleet)
+        )
+        self._config, self._region, self._training = config, region, training
+        self._loss_options = LossOptions(compute.dtype, training.box_weight, training.box_beta)
         self._initial = settings.init and load_initial(settings.init, config)
-        fleet = open_fleet(data)
         for folder in fleet:
             folder.require_labels(training.split)
-            if prepare:
-                prepare(folder)
+            if settings.check_data:
+                check_folder(folder, region)
             if shared := folder.shared_ids(training.split, "val"):
                 log.warning(
                     "%s: train and val share %d frames, so its val AP is no test of new data.",
                     folder.name,
                     len(shared),
                 )
+        road_z_m = (self._initial or config).road_z_m if training.align_road else None
         self._owners = owners = (
             {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
         )
         self._frames = {
-            name: TrainingFrames(folders, training.split, config.classes)
+            name: TrainingFrames(folders, training.split, config.classes, road_z_m)
             for name, folders in owners.items()
         }
         self._steps = (training.steps or 0) * len(fleet) // len(owners)
@@ -116,15 +84,24 @@ class DetectionTask:
         self._shapes = fit_anchor_shapes(list(self._frames.values()), config)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
-        self.scan_checksums = {
-            "train": {folder.name: folder.scan_checksum(training.split) for folder in fleet},
-            "val": {folder.name: folder.scan_checksum("val") for folder in fleet},
-        }
+        self._road_z_m = road_under(self._shapes) if road_z_m is None else road_z_m
+        self.facts = DataFacts(
+            scans={
+                "train": {folder.name: folder.scan_checksum(training.split) for folder in fleet},
+                "val": {folder.name: folder.scan_checksum("val") for folder in fleet},
+            },
+            conventions=fleet_conventions(fleet),
+            decided=_decided("model", settings.model, config)
+            | _decided("region", settings.region, region),
+            trained_scans=frozenset().union(*(f.scan_digests for f in self._frames.values())),
+            without_val=tuple(f.root for f in fleet if not f.shared_ids("val", "all")),
+        )
 
     def make_model(self) -> nn.Module:
-        if self._initial:
-            return self._initial.with_anchors(self._shapes)
-        return Second(self._config, self._shapes)
+        shapes = self._shapes
+        model = self._initial.with_anchors(shapes) if self._initial else self._config.build(shapes)
+        model.road_z_m = self._road_z_m
+        return model
 
     def make_optimiser(self, model: nn.Module) -> Optimizer:
         return AdamW(model.parameters(), weight_decay=self._training.weight_decay, fused=True)
@@ -137,60 +114,57 @@ class DetectionTask:
         progress: tuple[float, float],
         rng: np.random.Generator,
     ) -> LocalUpdate:
-        detector, frames, training = (
-            cast(Second, model.train()),
-            self._frames[vehicle],
-            self._training,
-        )
+        detector, frames, training = cast(Detector, model), self._frames[vehicle], self._training
+        detector.train()
         _drop_stale_momentum(optimiser, progress)
         count = self._steps * training.batch_size or len(frames)
         drawn = np.resize(rng.permutation(len(frames)), count)
         batches = np.split(drawn, range(training.batch_size, count, training.batch_size))
         losses, parameters = [], list(model.parameters())
-        received = [p.detach().clone() for p in parameters if training.proximal_mu]
-        for batch, at in zip(
-            batches, np.linspace(*progress, len(batches), endpoint=False), strict=True
-        ):
-            scans, targets = [], []
-            for i in batch:
-                points, objects = training.augmentation(*frames[i], frames.cutouts, rng)
-                scans.append(points)
-                targets.append(detector.anchors.assign(objects))
-            learning_rate, beta_1 = training.one_cycle(float(at))
-            optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
-            loss = detection_loss(
-                detector(scans, self._compute.dtype),
-                targets,
-                training.box_weight,
-                training.box_beta,
-            )
-            loss.backward()
-            # FedProx adds μ/2 ‖w − w₀‖², w₀ being the model that the round began with.
-            for parameter, start in zip(parameters, received, strict=False):
-                cast(Tensor, parameter.grad).add_(
-                    parameter.detach() - start, alpha=training.proximal_mu
-                )
+
+        def clip(*_: Any) -> None:
             nn.utils.clip_grad_norm_(parameters, training.max_gradient_norm, foreach=True)
-            optimiser.step()
-            optimiser.zero_grad()
-            losses.append(loss.item())
+
+        # As a hook, so that it comes after whatever the algorithm adds to the gradients.
+        with optimiser.register_step_pre_hook(clip):
+            for batch, at in zip(
+                batches, np.linspace(*progress, len(batches), endpoint=False), strict=True
+            ):
+                drawn_frames = [
+                    training.augmentation(*frames[i], frames.cutouts, rng) for i in batch
+                ]
+                scans, objects = zip(*drawn_frames, strict=True)
+                learning_rate, beta_1 = training.one_cycle(float(at))
+                optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
+                loss = detector.loss(scans, objects, self._loss_options)
+                loss.backward()
+                optimiser.step()
+                optimiser.zero_grad()
+                losses.append(loss.item())
         return LocalUpdate(count, float(np.mean(losses)))
 
-    def headline_ap(self, vehicle: str, model: nn.Module, region: Region) -> float | None:
-        """On the vehicle's val frames, as `evaluate` would give it."""
+    def score(self, model: nn.Module, vehicle: str) -> dict[str, float | None]:
+        """The headline AP, as `evaluate` would give it. None without cars that count."""
+        detector, dtype = cast(Detector, model), self._loss_options.dtype
         frames = [
-            frame
+            detected.frame
             for folder in self._owners[vehicle]
-            for _, _, frame in detect_frames(
-                cast(Second, model), folder, folder.ids("val"), region, self._compute.dtype
-            )
-            if frame
+            for detected in detect_frames(detector, folder, folder.ids("val"), self._region, dtype)
+            if detected.frame
         ]
         rows = average_precision(vehicle, Comparison(frames), ["Car"]) if frames else []
-        return next((row.ap_percent for row in rows if row.is_headline), None)
+        return {"ap": next((row.ap_percent for row in rows if row.is_headline), None)}
 
     def save(self, model: nn.Module, path: Path) -> None:
-        save_detector(cast(Second, model), path)
+        save_detector(cast(Detector, model), path)
+
+
+def _decided(group: str, given: Region, used: Region) -> dict[str, Any]:
+    values, left_open = (
+        used.model_dump(mode="json"),
+        given.ALL_ROUND.keys() - given.model_fields_set,
+    )
+    return {f"{group}.{key}": values[key] for key in sorted(left_open)}
 
 
 def _drop_stale_momentum(optimiser: Optimizer, progress: tuple[float, float]) -> None:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray, kernel
-from v2x_fl.blas import one_blas_thread
-from v2x_fl.settings import PositiveCount, Settings
+from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers
 
 _SMOOTHING = 0.01  # φ, for channels that are not independent

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from v2x_fl.blas import one_blas_thread
-from v2x_fl.settings import PositiveCount, Settings
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, with_best_receivers
 from v2x_fl.wireless.solvers.transmitters import best_transmitters
 

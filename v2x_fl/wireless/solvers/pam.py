@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray, kernel
-from v2x_fl.blas import one_blas_thread
-from v2x_fl.settings import Positive, PositiveCount, Settings
+from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.settings import Positive, PositiveCount, Settings
 from v2x_fl.wireless.link import (
     Design,
     Problem,

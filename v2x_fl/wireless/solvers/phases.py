@@ -12,7 +12,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
 
 _STAGES = (1e-1, 1e-2, 1e-3, 1e-4)  # n over (min_k y_k)² Σ m_k
 _MEMORY = 12

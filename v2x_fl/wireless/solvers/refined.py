@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray
-from v2x_fl.blas import one_blas_thread
-from v2x_fl.settings import PositiveCount, Settings
+from v2x_fl.common.arrays import ComplexArray, FloatArray
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.settings import PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import error_and_scale, refine

@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray
-from v2x_fl.blas import one_blas_thread
+from v2x_fl.common.arrays import ComplexArray
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.settings import Positive, PositiveCount, Settings
 from v2x_fl.errors import TooLargeError
-from v2x_fl.settings import Positive, PositiveCount, Settings
 from v2x_fl.wireless.link import Design, Problem, dense, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp
 from v2x_fl.wireless.solvers.transmitters import best_transmitters

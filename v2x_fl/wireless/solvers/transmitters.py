@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from v2x_fl.arrays import ComplexArray, FloatArray, kernel
+from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
 from v2x_fl.wireless.link import Design, Problem, gains_and_noise
 
 _MOST_STEPS, _GAP = 100, 1e-9

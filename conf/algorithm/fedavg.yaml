@@ -1,0 +1,1 @@
+_target_: v2x_fl.federated.algorithms.FedAvg

@@ -1,0 +1,87 @@
+"""One round's errors and costs."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import build
+
+from v2x_fl.wireless.channels import Channels, Rayleigh, Rician, Scene
+from v2x_fl.wireless.link import Link, heard_w
+from v2x_fl.wireless.link_round import LinkRound
+from v2x_fl.wireless.solvers.agp import Agp
+
+RNG = np.random.default_rng
+
+
+def air_of(link, channels, weights=None):
+    vehicles = len(channels.h)
+    return LinkRound(link, channels, np.array(weights or [1.0] * vehicles), np.ones(vehicles, bool))
+
+
+@pytest.mark.parametrize("kind", ["agp", "fixed", "pam"])
+def test_the_estimates_error_adds_what_drawn_channels_add(kind):
+    channel = Rician(k_factor_db=0, correlation=0.8, delay_s=1e-3, speed_mps=8)
+    channels = channel(Scene(1, 3, 4), RNG(0))
+    problem = Link(antennas=4, gamma=1e4, server_noise_dbm=-50).problem(channels.h, channels.g)
+    design, error, rng = build("solver", f"solver={kind}")(problem, None), channels.error, RNG(1)
+    heard = []
+    for _ in range(8000):
+        spread = np.sqrt(error.scattered / 2)[..., None] * rng.normal(size=(2, 3, 8)).view(complex)
+        h, g = channels[:2] + spread + error.direct * np.exp(2j * np.pi * rng.random((2, 3, 1)))
+        heard.append(heard_w(replace(problem, h=h, g=g), design))
+    added = np.mean(heard, axis=0) - heard_w(problem, design)
+    np.testing.assert_allclose(error.at_vehicles_w(problem, design), added, rtol=0.06)
+
+
+@pytest.mark.parametrize("weights", [[1, 1, 1], [1, 1, 0]])
+@pytest.mark.parametrize("shrink", [False, True])
+def test_the_predicted_error_counts_the_estimates_error(shrink, weights):
+    channel, rows = Rician(correlation=0.8, delay_s=1e-3, speed_mps=10), []
+    for seed in range(400):
+        link_round = air_of(Link(antennas=32), channel(Scene(1, 3, 32), rng := RNG(seed)), weights)
+        values = rng.standard_normal((sum(weights), 200), np.float32)
+        link_round.superpose(values, Agp(), (rng, rng), shrink_to_error=shrink)
+        rows.append([np.mean(link_round.columns[key]) for key in ("mse_predicted", "mse_realised")])
+    predicted, realised = np.mean(rows, axis=0)
+    assert realised == pytest.approx(predicted, rel=0.1)
+    assert not shrink or realised < 1 / sum(weights)  # the error of silence
+
+
+@pytest.mark.parametrize("server_power_dbm", [None, 20])
+def test_changes_that_cancel_over_equal_channels_cost_the_closed_form(server_power_dbm):
+    h = np.tile(Rayleigh()(Scene(1, 1, 500), RNG(0)).h, (10, 1))
+    link = Link(power_dbm=30, server_noise_dbm=-110, server_power_dbm=server_power_dbm)
+    gain, broadcast_w = np.linalg.norm(h[0]) ** 2, 0.1 if server_power_dbm else 1
+    uses = 10 + 10 * 80 / np.log2(1 + gain / 1e-14) + 1280 / np.log2(1 + broadcast_w * gain / 1e-12)
+    for rng in map(RNG, range(10)):
+        link_round, values = air_of(link, Channels(h, h, h, h)), rng.normal(size=(10, 10))
+        link_round.send_uplink_bits(80)
+        link_round.superpose((values - values.mean(axis=0)).astype(np.float32), Agp(), (rng, rng))
+        costs = link_round.costs()
+        assert costs["airtime_s"] == pytest.approx(uses / 10e6)
+        # Only the antennas' noise is left to relay: γ σ_b² N².
+        relay_w = 0.1 if server_power_dbm else 1e-14 * 500**2
+        assert costs["server_power_w"] == pytest.approx(relay_w, rel=1e-3)
+
+
+@pytest.mark.parametrize("power_dbm", [-20, 15])
+def test_one_antenna_broadcasts_at_one_watt_whatever_it_relays(power_dbm):
+    h = np.array([[1e-3], [2e-3j], [-5e-4]])
+    link_round = air_of(Link(antennas=1, power_dbm=power_dbm), Channels(h, h, h, h))
+    link_round.superpose(RNG(0).standard_normal((3, 10), np.float32), Agp(), (RNG(0), RNG(0)))
+    costs, down = link_round.costs(), 3 * 128 / np.log2(1 + 5e-4**2 / 1e-12)
+    assert costs["channel_uses"] == pytest.approx(10 + down)
+    assert costs["server_power_w"] < 1e-7
+    assert costs["server_energy_j"] == pytest.approx(down / 10e6)
+
+
+def test_noise_follows_the_bandwidth_unless_it_is_given():
+    def noise_w(*options):
+        problem = build("link", "link.antennas=1", *options).problem(*np.ones((2, 1, 1)))
+        return problem.server_noise_w, problem.vehicle_noise_w[0]
+
+    assert noise_w() == noise_w("link.server_noise_dbm=-90", "link.vehicle_noise_dbm=-90")
+    np.testing.assert_allclose(noise_w("link.bandwidth_hz=4e7"), [4e-12, 4e-12])
+    given = noise_w("link.bandwidth_hz=1e6", "link.server_noise_dbm=-80")
+    np.testing.assert_allclose(given, [1e-11, 1e-13])

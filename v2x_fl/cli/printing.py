@@ -1,0 +1,148 @@
+"""What each command prints of its result."""
+
+import os
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from v2x_fl.cli.tables import print_ap, print_dataset, print_rows
+from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record
+from v2x_fl.errors import UserError
+from v2x_fl.evaluation.ap import read_ap
+from v2x_fl.kitti.layout import DATASET_FILE
+from v2x_fl.runs.components import name_of
+from v2x_fl.runs.folder import Run
+from v2x_fl.runs.results import Evaluation
+
+if TYPE_CHECKING:  # some of these bring in torch or Matplotlib
+    from v2x_fl.pipeline.beamform import Beamformed
+    from v2x_fl.pipeline.collect import Collected
+    from v2x_fl.pipeline.convert import Converted
+    from v2x_fl.pipeline.inspect import Inspection
+    from v2x_fl.pipeline.report import Report
+    from v2x_fl.pipeline.view import FrameList
+
+
+def _run(options: Any, run: Run) -> None:
+    if options.trains_detector and options.data is None:
+        stored = read_record((data := run.path / str(run.record.data)) / DATASET_FILE)
+        print_dataset(stored["vehicles"], stored["settings"]["simulator"]["name"])
+        print(f"Data: {data}")
+    if options.trains_detector:
+        _evaluate(options, run)
+    else:
+        _task_scores(run)
+    print(f"Report: {run.report}")
+
+
+def _collect(options: Any, collected: "Collected") -> None:
+    print_dataset(collected.counts, options.simulator.describe()["name"])
+    print(f"Data: {collected.path}")
+
+
+def _train(options: Any, run: Run) -> None:
+    if options.trains_detector:
+        print(f"Score it with: v2x-fl evaluate run={run.path}")
+    else:
+        _task_scores(run)
+        print(f"Results: {run.path / 'rounds.csv'}")
+
+
+def _task_scores(run: Run) -> None:
+    if (record := run.record).metrics:
+        rows = [
+            {"vehicle": row["vehicle"]}
+            | {m: float(row[m]) if row[m] else None for m in record.metrics}
+            for row in read_csv(run.path / "rounds.csv")[-len(record.vehicles) :]
+        ]
+        print_rows(f"task {name_of(record.settings['task'])}, device {record.device}", rows)
+
+
+def _evaluate(options: Any, scores: Evaluation) -> None:
+    if (scores.path / "ap.csv").exists():
+        how = read_record(scores.path / EVALUATION_FILE)
+        print_ap(
+            read_ap(scores.path),
+            f"{'all vehicles’' if how['common'] else 'own'} frames, split {how['split']}, "
+            f"x {how['region']['x_m']} m, y {how['region']['y_m']} m\n"
+            f"simulator {how.get('simulator')}, model {how.get('model')}, "
+            f"device {how['device']} ({how['precision']})",
+            scores.reasons,
+        )
+    print(f"Results: {scores.path}")
+
+
+def _score(options: Any, scores: Evaluation) -> None:
+    origin = "detection files name no simulator, model or device"
+    print_ap(read_ap(scores.path), origin, scores.reasons)
+    print(f"Every AP: {scores.path / 'ap.csv'}")
+
+
+def _report(options: Any, report: "Report") -> None:
+    if report.rows:
+        print_rows(report.caption, report.rows)
+    print(f"Report: {report.page}")
+
+
+def _inspect(options: Any, found: "Inspection") -> None:
+    print_rows("Vehicles", found.vehicles)
+    if found.objects:
+        title = "Objects; points and sizes are medians, and `counted` is for difficulty `all`"
+        print_rows(title, found.objects)
+    for level, texts in (("Warning", found.warnings), ("Error", found.errors)):
+        for text in texts:
+            print(f"{level}: {text}")
+    if found.errors:
+        raise UserError(
+            f"{options.data} needs mending: see the {len(found.errors)} marked Error above."
+        )
+    print("No errors.")
+
+
+def _view(options: Any, frames: "FrameList") -> None:
+    has_display = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
+    if options.png or (sys.platform == "linux" and not has_display):
+        print(f"Picture: {frames.save_from_above(frames.start)}")
+    else:
+        from v2x_fl.cli.viewer import browse
+
+        browse(frames)
+
+
+def _beamform(options: Any, result: "Beamformed") -> None:
+    print_rows(result.caption, result.rows)
+    print(
+        f"Design: {result.path / 'design.npz'}"
+        if result.design
+        else f"Tables and plot: {result.path}"
+    )
+
+
+def _rate(options: Any, record: dict[str, Any]) -> None:
+    shown = {key: value for key, value in record.items() if not isinstance(value, list)}
+    for key in [key for key, value in shown.items() if isinstance(value, dict)]:
+        shown |= {f"{key}.{name}": value for name, value in shown.pop(key).items()}
+    print_rows("", [{"figure": key, "value": value} for key, value in shown.items()])
+    print(f"With each device's share: {options.out_folder() / 'rate.json'}")
+
+
+def _convert(options: Any, converted: "Converted") -> None:
+    if converted.counts:
+        print_rows("Frames", converted.counts)
+    print(f"{'Data' if converted.counts else 'OpenPCDet checkpoints'}: {converted.path}")
+
+
+PRINTERS: dict[str, Callable[[Any, Any], None]] = {
+    "run": _run,
+    "collect": _collect,
+    "train": _train,
+    "evaluate": _evaluate,
+    "score": _score,
+    "report": _report,
+    "inspect": _inspect,
+    "view": _view,
+    "beamform": _beamform,
+    "rate": _rate,
+    "reproduce": lambda options, out: print(f"Figures: {out}"),
+    "convert": _convert,
+}

@@ -1,0 +1,53 @@
+"""Where torch runs, and in what precision."""
+
+import copy
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from typing_extensions import Self
+
+from v2x_fl.common.settings import Device, Precision
+from v2x_fl.errors import UserError
+
+_Model = TypeVar("_Model", bound=torch.nn.Module)
+
+
+@dataclass(frozen=True)
+class Compute:
+    """A device, `cpu` or `cuda`, and a precision, `float32` or `bfloat16`."""
+
+    device: Device
+    precision: Precision
+
+    @classmethod
+    def choose(cls, device: Device, precision: Precision) -> Self:
+        if device == "auto":
+            device = "cuda" if torch.cuda.is_available() else "cpu"
+        elif device == "cuda" and not torch.cuda.is_available():
+            raise UserError(
+                f"device=cuda, but torch {torch.__version__} finds no GPU. "
+                "Install a CUDA build of torch, or pass device=cpu."
+            )
+        if precision == "auto":  # emulated bfloat16 is slower than float32
+            precision = "bfloat16" if _has_bfloat16(device) else "float32"
+        return cls(device, precision)
+
+    def copy_of(self, model: _Model) -> _Model:
+        """On the device, in the process that will run it."""
+        if self.device == "cuda":  # or float32 convolutions would keep only 10 bits
+            torch.backends.cudnn.allow_tf32 = self.precision != "float32"
+        return copy.deepcopy(model).to(self.device)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+
+CPU = Compute("cpu", "float32")
+
+
+def _has_bfloat16(device: str) -> bool:
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()

@@ -1,0 +1,18 @@
+from .base_config import AnchorShape, DetectorConfig, Objects
+from .config import SecondConfig
+from .interface import Detections, Detector, LossOptions
+from .second import Second
+from .storage import load_detector, save_detector
+
+__all__ = [
+    "AnchorShape",
+    "Detections",
+    "Detector",
+    "DetectorConfig",
+    "LossOptions",
+    "Objects",
+    "Second",
+    "SecondConfig",
+    "load_detector",
+    "save_detector",
+]

@@ -1,0 +1,68 @@
+"""Aggregation over a digital link, to set beside UM-AirComp on the same channels."""
+
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, StrictBool
+
+from v2x_fl.coding.uplink import RELATIVE_ERROR, deliver_mean
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import Positive, Real
+from v2x_fl.federated.aggregators.over_the_link import OverTheLink
+from v2x_fl.federated.interface import Round, Rows
+from v2x_fl.federated.updates import Changes, bound_drift, reported_rms
+from v2x_fl.wireless.link_round import LinkRound
+
+RelativeError = Annotated[Real, Field(ge=1e-4, le=100)]
+_DOWNLINK_STEP = 0.5  # so the one broadcast adds a quarter of the uplink's error
+
+
+class Float32(OverTheLink):
+    """The usual baseline: whole models up, and their mean down, uncompressed."""
+
+    def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
+        link_round.send_uplink_bits(32 * models.shape[1])
+        link_round.broadcast(32 * models.shape[1])
+        link_round.columns |= {"mse_predicted": 0.0, "mse_realised": 0.0}
+        return [link_round.true.weights.astype(np.float32) @ models] * link_round.connected.sum()
+
+
+class Digital(OverTheLink):
+    """Each vehicle's change, dithered and entropy-coded; their mean comes back the same way."""
+
+    relative_error: RelativeError = RELATIVE_ERROR
+    modulo: StrictBool = True
+    max_drift: Positive | None = 0.05
+
+    def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
+        changes = Changes(context, link_round)
+        sent, weights = changes.since_reference(models), link_round.true.weights
+        rngs = [
+            context.rng("dither", vehicle)
+            for vehicle in np.flatnonzero(link_round.sending).tolist()
+        ]
+        downlink_rng = context.rng("downlink dither")
+        heard, by_modulo = np.zeros(sent.shape[1], np.float32), np.zeros(len(sent))
+        sent_rms, error, moving = reported_rms(sent, context, link_round), 0.0, 0
+        for (_, _, span), rms in zip(context.layout, sent_rms, strict=True):
+            if rms == 0:
+                continue
+            steps = np.full(len(sent), rms * np.sqrt(12 * self.relative_error))
+            up = deliver_mean(sent[:, span], weights, steps, rngs, self.modulo)
+            down_step = _DOWNLINK_STEP * np.linalg.norm(weights) * steps[:1]
+            down = deliver_mean(up.estimate[None], np.ones(1), down_step, [downlink_rng])
+            heard[span], by_modulo = down.estimate, by_modulo + up.modulo_values
+            link_round.send_uplink_bits(8.0 * up.uplink_bytes)
+            link_round.broadcast(8.0 * (up.feedback_bytes + down.uplink_bytes[0]))
+            miss = (down.estimate - weights.astype(np.float32) @ sent[:, span]) / rms
+            error, moving = error + np.square(miss).sum(), moving + len(miss)
+        changes.apply(link_round.connected, [heard] * link_round.connected.sum(), heard)
+        link_round.columns |= {
+            "mse_predicted": self.relative_error * (weights @ weights) * (1 + _DOWNLINK_STEP**2),
+            "mse_realised": error / max(moving, 1),
+            "modulo_share": by_modulo / len(heard),
+        }
+        # Only a missed round sets a vehicle apart.
+        return bound_drift(
+            context, link_round, self.max_drift if self.link.miss_probability else None, sent_rms
+        )

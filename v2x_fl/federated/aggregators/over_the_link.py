@@ -1,0 +1,64 @@
+"""What the aggregators that use the radio share: channels, missed rounds and billing."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.settings import Settings
+from v2x_fl.federated.interface import Aggregation, Round, Rows
+from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene, draw_channels, of_vehicles
+from v2x_fl.wireless.ledger import Costs, Ledger
+from v2x_fl.wireless.link import Link, per_vehicle
+from v2x_fl.wireless.link_round import LinkRound
+
+_LISTENERS_TOO = ("drift", "resynced")  # the other columns are the senders'
+
+
+class OverTheLink(Settings):
+    """The base of an aggregator that uses the radio, on new channels each round.
+
+    A vehicle that misses the round keeps its own model. One that was not sampled only listens.
+    """
+
+    link: Link = Link()
+    channel: Channel = Rayleigh()
+
+    @abstractmethod
+    def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
+        """From the senders' models, which may be overwritten, one for each connected vehicle."""
+
+    def channels(self, context: Round) -> Channels:
+        """This round's, for the context's vehicles. Each keeps its own path loss and position."""
+        scene = Scene(context.index, context.fleet_size, self.link.antennas, context.drive)
+        channels = draw_channels(self.channel, scene, context.rng("channel"))
+        return of_vehicles(channels, context.members) if context.key else channels
+
+    @one_blas_thread()
+    def __call__(self, models: FloatArray, context: Round) -> Aggregation:
+        count = len(models)
+        connected = context.rng("misses").random(count) >= self.link.miss_probability
+        sending = connected & (context.weights > 0)
+        columns = {"took_part": sending.astype(int)}
+        columns |= {"power_w": np.zeros(count), "server_power_w": np.zeros(count)}
+        costs = Costs()
+        if sending.any():
+            link, channels = self._link_of(context), self.channels(context)
+            link_round = LinkRound(link, channels, context.weights, connected)
+            new = iter(self.exchange(models[sending], context, link_round))
+            models = np.stack([next(new) if connected[k] else old for k, old in enumerate(models)])
+            costs = link_round.costs()
+            columns["power_w"][sending], columns["server_power_w"][:] = link_round.powers_w()
+            for key, values in link_round.columns.items():
+                column = columns.setdefault(key, np.full(count, None))
+                column[connected if key in _LISTENERS_TOO else sending] = values
+        for ledger in (context.ledger, own := Ledger(count)):
+            ledger.add(costs)
+        return Aggregation(models, columns | own.columns(), connected & sending.any())
+
+    def _link_of(self, context: Round) -> Link:
+        if not isinstance(noise_dbm := self.link.vehicle_noise_dbm, tuple):
+            return self.link
+        own_dbm = per_vehicle("link.vehicle_noise_dbm", noise_dbm, context.fleet_size)
+        return self.link.model_copy(update={"vehicle_noise_dbm": tuple(own_dbm[context.members])})

@@ -1,0 +1,5 @@
+"""Ways to run the vehicles' work side by side."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

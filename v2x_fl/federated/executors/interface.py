@@ -1,0 +1,49 @@
+"""What the rounds need of a way to run the vehicles' work side by side."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+
+from v2x_fl.common.settings import Device, Precision
+
+if TYPE_CHECKING:
+    from v2x_fl.common.compute import Compute
+
+Work = Callable[..., Any]
+Jobs = Iterable[tuple[Any, ...]]
+# Gives work(shared, *job) for each job, in order. Jobs are drawn only as workers come free.
+Map = Callable[[Work, Any, Jobs], Iterator[Any]]
+_Pending = TypeVar("_Pending")
+
+
+@runtime_checkable
+class Executor(Protocol):
+    """Where local updates and evaluations run."""
+
+    def choose(self, device: Device, precision: Precision) -> "Compute":
+        """Resolve `auto` by what the workers have."""
+        ...
+
+    def threads(self, vehicles: int) -> int:
+        """How many threads each update gets, when this many vehicles train in a round."""
+        ...
+
+    def pool(self, threads: int, device: str = "cpu") -> AbstractContextManager[Map]:
+        """Workers with this many threads each, as a map over jobs."""
+        ...
+
+
+def in_turn(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
+    return (work(shared, *job) for job in jobs)
+
+
+def kept_ahead(started: Iterator[_Pending], workers: int) -> Iterator[_Pending]:
+    """Start enough jobs that no worker waits, but not all: each holds a vehicle's whole state."""
+    waiting: deque[_Pending] = deque()
+    for job in started:
+        waiting.append(job)
+        if len(waiting) >= 2 * workers:
+            yield waiting.popleft()
+    while waiting:
+        yield waiting.popleft()

@@ -1,0 +1,58 @@
+"""Run the vehicles' work in threads of this process."""
+
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.common.compute import Compute
+from v2x_fl.common.settings import Device, PositiveCount, Precision, Settings
+from v2x_fl.errors import UserError
+from v2x_fl.federated.executors.interface import Jobs, Map, Work, in_turn, kept_ahead
+
+
+class LocalExecutor(Settings):
+    """Threads of one process. A core for each vehicle is faster than all cores on each in turn."""
+
+    threads_per_update: PositiveCount | None = None  # None shares the cores out
+
+    def choose(self, device: Device, precision: Precision) -> Compute:
+        return Compute.choose(device, precision)
+
+    def threads(self, vehicles: int) -> int:
+        return self.threads_per_update or max(torch.get_num_threads() // vehicles, 1)
+
+    @contextmanager
+    def pool(self, threads: int, device: str = "cpu") -> Iterator[Map]:
+        cores = torch.get_num_threads()
+        pool = ThreadPoolExecutor(workers := max(cores // threads, 1))
+
+        def side_by_side(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
+            started = (pool.submit(work, shared, *job) for job in jobs)
+            return map(Future.result, kept_ahead(started, workers))
+
+        try:
+            with using_threads(threads):
+                # A lone worker would start a second OpenMP team, which slows both by a third.
+                yield side_by_side if workers > 1 else in_turn
+        except torch.OutOfMemoryError:
+            raise UserError(
+                f"The GPU ran out of memory with up to {workers} vehicles at once. Raise "
+                f"executor.threads_per_update, as far as {cores}, or lower training.batch_size."
+            ) from None
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def using_threads(threads: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)  # new threads inherit it
+    try:
+        with one_blas_thread():
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,23 @@
+"""Where each of a model's tensors lies in its vector of float32."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from v2x_fl.common.arrays import IntArray
+
+Kind = Literal["parameter", "mean", "variance"]
+
+
+class Segment(NamedTuple):
+    """One tensor's place in the vector. It is trained, or a batch norm's running statistic."""
+
+    name: str
+    kind: Kind
+    span: slice
+
+
+def sizes_of(layout: Sequence[Segment]) -> IntArray:
+    """(tensors,) the number of values in each."""
+    return np.array([segment.span.stop - segment.span.start for segment in layout])

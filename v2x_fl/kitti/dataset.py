@@ -1,0 +1,115 @@
+"""A fleet's data, frame by frame and instant by instant."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import validated
+from v2x_fl.errors import UserError
+from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.conventions import DatasetOptions
+from v2x_fl.kitti.folder import KittiFolder, log_conventions, open_fleet
+from v2x_fl.kitti.labels import Names
+from v2x_fl.kitti.layout import Split, resolve_data
+from v2x_fl.kitti.states import read_origin
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One scan of one vehicle, with its labels. Files are read when they are first asked for.
+
+    Coordinates are in the LiDAR's frame: x forward, y left and z up, in metres.
+    """
+
+    folder: KittiFolder
+    id: str
+
+    def __repr__(self) -> str:
+        return f"Frame({self.vehicle!r}, {self.id!r})"
+
+    @property
+    def vehicle(self) -> str:
+        """Its name."""
+        return self.folder.name
+
+    @cached_property
+    def points(self) -> FloatArray:
+        """(points, 4) of x, y, z, and intensity from 0 to 1."""
+        return self.folder.scan(self.id)
+
+    @property
+    def boxes(self) -> FloatArray:
+        """(objects, 7) of centre x, y, z, length, width, height, and heading in radians."""
+        annotation = self.folder.annotations[self.id]
+        return annotation.boxes_lidar[annotation.labels.is_object]
+
+    @property
+    def names(self) -> Names:
+        """(objects,) each box's class."""
+        labels = self.folder.annotations[self.id].labels
+        return labels.names[labels.is_object]
+
+    @property
+    def sensor_height_m(self) -> float | None:
+        """Of the origin above the road, as decided for the whole folder."""
+        return self.folder.conventions.sensor_height_m
+
+    @cached_property
+    def world_from_lidar(self) -> Pose | None:
+        """The LiDAR's pose. None for data without recorded poses."""
+        return read_origin(self.folder.path("state", self.id))[0]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A KITTI folder for each vehicle."""
+
+    path: Path
+    folders: Sequence[KittiFolder]
+
+    def __repr__(self) -> str:
+        return f"Dataset({str(self.path)!r}, vehicles={self.vehicles})"
+
+    @property
+    def vehicles(self) -> list[str]:
+        """Their names."""
+        return [folder.name for folder in self.folders]
+
+    def frames(self, vehicle: str, split: Split = "all") -> list[Frame]:
+        """One vehicle's frames of `train`, `val` or `all`, in order."""
+        if vehicle not in self.vehicles:
+            raise UserError(f"{self.path} has no {vehicle}, but {', '.join(self.vehicles)}.")
+        folder = self.folders[self.vehicles.index(vehicle)]
+        return [Frame(folder, frame_id) for frame_id in folder.ids(split)]
+
+    def ticks(self, split: Split = "all") -> Iterator[dict[str, Frame]]:
+        """Each instant of a split: the frames of the vehicles that recorded it, by name.
+
+        Frames with the same id are one instant. Imported recordings go by their source instead.
+        """
+        instants: dict[object, list[tuple[KittiFolder, str]]] = defaultdict(list)
+        for folder in self.folders:
+            for frame_id in folder.ids(split):
+                source = read_origin(folder.path("state", frame_id))[1]
+                # SCENARIO/AGENT/TIME
+                key = (source.parent.parent, source.stem) if source else frame_id
+                instants[key].append((folder, frame_id))
+        for frames in instants.values():
+            yield {folder.name: Frame(folder, frame_id) for folder, frame_id in frames}
+
+
+def open_dataset(path: str | os.PathLike[str], **options: Any) -> Dataset:
+    """One KITTI folder, or a folder of them.
+
+    Args:
+        options: any of the `dataset.*` options, such as `sensor_height_m=2.1`.
+    """
+    data = resolve_data(Path(path).expanduser())
+    fleet = open_fleet(data, validated(DatasetOptions, options, "dataset"))
+    log_conventions(fleet)
+    return Dataset(data, fleet)

@@ -1,0 +1,28 @@
+"""The commands: for each, a class of options and a function from those to a result."""
+
+from contextlib import nullcontext
+from pkgutil import resolve_name
+from typing import Any
+
+from v2x_fl.common.locking import locked
+from v2x_fl.pipeline.config.options import Options
+from v2x_fl.pipeline.config.request import Request
+from v2x_fl.pipeline.progress import Progress, logged_progress
+
+# Training's options lie apart from its work, so that a bad one is refused before torch is loaded.
+_OPTIONS_MODULES = {"run": "train_options", "train": "train_options"}
+
+
+def options_for(request: Request, in_sweep: bool = False) -> Options:
+    """Compose and check a request's options. Nothing is written."""
+    name = request.command
+    module = _OPTIONS_MODULES.get(name, name)
+    kind = resolve_name(f"v2x_fl.pipeline.{module}:{name.capitalize()}Options")
+    return kind.from_request(request, in_sweep)
+
+
+def execute(options: Options, progress: Progress = logged_progress) -> Any:
+    """Carry a command out, as the only process in its folder."""
+    work = resolve_name(f"v2x_fl.pipeline.{options.command}:{options.command}")
+    with locked(folder) if (folder := options.folder_to_lock()) else nullcontext():
+        return work(options, progress)

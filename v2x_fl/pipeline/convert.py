@@ -1,0 +1,96 @@
+"""Split a dataset among vehicles, import one in another layout, or export a run's models."""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from v2x_fl.common.files import require_empty
+from v2x_fl.common.settings import Count, NonNegative, PositiveCount
+from v2x_fl.errors import UserError
+from v2x_fl.kitti.layout import STAGING, find_fleet
+from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
+from v2x_fl.pipeline.progress import Progress
+from v2x_fl.runs.folder import Run
+
+log = logging.getLogger(__name__)
+
+
+class ConvertOptions(Options):
+    """The options of `convert`."""
+
+    command: ClassVar[str] = "convert"
+
+    data: DataFolder | None
+    vehicles: PositiveCount | None
+    skew: Annotated[NonNegative, Field(le=100)]
+    seed: Count
+    classes: dict[str | int, str] | None
+    run: Folder | None
+    importer: Callable[..., Iterator[tuple[int, int]]]
+
+    @classmethod
+    def idle_options(cls, config: dict[str, Any], unresolved: dict[str, Any]) -> dict[str, str]:
+        idle = ("data", "vehicles", "skew", "seed", "classes") if config["run"] else ()
+        return dict.fromkeys(idle, "run=DIR exports models")
+
+
+@dataclass(frozen=True)
+class Converted:
+    """The folder that was written, and for a dataset each vehicle's train and val frames."""
+
+    path: Path
+    counts: list[dict[str, object]]
+
+
+def convert(options: ConvertOptions, progress: Progress) -> Converted:
+    """Into a new or empty folder. The source is never changed."""
+    out = options.out_folder()
+    if options.run:
+        return _export(options.run, out)
+    if options.data:
+        return _make_fleet(options, options.data, out, progress)
+    raise UserError("`v2x-fl convert` needs data=DIR to split or import, or run=DIR.")
+
+
+def _make_fleet(options: ConvertOptions, data: Path, out: Path, progress: Progress) -> Converted:
+    if out.is_relative_to(data):
+        raise UserError(f"out={out} lies in data={data}. Choose a folder outside the source.")
+    require_empty(out)
+    staging = out / STAGING
+    classes = {str(old): new for old, new in (options.classes or {}).items()}
+    frames = options.importer(data, staging, options.vehicles, options.skew, options.seed, classes)
+    shutil.rmtree(staging, ignore_errors=True)
+    try:
+        with progress("Convert", "frames") as report:
+            for done, total in frames:
+                report(done, total)
+        for folder in sorted(staging.iterdir()):
+            folder.rename(out / folder.name)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    counts: list[dict[str, object]] = [
+        {"vehicle": name, "train": len(layout.ids["train"]), "val": len(layout.ids["val"])}
+        for name, layout in find_fleet(out).items()
+    ]
+    return Converted(out, counts)
+
+
+def _export(path: Path, out: Path) -> Converted:
+    # These bring in torch, which takes seconds.
+    from v2x_fl.detector.interface import lift_m
+    from v2x_fl.detector.openpcdet import export_checkpoint
+
+    run = Run(path)
+    record = run.finished_record()
+    require_empty(out)
+    for vehicle in record.vehicles:
+        export_checkpoint(detector := run.detector(vehicle), out / f"{vehicle}.pth")
+    for name, conventions in (record.conventions or {}).items():
+        if lift := lift_m(detector.road_z_m, conventions["sensor_height_m"]):
+            log.warning("In OpenPCDet, add %.2f m to the z of %s's points and boxes.", lift, name)
+    return Converted(out, [])

@@ -1,0 +1,218 @@
+"""Score each vehicle's detector of a run."""
+
+import itertools
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import yaml
+from pydantic import StrictBool
+
+from v2x_fl.common.files import read_text, write_whole
+from v2x_fl.common.locking import locked
+from v2x_fl.common.settings import Device, Interval, Precision, Settings
+from v2x_fl.detector.config import BackendName
+from v2x_fl.detector.interface import Detector
+from v2x_fl.detector.storage import load_detector
+from v2x_fl.errors import UserError
+from v2x_fl.evaluation.scores import Scores, write_scores
+from v2x_fl.federated.executors.interface import Executor
+from v2x_fl.kitti.conventions import DatasetOptions
+from v2x_fl.kitti.diagnosis import check_folder
+from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, fleet_fingerprint, log_conventions
+from v2x_fl.kitti.layout import Split
+from v2x_fl.kitti.region import Region
+from v2x_fl.kitti.scans import scan_digest
+from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
+from v2x_fl.pipeline.progress import Progress
+from v2x_fl.pipeline.report import refresh_run_page
+from v2x_fl.runs.evaluations import choose_folder, replacing
+from v2x_fl.runs.folder import CONFIG_FILE, Run
+from v2x_fl.runs.results import Evaluation
+from v2x_fl.tasks.detection.scoring import Evaluator
+
+log = logging.getLogger(__name__)
+
+_FRAMES_A_JOB = 32
+
+
+class ModelOptions(Settings):
+    """The one `model.*` option that a trained model leaves open."""
+
+    sparse_backend: BackendName
+
+
+class RegionOptions(Settings):
+    """Sides of the region to score. None is the run's own."""
+
+    x_m: Interval | None = None
+    y_m: Interval | None = None
+
+
+class EvaluateOptions(Options):
+    """The options of `evaluate`."""
+
+    command: ClassVar[str] = "evaluate"
+
+    run: Folder
+    data: DataFolder | None
+    split: Split
+    common: StrictBool
+    check_data: StrictBool | None
+    dataset: DatasetOptions
+    region: RegionOptions | Region
+    model: ModelOptions
+    device: Device
+    precision: Precision
+    executor: Executor
+
+    def folder_to_lock(self) -> Path | None:
+        return None  # it is chosen later
+
+
+def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
+    """Write detections and AP. Only those of the run's own val frames go into its folder."""
+    run, compute = Run(options.run), options.executor.choose(options.device, options.precision)
+    if not (record := run.finished_record()).trains_detector:
+        raise UserError(f"run={run.path} trained no detector. Its scores are in rounds.csv.")
+
+    @lru_cache(1)  # each model's jobs come together
+    def load(vehicle: str) -> Detector:
+        return load_detector(run.model_file(vehicle), options.model.sparse_backend)
+
+    config = load(record.vehicles[0]).config
+    stated = options.region.model_dump(exclude_none=True, exclude_unset=True)
+    config.require_seeing(region := Region(**record.region.model_dump() | stated))
+    fleet = run.dataset(options.data, options.dataset).folders
+    _check(fleet, region, options, run)
+    by_name = {folder.name: folder for folder in fleet}
+    common = options.common or set(record.vehicles) != set(by_name)
+    frames_scored: dict[str, Any] = {
+        "fingerprint": fleet_fingerprint(fleet),
+        "scans": {folder.name: folder.scan_checksum(options.split) for folder in fleet},
+        "conventions": fleet_conventions(fleet),
+        "split": options.split,
+        "region": region.model_dump(mode="json"),
+        "common": common,
+    }
+    scoring = frames_scored | {"run": record.id, **asdict(compute), **options.model.model_dump()}
+    out = choose_folder(options.out, run.path, scoring, _is_own(frames_scored, run, options))
+    if unlabelled := sum(len(f.unlabelled.intersection(f.ids(options.split))) for f in fleet):
+        log.warning(
+            "%d frames have no label file. They get detections, and count in no AP.", unlabelled
+        )
+    folders = {name: fleet if common else [by_name[name]] for name in record.vehicles}
+    about = {
+        "simulator": ", ".join(sorted({folder.simulator for folder in fleet})),
+        "model": config.name,
+    }
+    with replacing(out, scoring | about) as staging:
+        job = _Job(load, config.classes, folders, Evaluator(by_name, region, compute), options)
+        scores = job.score(staging / "detections", _trained_scans(run), progress)
+        write_scores(staging, scores)
+    if out == run.path:
+        with locked(out):
+            refresh_run_page(run)
+    return Evaluation(out)
+
+
+def _check(
+    fleet: Sequence[KittiFolder], region: Region, options: EvaluateOptions, run: Run
+) -> None:
+    if options.request.command == options.command:  # in `run`, training has said it
+        log_conventions(fleet)
+    check = options.check_data
+    if check is None:  # the run's own choice holds for its own data
+        saved = run.path / CONFIG_FILE
+        is_own = options.data is None and saved.exists()
+        check = not is_own or yaml.safe_load(read_text(saved)).get("check_data", True)
+    for folder in fleet if check else ():
+        check_folder(folder, region)
+    if region.x_m[0] >= 0 and (behind := [f.name for f in fleet if f.is_labelled_behind]):
+        log.info("%s: labelled all round, but only x %s m is scored.", behind[0], list(region.x_m))
+
+
+def _is_own(frames_scored: dict[str, Any], run: Run, options: EvaluateOptions) -> bool:
+    """Whether these are the run's own val frames, read and scored in its own way."""
+    record = run.record
+    is_read_alike = (
+        frames_scored["conventions"] == record.conventions
+        if record.conventions
+        else options.dataset == DatasetOptions()
+    )
+    own = {
+        "fingerprint": record.fingerprint,
+        "split": "val",
+        "region": record.region.model_dump(mode="json"),
+        "common": set(record.vehicles) != set(record.fingerprint),  # a pooled run has one model
+        **({"scans": record.scans["val"]} if record.scans else {}),
+    }
+    return is_read_alike and all(frames_scored[key] == value for key, value in own.items())
+
+
+def _trained_scans(run: Run) -> set[int]:
+    """From the run's own list or, where it has none, from its data if that is unchanged."""
+    if (digests := run.trained_scans()) is not None:
+        return digests
+    try:
+        record, fleet = run.record, run.dataset().folders
+        if fleet_fingerprint(fleet) == record.fingerprint:
+            split = record.setting("training.split")
+            return {scan_digest(folder.scan(i)) for folder in fleet for i in folder.ids(split)}
+    except (UserError, OSError):
+        pass
+    log.warning("The run's data has changed or gone, so frames that it trained on go unnoticed.")
+    return set()
+
+
+@dataclass(frozen=True)
+class _Job:
+    load: Callable[[str], Detector]
+    classes: Sequence[str]
+    folders: dict[str, Sequence[KittiFolder]]  # that each vehicle's model is scored on
+    evaluator: Evaluator
+    options: EvaluateOptions
+
+    def score(self, out: Path, trained: set[int], progress: Progress) -> list[Scores]:
+        """Detections go to out/VEHICLE/ID.txt, or to out/VEHICLE/FOLDER/ID.txt where ids clash."""
+        plan = [
+            (vehicle, folder.name, ids[start : start + _FRAMES_A_JOB])
+            for vehicle, own in self.folders.items()
+            for folder in own
+            for ids in [folder.ids(self.options.split)]
+            for start in range(0, len(ids), _FRAMES_A_JOB)
+        ]
+        jobs = ((self.load(vehicle), folder, ids) for vehicle, folder, ids in plan)
+        executor, total = self.options.executor, sum(len(ids) for *_, ids in plan)
+        scores, done = [], 0
+        with (
+            executor.pool(
+                executor.threads(len(self.folders)), self.evaluator.compute.device
+            ) as pool,
+            progress("Evaluate", "frames") as report,
+        ):
+            results = zip(plan, pool(Evaluator.detect, self.evaluator, jobs), strict=True)
+            for vehicle, parts in itertools.groupby(results, lambda result: result[0][0]):
+                frames, seen = [], 0
+                for (_, folder, _), detected in parts:
+                    place = (
+                        out / vehicle / folder if len(self.folders[vehicle]) > 1 else out / vehicle
+                    )
+                    for frame_id, text, frame, scan in detected:
+                        write_whole(place / f"{frame_id}.txt", text)
+                        frames += [frame] if frame else []
+                        seen += bool(frame) and scan in trained
+                    report(done := done + len(detected), total)
+                if frames:
+                    scores.append(Scores.of(vehicle, frames, self.classes))
+                if seen:
+                    note = (
+                        f"{vehicle}: {seen} of {len(frames)} scored frames were trained on, "
+                        "so its AP is no test of new data."
+                    )
+                    log.warning("%s", note)
+                    scores[-1].reasons.append(note)
+        return scores

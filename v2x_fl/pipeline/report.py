@@ -1,0 +1,92 @@
+"""Write a page on one run, or compare several."""
+
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import Field
+
+from v2x_fl.common.files import RUN_FILE, claimed
+from v2x_fl.errors import UserError
+from v2x_fl.pipeline.config.options import Folder, Options
+from v2x_fl.pipeline.progress import Progress
+from v2x_fl.runs.compare import find_runs
+from v2x_fl.runs.folder import Run
+from v2x_fl.runs.results import read_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PLOTS = tuple(f"{stem}.{kind}" for stem in ("comparison", "by_round") for kind in ("pdf", "png"))
+_FILES = ("report.html", "runs.csv", "summary.csv", "table.tex", *_PLOTS)
+
+
+class ReportOptions(Options):
+    """The options of `report`."""
+
+    command: ClassVar[str] = "report"
+
+    runs: Annotated[tuple[Folder, ...], Field(min_length=1)]
+    metric: str | None
+
+    def out_folder(self) -> Path:
+        """A lone run's page goes into that run."""
+        runs = find_runs(self.runs)
+        return runs[0] if len(runs) == 1 and not self.out else super().out_folder()
+
+
+@dataclass(frozen=True)
+class Report:
+    """A written report.
+
+    Attributes:
+        page: its report.html.
+        caption: what a comparison's figures are, and of which simulator, model and device.
+        rows: a comparison's table as text, as the page shows it.
+    """
+
+    page: Path
+    caption: str = ""
+    rows: tuple[dict[str, str], ...] = ()
+
+    @property
+    def summary(self) -> "pd.DataFrame":
+        """A row for each group of runs: its mean over seeds, and its difference from the first."""
+        return self._table("summary.csv")
+
+    @property
+    def runs(self) -> "pd.DataFrame":
+        """A row for each run and vehicle, with a column for each setting that differs."""
+        return self._table("runs.csv")
+
+    def _table(self, name: str) -> "pd.DataFrame":
+        if not self.rows:
+            raise UserError("Only a comparison of two runs or more has tables.")
+        return read_table(self.page.with_name(name))
+
+
+def report(options: ReportOptions, progress: Progress) -> Report:
+    """One run gets its own page. Several are grouped by the settings that differ."""
+    # Matplotlib takes half a second to import.
+    from v2x_fl.report.comparison_page import write_comparison
+    from v2x_fl.report.run_page import write_run_page
+
+    runs, out = find_runs(options.runs), options.out_folder()
+    if (out / RUN_FILE).exists() and runs != [out]:
+        raise UserError(f"out={out} is a run, and its report.html is its own. Choose another.")
+    if len(runs) == 1 and options.metric:
+        raise UserError("metric would do nothing: it chooses what several runs are compared by.")
+    with nullcontext() if runs == [out] else claimed(out, _FILES, "report"):
+        if len(runs) == 1:
+            return Report(write_run_page(Run(runs[0]), out))
+        page, caption, rows = write_comparison(runs, out, options.metric)
+        return Report(page, caption, tuple(rows))
+
+
+def refresh_run_page(run: Run) -> None:
+    """A run that has a page never keeps a stale one."""
+    if run.report.exists():
+        from v2x_fl.report.run_page import write_run_page
+
+        write_run_page(run, run.path)

@@ -1,0 +1,197 @@
+"""Open a task, and train its fleet into a run's folder, from the start or from a checkpoint."""
+
+import logging
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from v2x_fl.common.compute import Compute
+from v2x_fl.common.files import RUN_FILE, RUN_FORMAT_VERSION, digest, file_digest
+from v2x_fl.errors import UserError
+from v2x_fl.federated.aggregators import Alone
+from v2x_fl.federated.rounds import Federation
+from v2x_fl.kitti.region import Region
+from v2x_fl.pipeline.config.request import references
+from v2x_fl.pipeline.progress import Progress
+from v2x_fl.pipeline.report import refresh_run_page
+from v2x_fl.pipeline.round_loop import resume, run_rounds
+from v2x_fl.pipeline.train_options import TrainOptions
+from v2x_fl.runs.folder import Run
+from v2x_fl.runs.plugins import plugin_sources
+from v2x_fl.runs.provenance import channels_digest, collection_settings, machine, require_unchanged
+from v2x_fl.runs.record import RunRecord
+from v2x_fl.tasks.detection.recipe import TAIL_SHARE
+from v2x_fl.tasks.interface import DataFacts, Task
+from v2x_fl.wireless.channels import no_trajectory
+from v2x_fl.wireless.trajectory import RecordedTrajectory
+
+log = logging.getLogger(__name__)
+
+
+def train(options: TrainOptions, progress: Progress) -> Run:
+    """Train on `data`. The same options carry a stopped run on, and leave a finished one alone."""
+    run = train_on(options.data, options, progress, will_score=False)
+    refresh_run_page(run)
+    return run
+
+
+def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_score: bool) -> Run:
+    """`will_score` refuses now what `evaluate` would refuse afterwards."""
+    run, earlier = Run(options.out_folder()), options.earlier_record()
+    compute = choose_compute(options, earlier)
+    task = options.task.open(data, compute)
+    facts: DataFacts = getattr(task, "facts", DataFacts())
+    _require_scorable(options, task, facts, will_score)
+    federation = Federation(
+        task,
+        options.aggregator,
+        earlier.scheduled_rounds if earlier else options.rounds,
+        options.seed,
+        algorithm=options.algorithm,
+        local_norm=options.local_norm,
+        vehicles_per_round=options.vehicles_per_round,
+        drive=RecordedTrajectory(data, list(task.samples)) if data else no_trajectory,
+        compute=compute,
+        folder=run.path,
+    )
+    _warn(options, federation)
+    record = _record(options, data, federation, facts, compute, earlier)
+    if options.trains_detector and (will_score or options.eval_every or not earlier):
+        sees = {key: record.settings["model"].get(key) for key in ("x_m", "y_m")}
+        seen = {key: tuple(value) for key, value in sees.items() if value}
+        options.model.model_copy(update=seen).require_seeing(record.region)
+    if earlier:
+        require_unchanged(earlier, record, run.path)
+        if earlier.complete and earlier.rounds == options.rounds:
+            log.info(
+                "The run is finished, so nothing was trained. To go on, pass resume=%s and a "
+                "larger `rounds`.",
+                run.path,
+            )
+            if record.data != earlier.data:  # the same data, moved
+                run.write_record(earlier.model_copy(update={"data": record.data}))
+            return run
+    _try_saving(federation, run)
+    if earlier:
+        resume(run, federation, options.rounds, earlier)
+    if options.rounds != federation.rounds:
+        log.info("%s", _schedule_note(options, federation.rounds))
+    trained = facts.trained_scans | _trained_before(options.init)
+    run_rounds(run, record, federation, options, trained, progress)
+    return run
+
+
+def choose_compute(options: TrainOptions, earlier: RunRecord | None) -> Compute:
+    """`auto` stays what it was when the run began. A task that takes no precision gets float32."""
+    device, precision = options.device, options.precision
+    if earlier:
+        device = earlier.device if device == "auto" else device
+        precision = earlier.precision if precision == "auto" else precision
+    elif not options.trains_detector and "precision" not in references(options.unresolved["task"]):
+        precision = "float32"
+    return options.executor.choose(device, precision)
+
+
+def _require_scorable(
+    options: TrainOptions, task: Task, facts: DataFacts, will_score: bool
+) -> None:
+    if options.eval_every and not hasattr(task, "score"):
+        raise UserError("eval_every would do nothing: this task has no method score(model).")
+    if facts.without_val and (will_score or options.eval_every):
+        raise UserError(
+            f"{facts.without_val[0]} has no val frames. List some in ImageSets/val.txt."
+        )
+
+
+def _record(
+    options: TrainOptions,
+    data: Path | None,
+    federation: Federation,
+    facts: DataFacts,
+    compute: Compute,
+    earlier: RunRecord | None,
+) -> RunRecord:
+    task, out, server = federation.task, options.out_folder(), federation.server
+    settings = options.settings(facts.decided)
+    settings |= {"rounds": options.rounds, "init": options.init and str(options.init.absolute())}
+    has_radio = not {"link", "channel"} & set(options.unused)
+    return RunRecord(
+        id=digest([settings, task.fingerprint]),
+        complete=False,
+        settings=settings,
+        decided=earlier.decided if earlier else tuple(facts.decided),
+        unused=tuple(options.unused),
+        metrics=("ap",) * options.trains_detector,
+        scheduled_rounds=federation.rounds,
+        # Relative where it lies inside, so that the folder can move.
+        data=str(data.relative_to(out) if data.is_relative_to(out) else data) if data else None,
+        collected=collection_settings(data),
+        vehicles=tuple(task.samples),
+        samples=tuple(task.samples.values()),
+        region=Region(x_m=settings["region"]["x_m"], y_m=options.region.y_m),
+        threads=earlier.threads
+        if earlier and compute.device == "cpu"
+        else options.executor.threads(options.vehicles_per_round or len(task.samples)),
+        began_in_format=earlier.began_in_format if earlier else RUN_FORMAT_VERSION,
+        caveats=earlier.caveats if earlier else (),
+        fingerprint=task.fingerprint,
+        scans=facts.scans,
+        conventions=facts.conventions,
+        init=file_digest(options.init) if options.init else None,
+        sources=plugin_sources(settings),
+        channels=channels_digest(
+            options.link, options.channel, server, options.rounds, federation.rounds
+        )
+        if has_radio
+        else None,
+        device=compute.device,
+        precision=compute.precision,
+        **machine(),
+    )
+
+
+def _try_saving(federation: Federation, run: Run) -> None:
+    """So that a task which cannot save its model does not find out after the last round."""
+    with tempfile.TemporaryDirectory() as scratch:
+        path = Path(scratch, run.model_file(federation.names[0]).name)
+        try:
+            federation.task.save(next(federation.models()), path)
+        except Exception as error:
+            raise UserError(
+                f"The task's save(model, path) fails, so nothing was trained: {error!r}"
+            ) from error
+        if not any(path.parent.iterdir()):
+            log.warning(
+                "The task's save(model, path) writes no file, so the run will keep no models."
+            )
+
+
+def _trained_before(init: Path | None) -> frozenset[int]:
+    """The scans that a model from one of our runs has learned from already."""
+    if init and ((folder := init.resolve().parent.parent) / RUN_FILE).exists():
+        return frozenset(Run(folder).trained_scans() or ())
+    return frozenset()
+
+
+def _warn(options: TrainOptions, federation: Federation) -> None:
+    server = federation.server
+    is_sampled = (options.vehicles_per_round or np.inf) < len(server.names)
+    options.warn_of_unused_options(is_sampled)
+    if is_sampled and (options.local_norm or isinstance(options.aggregator, Alone)):
+        drawn = np.array([server.round(index + 1).weights > 0 for index in range(options.rounds)])
+        if never := np.count_nonzero(~drawn.any(axis=0)):
+            log.warning(
+                "%d vehicles are never sampled, so their %s stay untrained and spoil their scores. "
+                "Raise rounds or vehicles_per_round.",
+                *(never, "batch norms" if options.local_norm else "models"),
+            )
+
+
+def _schedule_note(options: TrainOptions, scheduled: int) -> str:
+    note = f"The run keeps its schedule of {scheduled} rounds."
+    if "training" not in options.unused and options.rounds > scheduled:
+        rate = TAIL_SHARE * options.training.learning_rate
+        note += f" Later rounds use a tail learning rate of {rate:g}, {TAIL_SHARE:.0%} of the peak."
+        note += f" That does not equal a run begun with rounds={options.rounds}."
+    return note

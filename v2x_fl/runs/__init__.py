@@ -1,0 +1,5 @@
+"""A stored run: its typed record, its folder, its checkpoints, and comparing several."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,195 @@
+"""Finished runs, grouped by the settings that differ between them, with statistics over seeds."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from v2x_fl.common.files import RUN_FILE, digest, read_csv, read_record
+from v2x_fl.errors import DamagedError, UserError
+from v2x_fl.evaluation.ap import read_headline
+from v2x_fl.kitti.layout import DATASET_FILE
+from v2x_fl.runs.components import NAME_KEY
+from v2x_fl.runs.folder import Run
+from v2x_fl.runs.record import RunRecord
+
+METRICS = {
+    "ap": "Car AP (%, 3d, IoU 0.5)",
+    "test_error": "Test error",
+    "fleet_loss": "Loss on the whole fleet's samples",
+}
+_COLLECTION = ("simulator", "scenario", "recording")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One finished run, as a comparison sees it."""
+
+    path: Path
+    seed: int
+    settings: dict[str, Any]  # those in use, by dotted key
+    content: tuple[str, str | None]  # digests of its data, and of its val scans if it has one
+    origin: str
+    metric: str
+    values: dict[str, float]  # by vehicle
+    by_round: dict[int, float]  # the fleet's mean, where it was scored
+    caveats: Sequence[str]
+
+    @property
+    def mean(self) -> float:
+        return float(np.mean(list(self.values.values())))
+
+
+def find_runs(paths: Sequence[Path]) -> list[Path]:
+    """Each path is a run, or a sweep's folder of them."""
+    runs = []
+    for path in paths:
+        inside = sorted(
+            (p.parent for p in path.glob(f"*/{RUN_FILE}")), key=lambda p: (len(p.name), p)
+        )
+        if not (found := [path] if (path / RUN_FILE).exists() else inside):
+            raise UserError(
+                f"{path} is no run, and holds none. Give the out=DIR of `run` or `train`."
+            )
+        runs += found
+    return list(dict.fromkeys(runs))
+
+
+def read_outcome(path: Path, metric: str | None = None) -> Outcome:
+    """By `metric`, a column of rounds.csv. None is the task's first score, or else its loss."""
+    if not (record := Run(path).record).complete:
+        raise UserError(
+            f"Training in {path} was cut short. Finish it, or leave it out of runs=[…]."
+        )
+    rounds, metric = read_csv(path / "rounds.csv"), metric or [*record.metrics, "loss"][0]
+    if metric == "ap" and record.trains_detector:
+        if not (path / "ap.csv").exists():
+            raise UserError(f"{path} has no ap.csv. Score it with: v2x-fl evaluate run={path}")
+        cells = {row["vehicle"]: row["ap"] for row in read_headline(path)}
+    elif metric not in rounds[0] or metric == "vehicle":
+        raise UserError(
+            f"{path} has no metric {metric}. Its rounds.csv has {', '.join(rounds[0])}."
+        )
+    else:
+        cells = {
+            row["vehicle"]: row[metric] for row in rounds if row["round"] == str(record.rounds)
+        }
+    if len(rounds) != record.rounds * len(record.vehicles):
+        raise DamagedError(f"{path / 'rounds.csv'} is cut off. Restore it, or leave the run out.")
+    if set(cells) != set(record.vehicles) or not all(cells.values()):
+        raise UserError(
+            f"{path} has no {'Car AP' if metric == 'ap' else metric} for some vehicle, so it has "
+            "no mean. Leave it out."
+        )
+    by_round = defaultdict(list)
+    for row in (row for row in rounds if row.get(metric)):
+        by_round[int(row["round"])].append(float(row[metric]))
+    content = digest(record.fingerprint)
+    data = _collection(path, record) or ({"data": content} if record.data else {})
+    used = {key: value for key, value in record.settings.items() if key not in record.unused}
+    facts = record.model_dump(include={"device", "precision", "init"})
+    flat = dict(_flattened(used | data | facts | {"sources": record.sources or {}}))
+    if record.scheduled_rounds != record.rounds:
+        flat["scheduled_rounds"] = record.scheduled_rounds
+    model = f"simulator {flat.get('simulator.name', 'external')}, model {flat.get('model.name')}"
+    return Outcome(
+        path,
+        flat.pop("seed"),
+        flat,
+        (content, digest(record.scans["val"]) if record.scans else None),
+        f"{model if record.trains_detector else 'task ' + flat['task']}, device {record.device}",
+        metric,
+        {vehicle: float(cell) for vehicle, cell in cells.items()},
+        {index: float(np.mean(values)) for index, values in by_round.items()},
+        record.caveats,
+    )
+
+
+def read_outcomes(runs: Sequence[Path], metric: str | None = None) -> list[Outcome]:
+    """Of runs that are to be compared with each other."""
+    outcomes = [read_outcome(run, metric) for run in runs]
+    # Data that was changed after it was made has the same settings, and must be told apart.
+    fingerprints, scans = (defaultdict[str, set[str | None]](set) for _ in range(2))
+    for outcome in (outcome for outcome in outcomes if "model.name" in outcome.settings):
+        keys = (key for key in outcome.settings if key.startswith((*_COLLECTION, "data")))
+        made = json.dumps({key: outcome.settings[key] for key in keys})
+        fingerprints[made].add(outcome.content[0])
+        scans[made] |= {outcome.content[1]} - {None}
+    if any(len(seen) > 1 for seen in (*fingerprints.values(), *scans.values())):
+        for outcome in outcomes:
+            outcome.settings["data"] = digest(outcome.content)
+    for key in ("scenario.seed", "task.seed"):  # no setting, if it follows `seed` throughout
+        if all(outcome.settings.get(key, outcome.seed) == outcome.seed for outcome in outcomes):
+            for outcome in outcomes:
+                outcome.settings.pop(key, None)
+    return outcomes
+
+
+def differing_keys(outcomes: Sequence[Outcome]) -> list[str]:
+    """Enough keys to tell all the runs' settings apart, their seeds aside."""
+    values = defaultdict(set)
+    for outcome in outcomes:
+        for key, value in outcome.settings.items():
+            values[key].add(json.dumps(value))
+    keys = [key for key, seen in values.items() if len(seen) > 1 or key == "scheduled_rounds"]
+    # Two runs may be alike but for a key that one lacks, such as an option of a plug-in.
+    for first, second in combinations(outcomes, 2):
+        if label_of(first, keys) == label_of(second, keys):
+            keys += sorted(first.settings.keys() ^ second.settings.keys(), key="data".__ne__)[:1]
+    return keys
+
+
+def label_of(outcome: Outcome, keys: Sequence[str]) -> str:
+    return ", ".join(f"{k}={outcome.settings[k]}" for k in keys if k in outcome.settings) or "base"
+
+
+def grouped(outcomes: Sequence[Outcome], keys: Sequence[str]) -> dict[str, dict[int, Outcome]]:
+    """By label, then by seed."""
+    groups: dict[str, dict[int, Outcome]] = defaultdict(dict)
+    for outcome in outcomes:
+        twin = groups[label_of(outcome, keys)].setdefault(outcome.seed, outcome)
+        if twin is not outcome or outcome.metric != outcomes[0].metric:
+            fault = (
+                "have the same settings and seed"
+                if twin is not outcome
+                else "learn different tasks"
+            )
+            other = twin if twin is not outcome else outcomes[0]
+            raise UserError(f"{other.path} and {outcome.path} {fault}. Leave one out.")
+    return groups
+
+
+def mean_and_interval(values: Sequence[float]) -> tuple[float | None, float | None]:
+    """With the half-width of Student's 95% interval, which one value cannot give."""
+    if len(values) < 2:
+        return (values[0] if values else None), None
+    error = np.std(values, ddof=1) / np.sqrt(len(values))
+    return float(np.mean(values)), float(stdtrit(len(values) - 1, 0.975) * error)
+
+
+def _collection(run: Path, record: RunRecord) -> dict[str, Any]:
+    """Collected data is known by its settings."""
+    made = record.collected
+    if not made and record.data and (path := run / record.data / DATASET_FILE).exists():
+        made = read_record(path)["settings"]
+    return {key: made[key] for key in _COLLECTION} if made else {}
+
+
+def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """By dotted key. A reference such as `${link}` is left out, since its option is there too."""
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif key in (NAME_KEY, "_target_"):
+            yield prefix[:-1], value
+        elif value != f"${{{key}}}" and not (prefix == "dataset." and value is None):
+            yield (
+                f"{prefix}{key}",
+                int(value) if isinstance(value, float) and value.is_integer() else value,
+            )

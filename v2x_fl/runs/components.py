@@ -1,0 +1,93 @@
+"""Stable names for our components, so that a stored run outlives a move of their code."""
+
+from typing import Any
+
+from v2x_fl.errors import UserError
+
+NAME_KEY = "_component_"  # stands in a record where a config has `_target_`
+
+# A name never changes. Its import path may.
+TARGETS = {
+    "aircomp": "v2x_fl.federated.aggregators.AirComp",
+    "digital": "v2x_fl.federated.aggregators.Digital",
+    "float32": "v2x_fl.federated.aggregators.Float32",
+    "ideal": "v2x_fl.federated.aggregators.Ideal",
+    "none": "v2x_fl.federated.aggregators.Alone",
+    "fedavg": "v2x_fl.federated.algorithms.FedAvg",
+    "fedprox": "v2x_fl.federated.algorithms.FedProx",
+    "local": "v2x_fl.federated.executors.LocalExecutor",
+    "ray": "v2x_fl.federated.executors.RayExecutor",
+    "model": "v2x_fl.federated.payloads.WholeModel",
+    "update": "v2x_fl.federated.payloads.Update",
+    "link": "v2x_fl.wireless.link.Link",
+    "rayleigh": "v2x_fl.wireless.channels.Rayleigh",
+    "replay": "v2x_fl.wireless.channels.Replay",
+    "rician": "v2x_fl.wireless.channels.Rician",
+    "urban": "v2x_fl.wireless.channels.Urban",
+    "agp": "v2x_fl.wireless.solvers.agp.Agp",
+    "agp_refined": "v2x_fl.wireless.solvers.refined.AgpRefined",
+    "baseline": "v2x_fl.wireless.solvers.fixed.Baseline",
+    "fixed": "v2x_fl.wireless.solvers.fixed.Fixed",
+    "joint": "v2x_fl.wireless.solvers.joint.Joint",
+    "pam": "v2x_fl.wireless.solvers.pam.Pam",
+    "sdr": "v2x_fl.wireless.solvers.sdr.Sdr",
+    "detection": "v2x_fl.tasks.detection.task.Detection",
+    "mnist": "v2x_fl.tasks.mnist.Mnist",
+    "regression": "v2x_fl.tasks.regression.Regression",
+    "training": "v2x_fl.tasks.detection.recipe.Training",
+    "second": "v2x_fl.detector.config.SecondConfig",
+    "dataset": "v2x_fl.kitti.conventions.DatasetOptions",
+    "region": "v2x_fl.kitti.region.Region",
+}
+_NAMES = {target: name for name, target in TARGETS.items()}
+# Options that a component takes from the top of the config, besides whole groups.
+_PASSED_DOWN = ("init", "check_data", "seed")
+
+
+def with_names(config: Any) -> Any:
+    """Our `_target_`s as stable names. A user's own stay as they are."""
+    if isinstance(config, list):
+        return list(map(with_names, config))
+    if not isinstance(config, dict):
+        return config
+    return dict(
+        (NAME_KEY, _NAMES[value])
+        if key == "_target_" and value in _NAMES
+        else (key, with_names(value))
+        for key, value in config.items()
+    )
+
+
+def with_targets(settings: Any) -> Any:
+    """Stable names as today's `_target_`s."""
+    if isinstance(settings, list):
+        return list(map(with_targets, settings))
+    if not isinstance(settings, dict):
+        return settings
+    if (name := settings.get(NAME_KEY)) and name not in TARGETS:
+        raise UserError(f"This v2x-fl has no component {name!r}. Upgrade to open the run.")
+    return dict(
+        ("_target_", TARGETS[value]) if key == NAME_KEY else (key, with_targets(value))
+        for key, value in settings.items()
+    )
+
+
+def name_of(component: dict[str, Any]) -> str:
+    """Our stable name, or the import path of a user's own."""
+    return component.get(NAME_KEY) or component.get("_target_", "")
+
+
+def with_references(config: dict[str, Any]) -> dict[str, Any]:
+    """Each option once: a component's copy of a top-level option becomes `${option}`."""
+
+    def linked(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return node
+        return {
+            key: f"${{{key}}}"
+            if (isinstance(value, dict) or key in _PASSED_DOWN) and config.get(key, ...) == value
+            else linked(value)
+            for key, value in node.items()
+        }
+
+    return {key: linked(value) for key, value in config.items()}

@@ -1,0 +1,171 @@
+"""Bring what earlier releases stored up to date. No other code knows their formats.
+
+Format 1 is of 0.1.0, and format 2 of 0.2.0.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from v2x_fl.common.files import digest, read_csv
+from v2x_fl.runs.components import TARGETS, with_names, with_references, with_targets
+from v2x_fl.runs.record import RunRecord
+
+if TYPE_CHECKING:
+    from v2x_fl.federated.rounds import Federation
+
+CHECKPOINT_OF_FORMAT_1 = "latest.safetensors"
+
+_MOVED_IN_3 = {
+    "v2x_fl.federated.digital.Digital": "digital",
+    "v2x_fl.federated.digital.Float32": "float32",
+    "v2x_fl.federated.executor.LocalExecutor": "local",
+    "v2x_fl.federated.cluster.RayExecutor": "ray",
+    "v2x_fl.tasks.detection.task.Training": "training",
+}
+# Under these values format 2 does what format 1 did.
+_ADDED_IN_2: dict[str, dict[str, Any]] = {
+    TARGETS["link"]: {
+        "server_power_dbm": None,
+        "phase_bits": None,
+        "miss_probability": 0.0,
+        "bandwidth_hz": 10e6,
+    },
+    TARGETS["rayleigh"]: {
+        "correlation": 1.0,
+        "delay_s": 0.0,
+        "speed_mps": None,
+        "carrier_ghz": 5.9,
+        "round_s": 3.0,
+        "spread_db": 0.0,
+    },
+}
+# Defaults up to format 2, which are null now.
+_NULL_SINCE_3 = {
+    "model.x_m": [0, 70.4],
+    "model.max_voxels_train": 16_000,
+    "model.max_voxels_test": 40_000,
+    "region.x_m": [0, 70.4],
+    "link.server_noise_dbm": -90,
+    "link.vehicle_noise_dbm": -90,
+}
+_DETECTORS_OPTIONS = ("model", "training", "init", "region", "dataset", "check_data")
+
+
+def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[str, Any]:
+    """The fields of today's RunRecord, from those of the run.json in `folder`."""
+    if version >= 3:
+        return stored
+    began = stored.get("began_in_format", 1)
+    config = upgrade_config(stored["settings"])
+    if began == 1:  # it learned from intensities as they were stored
+        config["dataset"] = {"_target_": TARGETS["dataset"], "intensity_scale": "raw"}
+    taken = {"task", "aggregator", *config["task"], *config["aggregator"]}
+    optional = ("link", "channel", "solver", "payload", *_DETECTORS_OPTIONS)
+    rounds = read_csv(folder / "rounds.csv") if (folder / "rounds.csv").exists() else []
+    columns = list(rounds[0]) if rounds else []
+    # Scores came after the costs, and only some rounds have them.
+    scores = [c for c in columns[7:] if c in ("test_error", "fleet_loss", "excess_loss")]
+    return stored | {
+        "id": digest([stored["settings"], stored["fingerprint"]]),
+        "settings": with_names(config),
+        "decided": [
+            key
+            for key, default in _NULL_SINCE_3.items()
+            for group, name in [key.split(".")]
+            if config[group].get(name) == default
+        ],
+        "unused": [key for key in optional if key not in taken],
+        "metrics": ["ap"] if "model" in taken else sorted(scores, key="test_error".__ne__),
+        "scheduled_rounds": stored.get("scheduled_rounds", config["rounds"]),
+        "began_in_format": began,
+        "caveats": _link_faults(config, began) if "link" in taken else [],
+    }
+
+
+def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
+    """A run's config.yaml or its settings, which before format 3 had no `algorithm`."""
+    if "algorithm" in stored:
+        return with_targets(stored)
+    config = with_references({"vehicles_per_round": None} | _with_todays_targets(stored))
+    config["algorithm"] = {"_target_": TARGETS["fedavg"]}
+    if "training" in config:
+        config["training"]["align_road"] = False
+        if (mu := config["training"].pop("proximal_mu", 0)) and "training" in config["task"]:
+            config["algorithm"] = {"_target_": TARGETS["fedprox"], "mu": mu}
+    if config.get("task", {}).get("_target_") == TARGETS["detection"]:
+        config["task"] |= {key: f"${{{key}}}" for key in ("region", "dataset", "check_data")}
+    return config
+
+
+def former_defaults(record: RunRecord, overridden: Collection[str]) -> dict[str, Any]:
+    """Options that a run keeps as they were when it began, under the command that began it."""
+    kept: dict[str, Any] = {}
+    if record.began_in_format < 3:
+        kept["training.align_road"] = False
+    if record.began_in_format == 1:
+        kept |= {"payload": {"_target_": TARGETS["model"]}, "dataset.intensity_scale": "raw"}
+    return {key: value for key, value in kept.items() if key not in overridden}
+
+
+def upgrade_scoring(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
+    """An evaluation.json is not held to what it did not yet record."""
+    return {key: wanted[key] for key in ("scans", "conventions")} | stored
+
+
+def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
+    """The record in a .npz checkpoint."""
+    return {"algorithm": []} | record
+
+
+def load_checkpoint_of_format_1(federation: "Federation", path: Path) -> None:
+    """Its tensors are model.K/KEY, optimiser.K/PARAMETER/KEY and aggregator/KEY."""
+    from v2x_fl.common.tensors import read_tensors
+    from v2x_fl.federated.client import pack  # these bring in torch
+    from v2x_fl.federated.parameters import vector_of
+
+    tensors, record = read_tensors(path)
+    owners, server = _by_owner(tensors), federation.server
+    for number in range(len(federation.names)):
+        model, moments = owners[f"model.{number}"], _by_owner(owners[f"optimiser.{number}"])
+        server.models[number] = vector_of(model, federation.layout)
+        federation.client_states[number] = pack(model, {"state": moments}, federation.layout)
+    server.state = {key: tensor.numpy().copy() for key, tensor in owners["aggregator"].items()}
+    server.rounds_done, federation.log = record["rounds_done"], record["log"]
+
+
+def _by_owner(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    owners: dict[str, dict[str, Any]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        owner, _, key = name.partition("/")
+        owners[owner][key] = tensor
+    return owners
+
+
+def _with_todays_targets(node: Any, key: str = "") -> Any:
+    if (key, node) == ("payload", "model"):
+        return {"_target_": TARGETS["model"]}
+    if key == "_target_" and node in _MOVED_IN_3:
+        return TARGETS[_MOVED_IN_3[node]]
+    if not isinstance(node, dict):
+        return node
+    added = _ADDED_IN_2.get(node.get("_target_", ""), {})
+    return added | {name: _with_todays_targets(value, name) for name, value in node.items()}
+
+
+def _link_faults(config: dict[str, Any], began_in_format: int) -> list[str]:
+    """Those of the link up to 0.2.0 that shaped this run's numbers."""
+    link, channel = config["link"], config["channel"]
+    has_feedback = "payload" in config["aggregator"] and config["payload"].get("feedback")
+    faults = {
+        "the channel's ageing and estimates were biased": channel.get("correlation", 1) < 1
+        or channel.get("delay_s"),
+        "feedback added error after missed rounds": has_feedback and link.get("miss_probability"),
+        "noise did not follow link.bandwidth_hz": link.get("bandwidth_hz", 10e6) != 10e6
+        and -90 in (link.get("server_noise_dbm"), link.get("vehicle_noise_dbm")),
+        "broadcasts were billed at the relay's power (airtime and energy only)": (
+            link.get("server_power_dbm") is None and began_in_format > 1
+        ),
+    }
+    return [fault for fault, applies in faults.items() if applies]

@@ -1,0 +1,70 @@
+"""Stored results, read back as pandas tables."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from v2x_fl.common.files import read_csv, read_text
+from v2x_fl.errors import UserError
+from v2x_fl.evaluation.ap import HEADLINE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TEXT_COLUMNS = ("vehicle", "class", "metric", "difficulty", "tensor", "solver", "settings", "run")
+
+
+def read_table(path: Path) -> "pd.DataFrame":
+    """One of our CSV files. Names stay text, and an empty cell is NaN."""
+    import pandas as pd  # slow to import
+
+    table = pd.DataFrame(read_csv(path))
+    for column in table.columns.difference(_TEXT_COLUMNS):
+        try:
+            table[column] = pd.to_numeric(table[column])
+        except ValueError:
+            continue
+    return table
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """A folder of scores, as `evaluate` or `score` wrote it."""
+
+    path: Path
+
+    @property
+    def ap(self) -> "pd.DataFrame":
+        """ap.csv: a row for each vehicle, class, metric, IoU, difficulty and number of recalls."""
+        return self._table("ap.csv")
+
+    @property
+    def headline(self) -> "pd.Series[float]":
+        """The headline AP in percent, by vehicle: Car, 3d, IoU 0.5, `all`, 40 recall points."""
+        ap = self.ap
+        is_headline = (ap[list(HEADLINE)] == list(HEADLINE.values())).all(axis=1)
+        return ap[is_headline].set_index("vehicle")["ap"]
+
+    @property
+    def ap_by_distance(self) -> "pd.DataFrame":
+        """The rows of difficulty `all` for each band of distance, `from_m` to `to_m`."""
+        return self._table("ap_by_distance.csv")
+
+    @property
+    def precision(self) -> "pd.DataFrame":
+        """The precision at 41 recalls, behind each AP of difficulty `all`."""
+        return self._table("precision.csv")
+
+    @property
+    def reasons(self) -> list[str]:
+        """Why an AP is 0, undefined, or no test of new data."""
+        path = self.path / "reasons.txt"
+        return read_text(path).splitlines() if path.exists() else []
+
+    def _table(self, name: str) -> "pd.DataFrame":
+        if not (self.path / name).exists():
+            raise UserError(
+                f"{self.path} has no {name}. `evaluate` writes it for a detector's frames. "
+                "Other tasks have their scores in rounds.csv."
+            )
+        return read_table(self.path / name)

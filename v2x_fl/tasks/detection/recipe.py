@@ -1,0 +1,41 @@
+"""The `training.*` options: how a vehicle trains its detector."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import Field, StrictBool
+
+from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Settings, Share, Steps
+from v2x_fl.detector.augmentation import Augmentation
+
+TAIL_SHARE = 0.02  # of the peak learning rate, when a finished run is carried on
+
+
+class Training(Settings):
+    """A vehicle's local recipe."""
+
+    split: Literal["train", "all"]
+    pooled: StrictBool
+    steps: Steps | None  # a round; None is one epoch
+    batch_size: Annotated[PositiveCount, Field(le=256)]
+    learning_rate: Positive  # at its peak
+    warm_up_share: Annotated[Share, Field(lt=1)]
+    weight_decay: NonNegative
+    max_gradient_norm: Positive
+    box_weight: Positive
+    box_beta: NonNegative  # below this error the box loss is quadratic
+    align_road: StrictBool = True  # lift each vehicle's scans, so that the road is the model's
+    augmentation: Augmentation
+
+    def one_cycle(self, progress: float) -> tuple[float, float]:
+        """The learning rate, which rises from a tenth and falls to nothing, and Adam's β₁."""
+        if progress >= 1:  # a finished run that is carried on
+            return self.learning_rate * TAIL_SHARE, 0.95
+        if progress < self.warm_up_share:
+            height = (1 - math.cos(math.pi * progress / self.warm_up_share)) / 2
+            floor = 0.1
+        else:
+            fallen = (progress - self.warm_up_share) / (1 - self.warm_up_share)
+            height = (1 + math.cos(math.pi * fallen)) / 2
+            floor = 1e-5
+        return self.learning_rate * (floor + (1 - floor) * height), 0.95 - 0.1 * height

@@ -1,0 +1,57 @@
+"""One account of all that a round takes from the radio: resource elements, bits and joules."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from v2x_fl.common.arrays import FloatArray, IntArray
+
+
+@dataclass(frozen=True)
+class Costs:
+    """What one use of the radio took. Each field is a column of rounds.csv.
+
+    Attributes:
+        channel_uses: resource elements, each one complex symbol, in both directions.
+        analog_uses: those of them that carried analog values.
+        airtime_s: how long they lasted.
+        uplink_bits: (vehicles,) sent digitally by each vehicle, or one number for each.
+        downlink_bits: broadcast digitally by the server.
+        energy_j: (vehicles,) radiated by each vehicle, or one number for each.
+        server_energy_j: radiated by the server.
+    """
+
+    channel_uses: float = 0.0
+    analog_uses: float = 0.0
+    airtime_s: float = 0.0
+    uplink_bits: FloatArray | float = 0.0
+    downlink_bits: float = 0.0
+    energy_j: FloatArray | float = 0.0
+    server_energy_j: float = 0.0
+
+
+_EACH_VEHICLES = ("uplink_bits", "energy_j")
+
+
+class Ledger:
+    """The sum of a round's costs. Uses of the radio take turns, so their airtimes add up."""
+
+    def __init__(self, vehicles: int) -> None:
+        self._vehicles, self._rows = vehicles, np.arange(vehicles)
+        self._totals: dict[str, FloatArray] = {}
+
+    def add(self, costs: Costs) -> None:
+        """Bill one use of the radio."""
+        for name in (field.name for field in fields(costs)):
+            total = self._totals.setdefault(name, np.zeros(self._vehicles))
+            total[self._rows if name in _EACH_VEHICLES else slice(None)] += getattr(costs, name)
+
+    def among(self, rows: IntArray) -> "Ledger":
+        """The same account, for costs that are given for these vehicles alone."""
+        part = Ledger(self._vehicles)
+        part._rows, part._totals = self._rows[rows], self._totals
+        return part
+
+    def columns(self) -> dict[str, FloatArray]:
+        """Each cost as (vehicles,), the whole round's repeated. Empty if nothing was billed."""
+        return {name: total[self._rows] for name, total in self._totals.items()}
