@@ -32,7 +32,7 @@ def root(smoke_data, tmp_path):
     ("source", "sensor"),
     [
         ("embedded", "1.70 90° 90°"),
-        ("carla_surround", "2.53 357° 360°"),
+        ("carla_surround", "2.54 357° 360°"),
         ("kitti", "camera's view"),
         ("carla_fleet", "shared with"),
     ],
@@ -124,7 +124,7 @@ def test_score_says_why_an_ap_is_zero_or_undefined(label, detection, reason, tmp
 def test_evaluate_says_why_too(smoke_run, root, tmp_path, capsys):
     (root / "training/velodyne/000008.bin").write_bytes(b"")
     succeed(
-        "evaluate", f"run={smoke_run}", f"data={root}", "region.x_m=[200,300]", f"out={tmp_path}/ap"
+        "evaluate", f"run={smoke_run}", f"data={root}", "region.x_m=[0,0.5]", f"out={tmp_path}/ap"
     )
     assert (
         "Car AP is undefined (all at IoU 0.7, all at IoU 0.5): none of the"

@@ -201,7 +201,7 @@ def test_noisier_scans_are_other_data_and_a_failed_scoring_loses_nothing(
     np.memmap(scan, np.float32)[20_000:] += np.float32(0.01)
     succeed("evaluate", f"run={run}", f"data={noisy}")
     assert len(list((run / "evaluations").iterdir())) == 1
-    monkeypatch.setattr(Second, "detect", lambda *_: (tmp_path / "lost").read_text())
+    monkeypatch.setattr(Second, "detect", lambda *_, **__: (tmp_path / "lost").read_text())
     assert main(["evaluate", f"run={run}", "device=cpu"]) == 1
     assert (run / "evaluation.json").read_bytes() == before
     assert (run / "ap.csv").exists()

@@ -97,9 +97,12 @@ def scored_like(smoke_run, out, seed, ap, **link):
     out.mkdir(parents=True)
     record = json.loads((smoke_run / "run.json").read_text()) | {"data": str(smoke_run / "data")}
     record["settings"]["seed"], record["sources"] = seed, {"mine": "as written"}
-    record["settings"]["aggregator"]["link"] |= link
+    record["settings"]["link"] |= link
+    record["vehicles"] = ["a", "=b"]
     (out / "run.json").write_text(json.dumps(record))
-    (out / "rounds.csv").write_text(f"round,vehicle,ap\n1,a,{ap / 2}\n2,a,{ap}\n")
+    (out / "rounds.csv").write_text(
+        f"round,vehicle,ap\n1,a,{ap / 2}\n1,'=b,{ap / 2}\n2,a,{ap}\n2,'=b,{ap}\n"
+    )
     rows = "".join(f"{v},Car,3d,0.5,all,40,{ap + d},99\n" for v, d in (("a", 1), ("'=b", -1)))
     (out / "ap.csv").write_text(
         f"vehicle,class,metric,iou,difficulty,recall_points,ap,objects\n{rows}"

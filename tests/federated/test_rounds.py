@@ -358,7 +358,7 @@ def test_listeners_that_missed_a_round_are_brought_back():
     log = play(watched, rounds=30, vehicles_per_round=1).log
     assert len(drifts) > 2 * sum(row["took_part"] for row in log)
     assert 0 < max(drifts) < 0.06
-    assert {row.get("uplink_bits") for row in log if not row["frames"]} == {None, 32}
+    assert {row.get("uplink_bits") for row in log if not row["frames"]} == {0, 32}
 
 
 @pytest.mark.parametrize("scheme", ["payload=update", "aggregator=digital"])

@@ -9,6 +9,8 @@ from torch.nn.utils import parameters_to_vector
 from v2x_fl.common.compute import CPU
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.pipeline import options_for
+from v2x_fl.pipeline.config import Request
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
 
 # Without augmentation, and with a gentle box loss, a few frames are soon learned by heart.
@@ -71,11 +73,18 @@ def test_anchors_follow_the_sensors_height(tmp_path):
     )
     (folder,) = open_fleet(tmp_path)
     fleet = [TrainingFrames([folder], "train", ["Car"])]
-    with pytest.raises(UserError, match=r"Pass model.z_m=\[-4,0\]"):
+    with pytest.raises(UserError, match=r"pass model.z_m=\[-4,0\]"):
         check_teachable("car", fleet[0], build("model", "model.z_m=[-1,3]"))
     shape = fit_anchor_shapes(fleet, build("model"))["Car"]
     assert shape.bottom_z_m == pytest.approx(-2.55, abs=0.07)
     assert 4 < shape.length_m < 4.8
+    lifted = TrainingFrames([folder], "train", ["Car"], road_z_m=-1.7)
+    assert fit_anchor_shapes([lifted], build("model"))["Car"].bottom_z_m == pytest.approx(
+        -1.65, abs=0.07
+    )
+    np.testing.assert_allclose(
+        lifted[0][0] - fleet[0][0][0], [[0, 0, 0.9, 0]] * len(lifted[0][0]), atol=0.03
+    )
 
 
 def test_the_schedule_is_the_published_one_cycle():
@@ -89,15 +98,21 @@ def test_fedprox_adds_its_pull_towards_the_received_model(smoke_data):
     """Two plain gradient steps differ from those without it by exactly −rate · μ · (w₁ − w₀)."""
 
     def weights_after_each_step(mu):
-        options = [
-            "experiment=smoke",
-            f"training.proximal_mu={mu}",
-            "training.max_gradient_norm=1e9",
-        ]
-        task = build("task", *options).open(smoke_data / "vehicle_0", CPU)
+        options = options_for(
+            Request(
+                "train",
+                [
+                    "experiment=smoke",
+                    f"training.proximal_mu={mu}",
+                    "training.max_gradient_norm=1e9",
+                ],
+            )
+        )
+        task = options.task.open(smoke_data / "vehicle_0", CPU)
         torch.manual_seed(0)
         model = task.make_model()
         optimiser, seen = torch.optim.SGD(model.parameters()), []
+        options.algorithm.begin_local_update(model, optimiser)
         for register in (optimiser.register_step_pre_hook, optimiser.register_step_post_hook):
             register(lambda *_: seen.append(parameters_to_vector(model.parameters()).detach()))
         task.train("vehicle_0", model, optimiser, (0.1, 0.1), np.random.default_rng(0))

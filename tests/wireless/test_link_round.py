@@ -14,7 +14,7 @@ from v2x_fl.wireless.solvers.agp import Agp
 RNG = np.random.default_rng
 
 
-def air_of(link, channels, weights=None):
+def link_round_of(link, channels, weights=None):
     vehicles = len(channels.h)
     return LinkRound(link, channels, np.array(weights or [1.0] * vehicles), np.ones(vehicles, bool))
 
@@ -39,7 +39,9 @@ def test_the_estimates_error_adds_what_drawn_channels_add(kind):
 def test_the_predicted_error_counts_the_estimates_error(shrink, weights):
     channel, rows = Rician(correlation=0.8, delay_s=1e-3, speed_mps=10), []
     for seed in range(400):
-        link_round = air_of(Link(antennas=32), channel(Scene(1, 3, 32), rng := RNG(seed)), weights)
+        link_round = link_round_of(
+            Link(antennas=32), channel(Scene(1, 3, 32), rng := RNG(seed)), weights
+        )
         values = rng.standard_normal((sum(weights), 200), np.float32)
         link_round.superpose(values, Agp(), (rng, rng), shrink_to_error=shrink)
         rows.append([np.mean(link_round.columns[key]) for key in ("mse_predicted", "mse_realised")])
@@ -55,25 +57,25 @@ def test_changes_that_cancel_over_equal_channels_cost_the_closed_form(server_pow
     gain, broadcast_w = np.linalg.norm(h[0]) ** 2, 0.1 if server_power_dbm else 1
     uses = 10 + 10 * 80 / np.log2(1 + gain / 1e-14) + 1280 / np.log2(1 + broadcast_w * gain / 1e-12)
     for rng in map(RNG, range(10)):
-        link_round, values = air_of(link, Channels(h, h, h, h)), rng.normal(size=(10, 10))
+        link_round, values = link_round_of(link, Channels(h, h, h, h)), rng.normal(size=(10, 10))
         link_round.send_uplink_bits(80)
         link_round.superpose((values - values.mean(axis=0)).astype(np.float32), Agp(), (rng, rng))
         costs = link_round.costs()
-        assert costs["airtime_s"] == pytest.approx(uses / 10e6)
+        assert costs.airtime_s == pytest.approx(uses / 10e6)
         # Only the antennas' noise is left to relay: γ σ_b² N².
         relay_w = 0.1 if server_power_dbm else 1e-14 * 500**2
-        assert costs["server_power_w"] == pytest.approx(relay_w, rel=1e-3)
+        assert link_round.powers_w()[1] == pytest.approx(relay_w, rel=1e-3)
 
 
 @pytest.mark.parametrize("power_dbm", [-20, 15])
 def test_one_antenna_broadcasts_at_one_watt_whatever_it_relays(power_dbm):
     h = np.array([[1e-3], [2e-3j], [-5e-4]])
-    link_round = air_of(Link(antennas=1, power_dbm=power_dbm), Channels(h, h, h, h))
+    link_round = link_round_of(Link(antennas=1, power_dbm=power_dbm), Channels(h, h, h, h))
     link_round.superpose(RNG(0).standard_normal((3, 10), np.float32), Agp(), (RNG(0), RNG(0)))
     costs, down = link_round.costs(), 3 * 128 / np.log2(1 + 5e-4**2 / 1e-12)
-    assert costs["channel_uses"] == pytest.approx(10 + down)
-    assert costs["server_power_w"] < 1e-7
-    assert costs["server_energy_j"] == pytest.approx(down / 10e6)
+    assert costs.channel_uses == pytest.approx(10 + down)
+    assert link_round.powers_w()[1] < 1e-7
+    assert costs.server_energy_j == pytest.approx(down / 10e6)
 
 
 def test_noise_follows_the_bandwidth_unless_it_is_given():

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from v2x_fl.cli.tables import print_ap, print_dataset, print_rows
-from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record
+from v2x_fl.common.files import EVALUATION_FILE, read_record
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import read_ap
 from v2x_fl.kitti.layout import DATASET_FILE
@@ -53,7 +53,7 @@ def _task_scores(run: Run) -> None:
         rows = [
             {"vehicle": row["vehicle"]}
             | {m: float(row[m]) if row[m] else None for m in record.metrics}
-            for row in read_csv(run.path / "rounds.csv")[-len(record.vehicles) :]
+            for row in run.round_rows()[-len(record.vehicles) :]
         ]
         print_rows(f"task {name_of(record.settings['task'])}, device {record.device}", rows)
 

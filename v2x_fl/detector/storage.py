@@ -105,6 +105,6 @@ def _config_class(kind: str, path: Path) -> type[DetectorConfig]:
     if not (isinstance(found, type) and issubclass(found, DetectorConfig)):
         raise UserError(
             f"{path} holds a detector of the kind {kind}, which is no DetectorConfig here. "
-            "Put its module on PYTHONPATH, or upgrade v2x-fl."
+            "Put its module on PYTHONPATH, or define it again if a notebook or script did."
         )
     return found

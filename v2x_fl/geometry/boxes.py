@@ -5,11 +5,13 @@ Length lies along the heading, which turns from x towards y.
 
 import itertools
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
-from v2x_fl.common.arrays import BoolArray, FloatArray, kernel
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray, kernel
 
+_MOST_PAIRS = 50_000_000  # of a box and a point, at a byte each
 # Corner i is at the far end of length, width or height where bit 4, 2 or 1 of i is set.
 _UNIT_CORNERS = np.array(list(itertools.product((-0.5, 0.5), repeat=3)))
 EDGES = np.array([(i, i | bit) for i in range(8) for bit in (1, 2, 4) if not i & bit])
@@ -37,6 +39,24 @@ def contain(boxes: FloatArray, points: FloatArray) -> BoolArray:
     """(boxes, points): which points lie in which box. Columns past x, y, z are not read."""
     xyz = np.ascontiguousarray(points[:, :3].T, dtype=np.float32)
     return _contain(np.ascontiguousarray(boxes, dtype=np.float32), xyz)
+
+
+def points_inside(boxes: FloatArray, points: FloatArray) -> Iterator[IntArray]:
+    """For each box, the rising numbers of its points. Unlike `contain`, for any number of both."""
+    if len(boxes) * len(points) <= _MOST_PAIRS:
+        yield from map(np.flatnonzero, contain(boxes, points))
+        return
+    order = np.argsort(points[:, 0])
+    by_x = points[order, :3]
+    x_m, reach_m = by_x[:, 0].astype(float), np.hypot(boxes[:, 3], boxes[:, 4]) / 2 + 0.01
+    for box, reach in zip(boxes, reach_m, strict=True):
+        low, high = np.searchsorted(x_m, [box[0] - reach, box[0] + reach])
+        yield np.sort(order[low:high][contain(box[None], by_x[low:high])[0]])
+
+
+def count_inside(boxes: FloatArray, points: FloatArray) -> IntArray:
+    """(boxes,) how many points each holds."""
+    return np.fromiter(map(len, points_inside(boxes, points)), int, len(boxes))
 
 
 @kernel

@@ -25,13 +25,20 @@ def road_z_m(points: FloatArray) -> float | None:
     lowest = np.sort(np.unique(x // _CELL_M * 1000 + y // _CELL_M, return_index=True)[1])
     if len(lowest) < _FEWEST_CELLS:
         return None
-    ground_m = _mode(z[lowest], 1 / range_m[lowest] ** 2, width=0.4)
-    low = np.abs(z - ground_m) <= 0.4
-    return _mode(z[low], np.ones(low.sum()), width=0.08)
+    ground_m, _ = _mode(z[lowest], 1 / range_m[lowest] ** 2, width=0.4)
+    low = z[np.abs(z - ground_m) <= 0.4]
+    level_m, count = _mode(low, np.ones(len(low)), width=0.08)
+    # A wide pavement can hold more points than the road, which then lies a kerb below it.
+    if len(below := low[low < level_m - 0.1]):
+        lower_m, lower_count = _mode(below, np.ones(len(below)), width=0.04)
+        between = np.count_nonzero(np.abs(low - (level_m + lower_m) / 2) <= 0.02)
+        if lower_count > max(0.3 * count, 3 * between):
+            return lower_m
+    return level_m
 
 
-def _mode(rising: FloatArray, weights: FloatArray, width: float) -> float:
-    """The median of the window that holds the most weight."""
+def _mode(rising: FloatArray, weights: FloatArray, width: float) -> tuple[float, float]:
+    """The median of the window that holds the most weight, and that weight."""
     ends, total = np.searchsorted(rising, rising + width, "right"), np.r_[0, weights.cumsum()]
     start = int(np.argmax(total[ends] - total[:-1]))
-    return float(rising[(start + ends[start]) // 2])
+    return float(rising[(start + ends[start]) // 2]), total[ends[start]] - total[start]

@@ -36,6 +36,12 @@ def quick_findings(found: Survey) -> Iterator[Finding]:
     else:
         yield from _fit(found)
     yield from _labels(found)
+    if len(found.names) and (unseen := np.mean(~found.in_view)) > 0.2:
+        yield Finding(
+            False,
+            f"{unseen:.0%} of the objects lie outside the view that is taken to be labelled, and "
+            "are not scored. If a wider one was labelled, state it with dataset.labelled_fov_deg.",
+        )
     if odd := found.odd_intensity_ids:
         yield Finding(
             len(odd) > 1,
@@ -128,7 +134,9 @@ def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
             True, "No box holds a point. Check that labels and scans of one id belong together."
         )
     is_car = found.names == "Car"
-    if not is_car.any():
+    if len(folder.unlabelled) == len(folder.ids("all")):
+        pass  # said below
+    elif not is_car.any():
         yield Finding(
             True,
             "There is no Car label, and the headline AP is for cars. Rename the classes in "

@@ -8,7 +8,7 @@ from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.settings import Interval, Settings
-from v2x_fl.geometry.boxes import contain
+from v2x_fl.geometry.boxes import count_inside
 
 MIN_POINTS = 10
 
@@ -36,7 +36,7 @@ class Region(Settings):
         return ((boxes_lidar[:, :2] >= low) & (boxes_lidar[:, :2] <= high)).all(axis=1)
 
     def counts(self, boxes_lidar: FloatArray, points: FloatArray) -> BoolArray:
-        return self.holds(boxes_lidar) & (contain(boxes_lidar, points).sum(axis=1) >= MIN_POINTS)
+        return self.holds(boxes_lidar) & (count_inside(boxes_lidar, points) >= MIN_POINTS)
 
 
 def within_fov(points_lidar: FloatArray, fov_deg: float) -> BoolArray:

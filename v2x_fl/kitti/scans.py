@@ -82,8 +82,8 @@ def count_floats(path: Path) -> int | None:
         tables.append(rows[rng.integers(len(rows), size=_SAMPLE_POINTS)])
     _require_float32(tables[0].ravel(), path)
     with np.errstate(all="ignore"):
-        tables = [np.nan_to_num(rows.astype(float), posinf=0, neginf=0) for rows in tables]
-    if (contrast := [_contrast(rows) for rows in tables]) and max(contrast) < 0.05:
+        tables = [rows.astype(float) for rows in tables]
+    if max(contrast := [_contrast(np.where(np.isfinite(rows), rows, 0)) for rows in tables]) < 0.05:
         return None
     rows = tables[int(np.argmax(contrast))]
     widths = (width for width in range(3, rows.shape[1]) if rows.shape[1] % width == 0)
@@ -106,7 +106,10 @@ def _contrast(rows: FloatArray) -> float:
 
 def _are_alike(points: FloatArray) -> bool:
     """Whether each group of (rows, groups, floats) has the ranges and bearings of the first."""
-    groups = [xy[xy != 0] for xy in (points[..., 0] + 1j * points[..., 1]).T]
+    with np.errstate(all="ignore"):
+        groups = [xy[np.isfinite(xy)] for xy in (points[..., 0] + 1j * points[..., 1]).T]
+    # A dead laser's returns are all NaN, and tell nothing.
+    groups = [xy[xy != 0] for xy in groups if len(xy) >= 0.1 * max(map(len, groups))]
     if min(map(len, groups)) <= 0.1 * max(map(len, groups)):
         return False
     ranges_m = [np.quantile(np.abs(xy), 0.9) for xy in groups]

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
-from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.geometry.boxes import count_inside, enlarged, points_inside
 from v2x_fl.kitti.conventions import full_scale, spaced
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels, Names
@@ -62,7 +62,8 @@ class Survey:
     points: IntArray
     in_train: BoolArray
     in_val: BoolArray
-    in_region: BoolArray
+    in_view: BoolArray  # the labelled one
+    in_region: BoolArray  # and in that view
     image_heights_px: FloatArray  # (objects, 2): as labelled, and as the box projects
     # A row for each near vehicle of some frames.
     fits: IntArray  # points above the road as labelled, and under each of REMEDIES
@@ -99,10 +100,11 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
                 names,
                 boxes,
                 truth.labels.camera_boxes[real],
-                contain(boxes, scan).sum(axis=1),
+                count_inside(boxes, scan),
                 np.full(len(names), frame_id in train),
                 np.full(len(names), frame_id in val),
-                region.holds(boxes) & folder.labelled(frame_id, boxes),
+                in_view := folder.labelled(frame_id, boxes),
+                region.holds(boxes) & in_view,
                 np.column_stack([outline[:, 3] - outline[:, 1] for outline in outlines]),
             )
         )
@@ -118,7 +120,7 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
     table = np.concatenate([np.empty((0, len(REMEDIES) + 4)), *fits])
     # A parked fleet sees one car many times, which is one piece of evidence.
     table = table[np.unique(table[:, :2], axis=0, return_index=True)[1], 2:]
-    names, boxes, camera_boxes, points, in_train, in_val, in_region, heights = map(
+    names, boxes, camera_boxes, points, in_train, in_val, in_view, in_region, heights = map(
         np.concatenate, zip(*objects, strict=True)
     )
     return Survey(
@@ -129,7 +131,7 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
         odd,
         max(tilt_deg for tilt_deg, _ in cameras),
         np.array(cameras)[:, 1],
-        *(names, boxes, camera_boxes, points, in_train, in_val, in_region, heights),
+        *(names, boxes, camera_boxes, points, in_train, in_val, in_view, in_region, heights),
         fits=table[:, :-1].astype(int),
         clearances=table[:, -1],
     )
@@ -149,12 +151,12 @@ def _fits(boxes: FloatArray, scan: FloatArray) -> IntArray:
     upper = enlarged(boxes, 0.1)
     upper[:, 2], upper[:, 5] = upper[:, 2] + upper[:, 5] / 6, upper[:, 5] * 2 / 3
     moved = [upper, *(remedy(upper) for remedy in REMEDIES.values())]
-    return np.column_stack([contain(tried, scan).sum(axis=1) for tried in moved])
+    return np.column_stack([count_inside(tried, scan) for tried in moved])
 
 
 def _clearances(boxes: FloatArray, scan: FloatArray) -> FloatArray:
-    around = contain(boxes + np.array([0, 0, 0, 3, 3, 6, 0]), scan)
-    ground_m = [np.quantile(scan[row, 2], 0.05) if row.sum() >= 50 else np.nan for row in around]
+    around = points_inside(boxes + np.array([0, 0, 0, 3, 3, 6, 0]), scan)
+    ground_m = [np.quantile(scan[row, 2], 0.05) if len(row) >= 50 else np.nan for row in around]
     return (boxes[:, 2] - np.array(ground_m)) / boxes[:, 5] - 0.5
 
 

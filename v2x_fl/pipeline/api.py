@@ -12,25 +12,25 @@ Options come as the command's own words, as keywords, or both:
 | Any other dict | Keys of that group, as in `link={"power_dbm": -40}` |
 | A result of an earlier call | Its folder |
 
+A component's own `link`, `channel`, `solver`, `payload` and `seed` are the run's unless you set
+them. Dotted words such as `"algorithm.beta=0.5"` act on it as on one of ours.
+
 `config_dir` names a folder of your own YAML files, and `config_name` a whole config in it. Nothing
 is printed. Progress goes to the logger `v2x_fl` at level INFO, and a mistake raises `UserError`.
 """
 
 import os
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-from pydantic import BaseModel
 
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.dataset import Dataset, open_dataset
 from v2x_fl.pipeline.commands import execute, options_for
+from v2x_fl.pipeline.config.objects import as_config
 from v2x_fl.pipeline.config.overrides import PATH_KEYS, escaped
 from v2x_fl.pipeline.config.request import Request
 from v2x_fl.pipeline.config.sources import OUR_CONFIGS
-from v2x_fl.runs.components import TARGETS
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.results import Evaluation
 
@@ -102,7 +102,7 @@ def _call(command: str, overrides: tuple[str, ...], options: dict[str, Any]) -> 
     folder, name = options.pop("config_dir", None), options.pop("config_name", None)
     words, values = list(overrides), {}
     for key, value in _flattened(options):
-        value = _plain(value)
+        value = as_config(value)
         if isinstance(value, str) and (key in PATH_KEYS or (OUR_CONFIGS / key).is_dir()):
             words.append(f"{key}={value}")
         elif key == "runs":
@@ -122,43 +122,3 @@ def _flattened(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str,
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
-
-
-def _plain(value: Any) -> Any:
-    """As a config holds it, and so as the run can record it."""
-    if isinstance(value, Dataset | Evaluation):
-        return str(value.path)
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, list | tuple):
-        return list(map(_plain, value))
-    if isinstance(value, dict):
-        return {k: _target(v) if k == "_target_" else _plain(v) for k, v in value.items()}
-    if isinstance(value, BaseModel):
-        left_open = getattr(value, "ALL_ROUND", {}).keys() - value.model_fields_set
-        fields = {key: None if key in left_open else _plain(own) for key, own in value}
-        return {"_target_": _target(type(value))} | fields
-    if isinstance(value, partial) and not value.args:
-        return _plain(value.func) | _plain(value.keywords)
-    if callable(value):
-        return {"_target_": _target(value)} | (
-            {} if isinstance(value, type) else {"_partial_": True}
-        )
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
-def _target(code: Any) -> str:
-    if isinstance(code, str):
-        return code
-    name = getattr(code, "__qualname__", "<")
-    if "<" in name:
-        raise UserError(
-            f"{code!r} cannot be recorded in a run. Give a class or a function that is defined at "
-            "the top of a module or a notebook, or an object of a Settings class."
-        )
-    ours = (
-        t
-        for t in TARGETS.values()
-        if t.endswith(f".{name}") and code.__module__.startswith("v2x_fl.")
-    )
-    return next(ours, f"{code.__module__}.{name}")

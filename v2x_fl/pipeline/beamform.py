@@ -61,7 +61,7 @@ class BeamformOptions(Options):
     link: Link
     channel: Channel
     solver: Solver
-    solvers: Annotated[tuple[str, ...], _SOME] | None
+    solvers: Annotated[tuple[str | dict[str, Any], ...], _SOME] | None
     draws: Steps | None
     sweep: Sweep
     bound: StrictBool
@@ -199,12 +199,17 @@ def _named_solvers(options: BeamformOptions) -> dict[str, Solver]:
         if "solver" in request.values:
             chosen = [options.config["solver"]["_target_"].rpartition(".")[2]]
         return {chosen[-1] if chosen else "agp": options.solver}
-    return {
-        name: build(
-            replace(request, words=[*request.words, f"solver={name}"]).compose().solver, name
-        )
-        for name in options.solvers
-    }
+    solvers: dict[str, Solver] = {}
+    for entry in options.solvers:
+        if isinstance(entry, str):
+            with_it = replace(request, words=[*request.words, f"solver={entry}"])
+            name, config = entry, with_it.compose().solver
+        else:
+            name, config = entry["_target_"].rpartition(".")[2], entry
+        if name in solvers and not isinstance(entry, str):
+            name += f" {len(solvers) + 1}"
+        solvers[name] = build(config, name)
+    return solvers
 
 
 def _problems(

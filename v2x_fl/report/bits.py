@@ -39,7 +39,7 @@ def report_run(
     relative_error = relative_error or aggregator.get("relative_error", RELATIVE_ERROR)
     try:
         tensors, sent_bits = read_csv(run / VARIANCES_FILE), Counter[int]()
-        for row in read_csv(run / "rounds.csv"):
+        for row in Run(run).round_rows():
             if not float(row.get("analog_uses") or 0):
                 sent_bits[int(row["round"])] += round(float(row.get("uplink_bits") or 0))
         rounds = [

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record, read_text
-from v2x_fl.errors import DamagedError, UserError
+from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, read_ap
 from v2x_fl.kitti.folder import fleet_fingerprint
 from v2x_fl.report.page import Page
@@ -41,13 +41,11 @@ _BY_ROUND = {
 def write_run_page(run: Run, out: Path) -> Path:
     """Write out/report.html, from whatever the run holds so far."""
     record, page, folder = run.record, Page(f"Run {run.path.name}"), run.path
-    rounds = read_csv(folder / "rounds.csv") if (folder / "rounds.csv").exists() else []
+    rounds = run.round_rows()
     scored = (folder / "ap.csv").exists() and (folder / EVALUATION_FILE).exists()
     page.add("p", _origin(record))
     if not record.complete:
         page.add("p", "Training was cut short. The same command carries it on.")
-    elif rounds and int(rounds[-1]["round"]) != record.rounds:
-        raise DamagedError(f"{folder / 'rounds.csv'} is cut off: it lacks round {record.rounds}.")
     for fault in record.caveats:
         page.add("p", f"An earlier v2x-fl began this run, and its numbers keep a fault: {fault}.")
     if scored:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from v2x_fl.common.files import RUN_FILE, digest, read_csv, read_record
-from v2x_fl.errors import DamagedError, UserError
+from v2x_fl.common.files import RUN_FILE, digest, read_record
+from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import read_headline
 from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.runs.components import NAME_KEY
@@ -67,7 +67,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
         raise UserError(
             f"Training in {path} was cut short. Finish it, or leave it out of runs=[…]."
         )
-    rounds, metric = read_csv(path / "rounds.csv"), metric or [*record.metrics, "loss"][0]
+    rounds, metric = Run(path).round_rows(), metric or [*record.metrics, "loss"][0]
     if metric == "ap" and record.trains_detector:
         if not (path / "ap.csv").exists():
             raise UserError(f"{path} has no ap.csv. Score it with: v2x-fl evaluate run={path}")
@@ -80,8 +80,6 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
         cells = {
             row["vehicle"]: row[metric] for row in rounds if row["round"] == str(record.rounds)
         }
-    if len(rounds) != record.rounds * len(record.vehicles):
-        raise DamagedError(f"{path / 'rounds.csv'} is cut off. Restore it, or leave the run out.")
     if set(cells) != set(record.vehicles) or not all(cells.values()):
         raise UserError(
             f"{path} has no {'Car AP' if metric == 'ap' else metric} for some vehicle, so it has "
@@ -189,7 +187,11 @@ def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str
         elif key in (NAME_KEY, "_target_"):
             yield prefix[:-1], value
         elif value != f"${{{key}}}" and not (prefix == "dataset." and value is None):
-            yield (
-                f"{prefix}{key}",
-                int(value) if isinstance(value, float) and value.is_integer() else value,
-            )
+            yield prefix + key, _whole(value)
+
+
+def _whole(value: Any) -> Any:
+    """So that −40 and −40.0 are one setting."""
+    if isinstance(value, list):
+        return list(map(_whole, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value

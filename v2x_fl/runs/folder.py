@@ -17,6 +17,7 @@ from v2x_fl.common.files import (
     SCORE_FILES,
     dump_record,
     parse_versioned,
+    read_csv,
     read_text,
     write_whole,
 )
@@ -27,7 +28,7 @@ from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.kitti.layout import resolve_data
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
-from v2x_fl.runs.results import Evaluation, read_table
+from v2x_fl.runs.results import Evaluation, as_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,7 +62,15 @@ class Run(Evaluation):
     @property
     def rounds(self) -> "pd.DataFrame":
         """rounds.csv: a row for each round and vehicle, with its loss, costs and scores."""
-        return read_table(self.path / "rounds.csv")
+        return as_table(self.round_rows())
+
+    def round_rows(self) -> list[dict[str, str]]:
+        """rounds.csv as text. A finished run's must have every round."""
+        record, path = self.record, self.path / "rounds.csv"
+        rows = read_csv(path) if record.complete or path.exists() else []
+        if record.complete and len(rows) != record.rounds * len(record.vehicles):
+            raise DamagedError(f"{path} is cut off or edited: it has {len(rows)} rows. Restore it.")
+        return rows
 
     @property
     def scores(self) -> "pd.DataFrame":

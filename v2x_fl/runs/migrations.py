@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from v2x_fl.common.files import digest, read_csv
+from v2x_fl.common.files import digest, read_text
 from v2x_fl.runs.components import TARGETS, with_names, with_references, with_targets
 from v2x_fl.runs.record import RunRecord
 
@@ -63,10 +63,8 @@ def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[s
         config["dataset"] = {"_target_": TARGETS["dataset"], "intensity_scale": "raw"}
     taken = {"task", "aggregator", *config["task"], *config["aggregator"]}
     optional = ("link", "channel", "solver", "payload", *_DETECTORS_OPTIONS)
-    rounds = read_csv(folder / "rounds.csv") if (folder / "rounds.csv").exists() else []
-    columns = list(rounds[0]) if rounds else []
-    # Scores came after the costs, and only some rounds have them.
-    scores = [c for c in columns[7:] if c in ("test_error", "fleet_loss", "excess_loss")]
+    header = read_text(path).partition("\n")[0] if (path := folder / "rounds.csv").exists() else ""
+    scores = [c for c in ("test_error", "fleet_loss", "excess_loss") if c in header.split(",")]
     return stored | {
         "id": digest([stored["settings"], stored["fingerprint"]]),
         "settings": with_names(config),
@@ -77,7 +75,7 @@ def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[s
             if config[group].get(name) == default
         ],
         "unused": [key for key in optional if key not in taken],
-        "metrics": ["ap"] if "model" in taken else sorted(scores, key="test_error".__ne__),
+        "metrics": ["ap"] if "model" in taken else scores,
         "scheduled_rounds": stored.get("scheduled_rounds", config["rounds"]),
         "began_in_format": began,
         "caveats": _link_faults(config, began) if "link" in taken else [],

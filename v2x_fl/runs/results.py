@@ -15,10 +15,15 @@ _TEXT_COLUMNS = ("vehicle", "class", "metric", "difficulty", "tensor", "solver",
 
 
 def read_table(path: Path) -> "pd.DataFrame":
-    """One of our CSV files. Names stay text, and an empty cell is NaN."""
+    """One of our CSV files."""
+    return as_table(read_csv(path))
+
+
+def as_table(rows: list[dict[str, str]]) -> "pd.DataFrame":
+    """Names stay text, and an empty cell is NaN."""
     import pandas as pd  # slow to import
 
-    table = pd.DataFrame(read_csv(path))
+    table = pd.DataFrame(rows)
     for column in table.columns.difference(_TEXT_COLUMNS):
         try:
             table[column] = pd.to_numeric(table[column])

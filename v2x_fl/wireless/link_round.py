@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray
+from v2x_fl.errors import UserError
 from v2x_fl.wireless.channels import Channels, UncertainChannels
 from v2x_fl.wireless.estimation import EstimationError
 from v2x_fl.wireless.hardware import realise, with_likely_gamma
@@ -88,6 +89,12 @@ class LinkRound:
             shrink_to_error: lower each r_k as [26] would if the error of the channel estimates
                 were noise. That gives the least mean square error, but shrinks what arrives.
         """
+        parameters = np.ascontiguousarray(parameters, np.float32)
+        if parameters.ndim != 2 or len(parameters) != self.sending.sum() or not parameters.size:
+            raise UserError(
+                f"superpose needs a row of values for each of the {self.sending.sum()} senders, "
+                f"not the shape {parameters.shape}."
+            )
         estimated = with_likely_gamma(self.estimated)
         design = realise(estimated, solver, self.link.phase_bits, rngs[0])
         products, loudness = symbol_products(parameters), np.abs(design.t) ** 2

@@ -109,7 +109,7 @@ class Options(Settings):
         return self.out or Path("runs", f"{self.command}-{digest(self.identity())}").resolve()
 
 
-def build(group: DictConfig, name: str) -> Any:
+def build(group: DictConfig | dict[str, Any], name: str) -> Any:
     """The object that a group's `_target_` names."""
     try:
         built = instantiate(group, _convert_="all")

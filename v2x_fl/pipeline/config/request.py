@@ -14,9 +14,10 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.hydra import Hydra
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import MISSING, DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from v2x_fl.common.files import read_text
@@ -59,7 +60,7 @@ class Request:
     @property
     def keys(self) -> list[str]:
         """The options that it sets."""
-        return [key for key in (*map(key_of, self.words), *self.values) if not _is_hydras(key)]
+        return [key for key in (*map(key_of, self.words), *self.values) if not _is_for_hydra(key)]
 
     def with_paths_as_given(self, words: Sequence[str]) -> list[str]:
         """Hydra's words for one job of a sweep, with this request's own for the paths."""
@@ -94,12 +95,21 @@ class Request:
         """The whole config, with its references unresolved."""
         with _COMPOSING, explaining_errors(self.command):
             hydra, name, words = self.for_hydra()
-            config = hydra.config_loader.load_configuration(name, words, RunMode.RUN)
+            # Words for a component that is given as a value wait until it is in place.
+            own = {k: v for k, v in self.values.items() if isinstance(v, dict) and "_target_" in v}
+            if twice := own.keys() & set(map(key_of, words)):
+                raise UserError(f"{min(twice)} is given twice. Leave one out.")
+            later = [word for word in words if key_of(word).partition(".")[0] in own]
+            first = [word for word in words if word not in later]
+            config = hydra.config_loader.load_configuration(name, first, RunMode.RUN)
             self._refuse_hidden_files(config.hydra.runtime.choices)
             with open_dict(config):
                 del config["hydra"]
-                for key, value in self.values.items():
+                for key in sorted(self.values, key=lambda key: key not in own):
+                    value = _completed(own[key], config, key) if key in own else self.values[key]
                     OmegaConf.update(config, key, value, merge=False)
+            parsed = OverridesParser.create().parse_overrides(later)
+            ConfigLoaderImpl._apply_overrides_to_config(parsed, config)
             self._refuse_unknown_keys(config)
         return config
 
@@ -178,5 +188,12 @@ def explaining_errors(command: str) -> Iterator[None]:
         raise UserError(f"{text}\n`v2x-fl {command} --help` lists the options.") from None
 
 
-def _is_hydras(key: str) -> bool:
+def _completed(component: dict[str, Any], config: DictConfig, key: str) -> dict[str, Any]:
+    """Required options that are not given keep the values of the component that is replaced."""
+    node = OmegaConf.select(config, key)
+    replaced: Any = OmegaConf.to_container(node) if isinstance(node, DictConfig) else {}
+    return {k: replaced.get(k, v) if v == MISSING else v for k, v in component.items()}
+
+
+def _is_for_hydra(key: str) -> bool:
     return key.startswith(("hydra.", "hydra/"))

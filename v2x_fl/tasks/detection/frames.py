@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.augmentation import Cutout
 from v2x_fl.detector.base_config import AnchorShape, ClassName, DetectorConfig, Objects
 from v2x_fl.detector.interface import lift_m, lifted
 from v2x_fl.errors import UserError
-from v2x_fl.geometry.boxes import contain, enlarged
+from v2x_fl.geometry.boxes import enlarged, points_inside
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import LOOKALIKES
 from v2x_fl.kitti.layout import Split
@@ -51,7 +51,7 @@ class TrainingFrames:
                 if index % (1 + counts[name] // _MOST_CUTOUTS) == 0:
                     rows = np.flatnonzero((objects.classes == number) & ~objects.ignored)
                     self.cutouts[name] += [
-                        Cutout(objects.boxes[i], points.compress(inside[i], 0)) for i in rows
+                        Cutout(objects.boxes[i], points.take(inside[i], 0)) for i in rows
                     ]
 
     def __len__(self) -> int:
@@ -61,13 +61,13 @@ class TrainingFrames:
         folder, frame_id = self._frames[index]
         return self._prepare(index, folder.scan(frame_id))[:2]
 
-    def _prepare(self, index: int, scan: FloatArray) -> tuple[FloatArray, Objects, BoolArray]:
+    def _prepare(self, index: int, scan: FloatArray) -> tuple[FloatArray, Objects, list[IntArray]]:
         folder, frame_id = self._frames[index]
         annotation = folder.annotations[frame_id]
         points, is_object = labelled_points(folder, frame_id, scan), annotation.labels.is_object
         names, boxes = annotation.labels.names[is_object], annotation.boxes_lidar[is_object]
-        inside = contain(enlarged(boxes, _MARGIN_M), points)
-        ignored = (inside.sum(axis=1) < _MIN_POINTS) | ~np.isin(names, self._classes)
+        inside = list(points_inside(enlarged(boxes, _MARGIN_M), points))
+        ignored = (np.array(list(map(len, inside))) < _MIN_POINTS) | ~np.isin(names, self._classes)
         numbers = np.full(len(names), -1)
         for number, name in enumerate(self._classes):
             numbers[(names == name) | (names == LOOKALIKES.get(name, name))] = number
