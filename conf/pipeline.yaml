@@ -23,6 +23,7 @@ data: null
 resume: null # a stored run, to carry on under its own settings; `rounds` may be raised
 init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0
+rounds: 140 # each experiment sets its own
 vehicles_per_round: null # drawn anew each round to train and send; null is all of them
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16

@@ -104,13 +104,12 @@ def test_eight_floats_are_named_and_then_read_on_request(padding, root):
 
 
 def test_lasers_that_fire_in_turn_are_not_eight_floats(root):
-    """Low and high rays alternate, as in a VLP-16's packets."""
-    change_scans(
-        root,
-        lambda p: p[
-            np.argsort(p[:, 2])[np.c_[: len(p) // 2, len(p) // 2 : len(p) // 2 * 2].ravel()]
-        ],
-    )
+    """Low and high rays alternate, as in a VLP-16's packets. They meet the road, or a far wall."""
+    bearing = np.repeat(np.radians(np.arange(0, 360, 0.4)), 16)
+    rise = np.tile(np.radians(np.c_[-15:0:2, 1:16:2].ravel()), 900)
+    range_m = np.where(rise < -0.05, -0.6 / np.tan(rise), 90)
+    scan = np.c_[range_m * np.cos(bearing), range_m * np.sin(bearing), range_m * np.tan(rise)]
+    change_scans(root, lambda _: np.c_[scan, np.exp(-0.004 * range_m)])
     assert folder_of(root).conventions.floats_per_point == 4
 
 
@@ -311,6 +310,9 @@ FAULTS = {
     "order height, length, width": lambda root: change_numbers(
         root, lambda f: f[[0, 2, 1, 3, 4, 5, 6]] + np.pi / 2 * np.eye(7)[6]
     ),
+    "order width, height, length": lambda root: change_numbers(
+        root, lambda f: f[[1, 0, 2, 3, 4, 5, 6]]
+    ),
     "0.9 m long": lambda root: change_numbers(root, lambda f: [*f[:2], 0.9, *f[3:]]),
     "4 m high": lambda root: change_numbers(root, lambda f: [4, *f[1:]]),
     "15° from vertical": lambda root: tilted(root, 15),
@@ -343,7 +345,7 @@ def test_score_names_degrees_too(root, tmp_path):
     "change",
     [
         lambda root: change_text(root, "label_2", lambda text: text.replace("Car", "Van")),
-        lambda root: change_scans(root, lambda p: p[::400]),
+        lambda root: change_scans(root, lambda p: p[::3000]),
     ],
 )
 def test_data_without_a_usable_car_is_an_error(change, root):

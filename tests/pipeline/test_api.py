@@ -86,8 +86,8 @@ def test_every_exported_name_is_real(stub):
     assert sorted(eval(stub.read_text().partition("__all__ =")[2])) == sorted(package.__all__)
 
 
-def test_a_tick_is_one_instant_in_one_world(smoke_data):
-    ticks = list(v2x_fl.open_dataset(smoke_data).ticks("val"))
+def test_a_tick_is_one_instant_in_one_world():
+    ticks = list(v2x_fl.collect("experiment=smoke", scenario="platoon", out="a").ticks("val"))
     assert [sorted(tick) for tick in ticks] == [[f"vehicle_{k}" for k in range(4)]] * 6
     shared = 0
     for tick in ticks:
@@ -256,7 +256,7 @@ def test_a_wrapping_aggregator_takes_the_links_options_and_is_billed(caplog):
 
 
 def test_subsets_keep_their_own_state_and_draws_through_a_checkpoint():
-    words = ["task=regression", "task.vehicles=4", "link.power_dbm=-50"]
+    words = ["task=regression", "task.vehicles=4", "link.power_dbm=-10"]
     straight = v2x_fl.train(*words, aggregator=Halves, rounds=4, out="a").scores.fleet_loss
     v2x_fl.train(*words, aggregator=Halves, rounds=2, out="b")
     assert v2x_fl.train(resume="b", rounds=4).scores.fleet_loss.equals(straight)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from itertools import permutations
 from typing import NamedTuple
 
 import numpy as np
@@ -73,29 +72,36 @@ def label_faults(names: Names, camera_boxes: FloatArray) -> Iterator[str]:
                 "KITTI's are in the camera's frame, with y down and z forward: move them by "
                 "Tr_velo_to_cam."
             )
-    if len(cars_m) >= _ENOUGH_BOXES and (odd := 1 - _car_like(cars_m)) > 0.4:
-        typical = "{:.3g} m high, {:.3g} m wide and {:.3g} m long".format(
-            *np.median(cars_m[~_is_car_sized(cars_m)], axis=0)
+    if fault := _size_fault(cars_m):
+        yield fault
+
+
+def _size_fault(cars_m: FloatArray) -> str | None:
+    """Of (cars, 3) heights, widths and lengths."""
+    distinct_m = np.unique(cars_m, axis=0)
+    # Either is plausible alone, but few cars are higher than they are wide.
+    is_upended = len(distinct_m) >= 8 and np.mean(distinct_m[:, 0] > distinct_m[:, 1]) > 0.8
+    is_odd = ~_is_car_sized(cars_m) | is_upended
+    if len(cars_m) < _ENOUGH_BOXES or is_odd.mean() <= 0.4:
+        return None
+    height_m, width_m, length_m = typical_m = np.median(cars_m[is_odd], axis=0)
+    order = np.argsort(typical_m)  # a car's height is least, and its length most
+    cause = "Sizes are whole extents in metres, and two-wheelers and lorries are no Cars."
+    if _is_car_sized(cars_m[:, order]).mean() > 0.7:
+        given = ", ".join(("height", "width", "length")[i] for i in np.argsort(order))
+        cause = (
+            f"The sizes seem to be swapped, into the order {given}. Fields 9 to 11 are height, "
+            "width, length. If rotation_y is along the width, also give each box a quarter turn."
         )
-        order = max(permutations(range(3)), key=lambda order: _car_like(cars_m[:, order]))
-        cause = "Sizes are whole extents in metres, and two-wheelers and lorries are no Cars."
-        if _car_like(cars_m[:, order]) > 0.7:
-            given = ", ".join(("height", "width", "length")[i] for i in np.argsort(order))
-            cause = (
-                f"The sizes seem to be in the order {given}, with length and width swapped or "
-                "moved. Fields 9 to 11 are height, width, length, and rotation_y is along the "
-                "length: if it is along the other side now, give each box a quarter turn."
-            )
-        yield f"{odd:.0%} of the Cars have no car's size: they are typically {typical}. {cause}"
+    return (
+        f"{is_odd.mean():.0%} of the Cars have no car's size: they are about {height_m:.3g} m "
+        f"high, {width_m:.3g} m wide and {length_m:.3g} m long. {cause}"
+    )
 
 
 def _is_car_sized(sizes_m: FloatArray) -> BoolArray:
     low, high = _CAR_SIZES_M
     return ((sizes_m >= low) & (sizes_m <= high)).all(axis=1) & (sizes_m[:, 2] > sizes_m[:, 1])
-
-
-def _car_like(sizes_m: FloatArray) -> float:
-    return float(_is_car_sized(sizes_m).mean())
 
 
 def _camera(found: Survey) -> Iterator[str]:

@@ -115,4 +115,8 @@ def _are_alike(points: FloatArray) -> bool:
     ranges_m = [np.quantile(np.abs(xy), 0.9) for xy in groups]
     edges_rad = np.quantile(np.angle(groups[0]), np.linspace(0.1, 0.9, 9))
     below = [(np.angle(xy)[:, None] < edges_rad).mean(axis=0) for xy in groups]
-    return max(ranges_m) < 8 * min(ranges_m) and np.ptp(below, axis=0).max() < 0.25
+    # A laser that points down reaches a few metres, and a normal or a colour stays within one.
+    is_near_alike = min(ranges_m) > 1.5 or max(ranges_m) < 8 * min(ranges_m)
+    return (
+        is_near_alike and max(ranges_m) < 100 * min(ranges_m) and np.ptp(below, axis=0).max() < 0.25
+    )

@@ -105,12 +105,20 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
             "%d frames have no label file. They get detections, and count in no AP.", unlabelled
         )
     folders = {name: fleet if common else [by_name[name]] for name in record.vehicles}
+    # A model that learned from these scans as they are is scored on them as they are.
+    align = bool(
+        record.setting("training.align_road")
+        or frames_scored["fingerprint"] != record.fingerprint
+        or options.dataset.sensor_height_m is not None
+    )
     about = {
         "simulator": ", ".join(sorted({folder.simulator for folder in fleet})),
         "model": config.name,
     }
     with replacing(out, scoring | about) as staging:
-        job = _Job(load, config.classes, folders, Evaluator(by_name, region, compute), options)
+        job = _Job(
+            load, config.classes, folders, Evaluator(by_name, region, compute, align), options
+        )
         scores = job.score(staging / "detections", _trained_scans(run), progress)
         write_scores(staging, scores)
     if out == run.path:

@@ -33,18 +33,28 @@ class Evaluator:
     folders: dict[str, KittiFolder]
     region: Region
     compute: Compute
+    align_road: bool
 
     def detect(self, model: Detector, folder: str, ids: Sequence[str]) -> list[Detected]:
+        """The model's detections on some frames of the folder of this name."""
         model, dtype = self.compute.copy_of(model), self.compute.dtype
-        return list(detect_frames(model, self.folders[folder], ids, self.region, dtype))
+        return list(
+            detect_frames(model, self.folders[folder], ids, self.region, dtype, self.align_road)
+        )
 
 
 def detect_frames(
-    model: Detector, folder: KittiFolder, ids: Sequence[str], region: Region, dtype: torch.dtype
+    model: Detector,
+    folder: KittiFolder,
+    ids: Sequence[str],
+    region: Region,
+    dtype: torch.dtype,
+    align_road: bool = True,
 ) -> Iterator[Detected]:
-    # Where no road was seen, no frame is moved, rather than each by a guess of its own.
-    stated_m = folder.conventions.sensor_height_m
-    height_m = -model.road_z_m if stated_m is None else stated_m
+    """`align_road` lifts the scans into the model's frame, all by the folder's one height."""
+    height_m = folder.conventions.sensor_height_m
+    if height_m is None or not align_road:
+        height_m = -model.road_z_m
     for frame_id in ids:
         truth, scan = folder.annotations[frame_id], folder.scan(frame_id)
         points = labelled_points(folder, frame_id, scan)

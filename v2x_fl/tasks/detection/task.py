@@ -149,7 +149,9 @@ class DetectionTask:
         frames = [
             detected.frame
             for folder in self._owners[vehicle]
-            for detected in detect_frames(detector, folder, folder.ids("val"), self._region, dtype)
+            for detected in detect_frames(
+                detector, folder, folder.ids("val"), self._region, dtype, self._training.align_road
+            )
             if detected.frame
         ]
         rows = average_precision(vehicle, Comparison(frames), ["Car"]) if frames else []
