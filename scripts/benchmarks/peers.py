@@ -7,9 +7,9 @@ import shapely
 import torch
 from spconv.pytorch.utils import PointToVoxel
 from support import build, draw_problem, random_boxes
-from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 
 from benchmarks.timing import heading, median_s, row
+from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.detector.cpu.voxels import voxelise
 from v2x_fl.federated.aggregators import Ideal
 from v2x_fl.federated.interface import Round

@@ -15,9 +15,9 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import build, oracle, state, succeed
-from v2x_fl.data_tools.dataset import DatasetWriter
 
 from v2x_fl.cli.main import main
+from v2x_fl.data_tools.dataset import DatasetWriter
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.kitti.folder import open_fleet
 

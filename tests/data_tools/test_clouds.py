@@ -3,8 +3,8 @@ import logging
 import numpy as np
 import pytest
 from support import oracle
-from v2x_fl.data_tools.importers.clouds import CloudReader
 
+from v2x_fl.data_tools.importers.clouds import CloudReader
 from v2x_fl.errors import UserError
 
 # Few distinct values, so that LZF finds repeats both near and far.

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import shapely
 from support import build, state, succeed
+from xodr import LANE_M, MAPS, document, road, star
+
 from v2x_fl.data_tools.embedded.network import build_network
 from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.data_tools.recording import Episode
-from xodr import LANE_M, MAPS, document, road, star
-
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 import shapely
 from support import build, oracle, real, succeed
+
 from v2x_fl.data_tools.embedded.network import NETWORK_FILE, build_network
 from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.data_tools.recording import Episode
-
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.geometry.pose import Pose

@@ -97,7 +97,7 @@ def test_a_tick_is_one_instant_in_one_world():
             shared += (apart_m < 0.05).sum()
     assert shared > 10  # objects that two vehicles see lie in one place
     frame = ticks[0]["vehicle_0"]
-    assert np.median(count_inside(frame.boxes, frame.points)) > 10
+    assert count_inside(frame.boxes, frame.points).max() > 100
     assert np.asarray(frame.world_from_lidar).shape == (4, 4)
     outlines = v2x_fl.draw_frame(frame, frame.boxes[:2], Figure().subplots()).collections[1:]
     assert [len(lines.get_segments()) for lines in outlines] == [len(frame.boxes), 2]

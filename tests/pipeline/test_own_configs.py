@@ -54,6 +54,7 @@ def test_an_experiment_acts_however_it_is_saved(text):
         ("experiment/mine", "seed: 1\nseed: 2\n", "duplicate key"),
         ("link/mine", HEADER + "antennas: 8", "sets antennas"),
         ("link/weak", "defaults: [paper]\nantennas: 8", "name of one of ours"),
+        ("solver/mine", "_target_: lost.solve", "No module named 'lost'. Is its module on"),
         ("solver/mine", "_target_: textwrap.dedent\n_partial_: true\nbackoff: 1", "backoff"),
     ],
 )
@@ -75,6 +76,12 @@ def test_an_override_on_a_runs_config_is_one_on_its_command(flag, word):
     succeed("train", flag, "first", "--config-name", "config", word, "out=again")
     first, direct, again = (v2x_fl.open_run(name).scores for name in ("first", "direct", "again"))
     assert (again.equals(direct), again.equals(first)) == (True, False)
+
+
+def test_a_runs_own_data_folder_is_no_config_group(smoke_run):
+    words = ["--config-dir", smoke_run, "--config-name", "config", f"data={smoke_run}/data"]
+    succeed("train", *words, "rounds=1", "out=a")
+    assert v2x_fl.open_run("a").record.setting("training.steps") == 2
 
 
 def test_a_sweep_starts_from_a_runs_config():

@@ -12,10 +12,10 @@ from types import SimpleNamespace
 
 import carla
 import numpy as np
+
 from v2x_fl.data_tools.embedded.network import NETWORK_FILE
 from v2x_fl.data_tools.embedded.sumo import run_sumo
 from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
-
 from v2x_fl.geometry.pose import Pose
 
 MIRROR = np.array([1, -1, 1])

@@ -16,7 +16,7 @@ from v2x_fl.errors import DamagedError, UserError
 
 # Ours are stored under names that outlive a move. A user's own is named by its import path.
 _KINDS: dict[str, type[DetectorConfig]] = {"second": SecondConfig}
-_CLEARANCE_M, _SAME_HEIGHT_M = 0.05, 0.15
+_SAME_HEIGHT_M = 0.15
 
 
 def save_detector(model: Detector, path: Path | str) -> None:
@@ -89,11 +89,11 @@ def load_state(model: Detector, state: Mapping[str, Tensor], source: Path) -> No
 
 
 def road_under(shapes: Mapping[str, AnchorShape]) -> float:
-    """The road's z for a model that learned from scans as they were: just under its anchors.
+    """The road's z for a model that learned from scans as they were: where its anchors stand.
 
     Mean boxes give it only roughly, so a road near KITTI's is taken to be KITTI's.
     """
-    z_m = shapes.get("Car", next(iter(shapes.values()))).bottom_z_m - _CLEARANCE_M
+    z_m = shapes.get("Car", next(iter(shapes.values()))).bottom_z_m
     return -1.7 if abs(z_m + 1.7) <= _SAME_HEIGHT_M else round(z_m, 2)
 
 

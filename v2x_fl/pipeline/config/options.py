@@ -119,6 +119,12 @@ def build(group: DictConfig | dict[str, Any], name: str) -> Any:
     except InstantiationException as error:
         if isinstance(error.__cause__, ValidationError):
             raise refusal(error.__cause__, name) from None
+        if isinstance(cause := error.__cause__, ImportError):
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise UserError(
+                f"{name}: {str(error).split(',')[0]}: {cause}. Is its module on PYTHONPATH?"
+            ) from None
         raise UserError(f"{name}: {error}") from None
     except TypeError as error:
         raise UserError(f"{name}: {error}.") from None

@@ -13,7 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from v2x_fl.common.files import RUN_FILE, read_text
 from v2x_fl.errors import UserError
-from v2x_fl.pipeline.config.overrides import escaped
+from v2x_fl.pipeline.config.overrides import PATH_KEYS, escaped
 from v2x_fl.runs.components import TARGETS, with_targets
 from v2x_fl.runs.folder import CONFIG_FILE, Run
 from v2x_fl.runs.migrations import upgrade_config
@@ -35,6 +35,10 @@ class UserConfigs(FileConfigSource):
     @staticmethod
     def scheme() -> str:
         return "v2x-fl-folder"
+
+    def is_group(self, config_path: str) -> bool:
+        """A folder that happens to be called `data` or `out` does not make that option a group."""
+        return config_path not in PATH_KEYS and super().is_group(config_path)
 
     def load_config(self, config_path: str) -> ConfigResult:
         path = Path(self.path, self._normalize_file_name(config_path))
