@@ -15,6 +15,7 @@ from v2x_fl.geometry import Pose, boxes, contain, road_z_m
 from v2x_fl.kitti import Calibration, Labels
 
 STRAY = "Misc 0 0 0 0 0 0 0 1 1 1 0 1.7 -20 0\n"
+ODD_ROWS = "Marking 0 0 0 1 1 2 2 0 0.2 3 0 1.7 20 0\nTraffic Sign 0 0 0 1 1 2 2 1 1 nan 0 1 9 0\n"
 VAL = [f"{i:06d}" for i in range(8, 14)]
 
 
@@ -207,9 +208,7 @@ LAYOUTS = {
     "odd rows": lambda root: change_text(
         root,
         "label_2",
-        lambda t: (
-            f"{t}Marking 0 0 0 1 1 2 2 0 0.2 3 0 1.7 20 0\nTraffic Sign 0 0 0 1 1 2 2 1 1 nan 0 1 9 0\n"
-        ),
+        lambda t: t + ODD_ROWS,
     ),
 }
 

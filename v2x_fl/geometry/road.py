@@ -32,7 +32,7 @@ def road_z_m(points: FloatArray) -> float | None:
     if len(below := low[low < level_m - 0.1]):
         lower_m, lower_count = _mode(below, np.ones(len(below)), width=0.04)
         between = np.count_nonzero(np.abs(low - (level_m + lower_m) / 2) <= 0.02)
-        if lower_count > max(0.3 * count, 3 * between):
+        if lower_count > max(0.3 * count, 3.0 * float(between)):
             return lower_m
     return level_m
 
