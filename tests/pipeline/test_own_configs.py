@@ -52,6 +52,8 @@ def test_an_experiment_acts_however_it_is_saved(text):
         ("experiment/mine", HEADER + "link: {power_dBm: -90}", "link.power_dBm=-90: no such"),
         ("experiment/mine", "link: {power_dbm: 1\n", "not valid YAML"),
         ("experiment/mine", "seed: 1\nseed: 2\n", "duplicate key"),
+        ("experiment/mine", "training:\n", "training is a group of options"),
+        ("experiment/mine", "solver: pam", "override /solver: NAME"),
         ("link/mine", HEADER + "antennas: 8", "sets antennas"),
         ("link/weak", "defaults: [paper]\nantennas: 8", "name of one of ours"),
         ("solver/mine", "_target_: lost.solve", "No module named 'lost'. Is its module on"),

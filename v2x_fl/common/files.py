@@ -109,8 +109,12 @@ def parse_versioned(text: str, source: Path, newest: int) -> tuple[int, dict[str
     try:
         record = json.loads(text)
         newer = (version := record.pop("format_version")) > newest
+    except json.JSONDecodeError as error:
+        raise DamagedError(f"{source} is damaged, or is no JSON: {error}.") from None
     except (ValueError, KeyError, TypeError, AttributeError):
-        raise DamagedError(f"{source} is damaged, or was not written by v2x-fl.") from None
+        raise DamagedError(
+            f"{source} is damaged, or was not written by v2x-fl: it has no whole format_version."
+        ) from None
     if newer:
         raise UserError(f"{source} was written by a newer v2x-fl. Upgrade to open it.")
     return version, record

@@ -18,6 +18,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.kitti.layout import resolve_data
 from v2x_fl.pipeline.config.overrides import escaped
 from v2x_fl.pipeline.config.request import Request, explaining_errors, our_keys, references
+from v2x_fl.pipeline.config.sources import OUR_CONFIGS
 
 Folder = Annotated[Path, AfterValidator(Path.resolve)]
 DataFolder = Annotated[Path, AfterValidator(resolve_data)]
@@ -71,6 +72,11 @@ class Options(Settings):
             for name in names:
                 if name not in config:
                     raise UserError(f"`v2x-fl {cls.command}` needs {name}=…")
+                if (OUR_CONFIGS / name).is_dir() and not isinstance(config[name], DictConfig):
+                    raise UserError(
+                        f"{name} is a group of options, and is set to {config[name]}. In a YAML "
+                        f"file, choose one under `defaults` with `- override /{name}: NAME`."
+                    )
             _adjust(config, cls.adjustments(_plain(config, names), request))
             plain = _plain(config, names)
             unresolved = _portable(
