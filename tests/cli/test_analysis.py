@@ -11,6 +11,9 @@ from scipy.io import savemat
 from support import documented_code, draw_problem, headline, read_csv, succeed
 
 from v2x_fl.cli.main import main
+from v2x_fl.wireless.bound import mse_lower_bound
+from v2x_fl.wireless.link import RankOne, worst_mse
+from v2x_fl.wireless.solvers.refined import best_for_beams
 
 
 @pytest.mark.parametrize("solver", ["baseline", "agp_refined", "pam"])
@@ -27,9 +30,23 @@ def test_a_design_file_holds_its_own_error(solver, tmp_path):
     assert design["solve_s"] > 0
     if solver == "agp_refined":
         np.testing.assert_allclose(design["F"], np.outer(design["v"], design["w"].conj()))
-        assert 0 < design["mse_lower_bound"] <= mse.max()
+        assert 0.95 * mse.max() < design["mse_lower_bound"] <= mse.max()
     else:
         assert "mse_lower_bound" not in design
+
+
+@pytest.mark.parametrize("power_dbm", [-10, 15, 40])
+@pytest.mark.parametrize("server_power_dbm", [None, 20])
+def test_the_lower_bound_lies_just_under_a_full_search(power_dbm, server_power_dbm):
+    """Two antennas leave each beam one free phase. Unequal weights are the hard case."""
+    beams, ratios = np.exp(1j * np.outer(np.linspace(0, 2 * np.pi, 180), [0, 1])), []
+    for seed in range(5):
+        link = {"power_dbm": power_dbm, "server_power_dbm": server_power_dbm}
+        problem = draw_problem(2, 3, seed, weights=[7, 2, 1], **link)
+        v = max(beams, key=lambda v: np.abs(problem.g.conj() @ v).min())
+        least = min(worst_mse(problem, best_for_beams(problem, RankOne(v, w))) for w in beams)
+        ratios.append(mse_lower_bound(problem) / least)
+    assert 0.5 < min(ratios) <= max(ratios) <= 1
 
 
 def test_a_file_with_far_more_rows_than_columns_must_be_confirmed(tmp_path, capsys):

@@ -1,4 +1,6 @@
-"""An error that no rank-one design can get under."""
+"""A lower bound on the aggregation error of every rank-one design."""
+
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,65 +16,75 @@ _GRID_POINTS, _GRID_VEHICLES = 50_000, 5
 
 
 def mse_lower_bound(problem: Problem) -> float:
-    """max_k mse_k ≥ n / (P₀ W + n/α_min²), with n = N σ_b² + 1/(γ V).
+    """A lower bound on the worst vehicle's error, for every design with F = v wᴴ.
 
-    W and V bound the uplink's and the downlink's max-min gains. Some vehicle j then arrives with
-    |wᴴh_j|² ≤ α_j² W, and its term of the error, with the noise, is already that large.
+        max_k mse_k ≥ n / (P₀ W + n Σ_j b_j²/α_j²),   n = N σ_b² + 1/(γ V)
+
+    V bounds the downlink's max-min gain, so some vehicle has noise n or more. With
+    y_j = |wᴴh_j|/α_j, its error is at least min_λ Σ_j α_j² (1 − λ √P₀ y_j)₊² + λ² n. The bound is
+    the dual of that, for any b on the simplex and any W ≥ (Σ_j b_j y_j)².
     """
     antennas, alpha = problem.h.shape[1], problem.weights
-    uplink, downlink = (gain_bound(rows(problem)) for rows in (uplink_rows, downlink_rows))
+    b, uplink = _weighted_gain_bounds(uplink_rows(problem))
+    downlink = gain_bound(downlink_rows(problem))
     noise_w, share = antennas * problem.server_noise_w, 0.0
     if problem.server_power_w is None:
         noise_w += 1 / (problem.gamma * downlink)
-    else:  # the downlink adds this share of all that is forwarded, and silence costs Σ α²
+    else:  # the downlink's noise is this share of all that is forwarded; r = 0 would give Σ α²
         share = antennas / (problem.server_power_w * downlink)
-    error = noise_w / (problem.power_w * uplink + noise_w / alpha.min() ** 2)
+    error = noise_w / (problem.power_w * uplink + noise_w * (b**2 @ alpha**-2)).min()
     return float((error + share * (alpha @ alpha)) / (1 + share) * (1 - 1e-12))
 
 
-@one_blas_thread()
 def gain_bound(a: ComplexArray) -> float:
-    """At least min_k |a_kᴴ x|² for every x with entries of modulus 1.
+    """An upper bound on min_k |a_kᴴ x|² over beams x with entries of modulus 1. `a` is (K, N)."""
+    return float(_weighted_gain_bounds(a)[1].min())
 
-    Each bound below holds for any b on the simplex. The search for a good b only tightens it.
+
+@one_blas_thread()
+def _weighted_gain_bounds(a: ComplexArray) -> tuple[FloatArray, FloatArray]:
+    """Points b of the simplex, (bounds, K), and for each a W ≥ (Σ_k b_k |a_kᴴ x|)² for all such x.
+
+    Each bound holds for any b. The search for a good b only tightens it.
     """
     scale = np.linalg.norm(a, axis=1).min()
     a = a / scale
-    bounds = [np.abs(a).sum(axis=1).min() ** 2]  # the weakest vehicle alone
+    found = list(zip(np.eye(len(a)), np.abs(a).sum(axis=1) ** 2, strict=True))  # each vehicle alone
     if len(a) > 1:
-        bounds.append(_relaxed(a))
+        found += _relaxed(a)
     if 1 < len(a) <= _GRID_VEHICLES:
         start = Agp().unit_beam(a)
         beam = AgpRefined().beam(a, np.ones(len(a)), 0.0, start, np.random.default_rng(0))
-        bounds.append(_gridded(a, multipliers(a, beam)))
-    return float(min(bounds) * scale**2 * (1 + 1e-9))  # above any rounding
+        b = multipliers(a, beam)
+        found.append((b, _gridded(a, b)))
+    points, bounds = map(np.array, zip(*found, strict=True))
+    return points, bounds * scale**2 * (1 + 1e-9)  # above any rounding
 
 
-def _relaxed(a: ComplexArray) -> float:
-    """(Σ y) λ_max(G), G = diag(√b) Aᴴ diag(1/y) A diag(√b), for any positive y.
+def _relaxed(a: ComplexArray) -> Iterator[tuple[FloatArray, float]]:
+    """b, and (Σ y) λ_max(G) with G = diag(√b) Aᴴ diag(1/y) A diag(√b), for any positive y.
 
     The semidefinite relaxation's optimum has y_n² = ã_nᴴ M ã_n for a K × K matrix M, which
     power iteration finds, while b moves towards the vehicles with the least gain.
     """
-    b, m, best = 1 / np.linalg.norm(a, axis=1) ** 2, np.eye(len(a), dtype=complex), np.inf
+    b, m = 1 / np.linalg.norm(a, axis=1) ** 2, np.eye(len(a), dtype=complex)
     for _ in range(_RELAXATION_STEPS):
         b = b / b.sum()
         weighted = np.sqrt(b)[:, None] * a
         y = np.sqrt(np.abs((weighted.conj() * (m @ weighted)).sum(axis=0)))
         y += 1e-9 * y.max()
         g = (weighted / y) @ weighted.conj().T
-        best = min(best, y.sum() * np.linalg.eigvalsh(g)[-1])
+        yield b, y.sum() * np.linalg.eigvalsh(g)[-1]
         m = g @ m @ g
         m /= m.trace().real
         shortfall = b / (m.diagonal().real + 1e-300)  # the mean gain over each vehicle's
         b = (b * shortfall.clip(0.1, 10) ** 0.25).clip(1e-30)
-    return best
 
 
 def _gridded(a: ComplexArray, b: FloatArray) -> float:
     """(max over a grid of phases φ of ‖A (b ∘ e^(iφ))‖₁ / cos(π/G))², G phases a vehicle.
 
-    min_k |a_kᴴ x| ≤ Σ b_k |a_kᴴ x|, and a grid phase lies within π/G of each term's.
+    It bounds (Σ b_k |a_kᴴ x|)², because a grid phase lies within π/G of each term's.
     """
     phases = min(int(_GRID_POINTS ** (1 / (len(a) - 1))), 360)
     turns = np.exp(2j * np.pi * np.arange(phases) / phases)
