@@ -15,38 +15,52 @@ _GRID = 12
 
 
 class Convex(Settings):
-    """The averaged iterate's loss is within A √(2D/T) + L A²/T of the least  [4, 24].
+    """A target accuracy for stochastic gradient descent on a convex, L-smooth loss  [4, 24].
 
-    The step size is 1/(L + 1/γ), with γ = A √(2/(D T)).
+    After T rounds with gradients of square error D, the averaged iterate's loss is within A √(2D/T)
+    + L A²/T of the least. The step size is 1/(L + 1/γ), with γ = A √(2/(D T)).
+
+    Attributes:
+        accuracy: ε, the loss that may remain above the least.
+        smoothness: L, the Lipschitz constant of the gradient.
+        radius: A, the distance from the start to the optimum.
     """
 
-    accuracy: Positive  # ε
-    smoothness: Positive  # L
-    radius: Positive  # A, from the start to the optimum
+    accuracy: Positive
+    smoothness: Positive
+    radius: Positive
 
     def rounds(self, distortion: float) -> float:
-        """T ≥ A² (√(D/(2ε²) + L/ε) + √(D/(2ε²)))²"""
+        """The rounds that reach the accuracy: T = A² (√(D/(2ε²) + L/ε) + √(D/(2ε²)))²."""
         noisy = distortion / (2 * self.accuracy**2)
         return (
             self.radius**2 * (math.sqrt(noisy + self.smoothness / self.accuracy) + noisy**0.5) ** 2
         )
 
     def distortion(self, rounds: int) -> float:
+        """The largest D at which this many rounds reach the accuracy, or 0 if none does."""
         left = max(self.accuracy - self.smoothness * self.radius**2 / rounds, 0)
         return rounds * (left / self.radius) ** 2 / 2
 
 
 class NonConvex(Settings):
-    """With steps of 1/L, the mean of E‖∇F‖² over the rounds is at most 2 L (F₀ − F*)/T + D.
+    """A target accuracy for stochastic gradient descent on a non-convex, L-smooth loss.
 
-    [27] gives only the order. The constants follow from E F(w⁺) ≤ F(w) − (‖∇F‖² − D)/(2L).
+    With steps of 1/L, the mean of E‖∇F‖² over T rounds is at most 2 L (F₀ − F*)/T + D. [27] gives
+    only the order. The constants follow from E F(w⁺) ≤ F(w) − (‖∇F‖² − D)/(2L).
+
+    Attributes:
+        accuracy: ε, the mean of E‖∇F‖² that may remain.
+        smoothness: L, the Lipschitz constant of the gradient.
+        loss_gap: F₀ − F*, the first loss less the least.
     """
 
-    accuracy: Positive  # ε, on E‖∇F‖²
-    smoothness: Positive  # L
-    loss_gap: Positive  # F₀ − F*
+    accuracy: Positive
+    smoothness: Positive
+    loss_gap: Positive
 
     def rounds(self, distortion: float) -> float:
+        """The rounds that reach the accuracy: T = 2 L (F₀ − F*)/(ε − D)."""
         if distortion >= self.accuracy:
             raise UserError(
                 f"For a non-convex loss, accuracy={self.accuracy:g} must be above the distortion, "
@@ -55,22 +69,29 @@ class NonConvex(Settings):
         return 2 * self.smoothness * self.loss_gap / (self.accuracy - distortion)
 
     def distortion(self, rounds: int) -> float:
+        """The largest D at which this many rounds reach the accuracy. Negative if none does."""
         return self.accuracy - 2 * self.smoothness * self.loss_gap / rounds
 
 
 @dataclass(frozen=True)
 class Plan:
+    """A distortion for every round, the rounds that it needs, and the least bits of them all."""
+
     distortion: float
     rounds: int
     total_bits: float
 
 
 def rounds_needed(goal: Convex | NonConvex, distortion: float) -> int:
+    """The fewest whole rounds that reach the goal, with gradients of this total square error."""
     return math.ceil(goal.rounds(distortion) * (1 - 1e-12))  # less rounding
 
 
 def cheapest_plan(source: Source, goal: Convex | NonConvex, max_rounds: int) -> Plan:
-    """Rounds rise with D as the rate falls. Their product may fall for ever, hence the cap."""
+    """The distortion that reaches the goal with the fewest bits in all, within `max_rounds`.
+
+    Rounds rise with D as the rate falls. Their product may fall for ever, hence the cap.
+    """
     floor = source.distortion_floor
     fewest = math.floor(goal.rounds(floor * (1 + 1e-9))) + 1
     if fewest > max_rounds:

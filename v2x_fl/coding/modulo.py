@@ -16,15 +16,22 @@ from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 
 _MODULI, _BLOCKS = np.arange(2, 256), 2 ** np.arange(7, 13)
 _BLOCK_BITS = 33  # its checksum, and the server's answer
-_WORTH_IT = 0.95
+_MOST_SHARE_OF_PLAIN_BITS = 0.95
 
 
 class Modulo(NamedTuple):
+    """A modulo code, a simple form of Wyner–Ziv coding with side information at the server.
+
+    Attributes:
+        modulus: each index is sent as its remainder by this.
+        block: the number of indices under one checksum.
+    """
+
     modulus: int
     block: int
 
     def encode(self, indices: IntArray) -> bytes:
-        """A count of words, the residues, and the checksums."""
+        """The message for these indices: a count of words, the residues, and the checksums."""
         coder = stream.stack.AnsCoder()
         coder.encode_reverse(indices % self.modulus, stream.model.Uniform(self.modulus))
         words = coder.get_compressed()
@@ -33,7 +40,7 @@ class Modulo(NamedTuple):
         )
 
     def decode(self, message: bytes, guess: FloatArray) -> tuple[IntArray, BoolArray]:
-        """The indices, and which blocks are wrong."""
+        """The indices nearest to `guess` that fit the message, and a mask of the wrong blocks."""
         words = np.frombuffer(message, "<u4")
         count = int(words[0])
         coder = stream.stack.AnsCoder(words[1 : 1 + count])
@@ -64,6 +71,6 @@ def choose(misses: FloatArray, plain_bits: float) -> Modulo | None:
     resent = 1 - (1 - wrong[:, None]) ** _BLOCKS
     bits = np.log2(_MODULI)[:, None] + _BLOCK_BITS / _BLOCKS + resent * plain_bits
     row, column = np.unravel_index(bits.argmin(), bits.shape)
-    if bits[row, column] > _WORTH_IT * plain_bits:
+    if bits[row, column] > _MOST_SHARE_OF_PLAIN_BITS * plain_bits:
         return None
     return Modulo(int(_MODULI[row]), int(_BLOCKS[column]))

@@ -19,10 +19,12 @@ _MOST_LEVELS = 1 << 20
 
 
 def draw_dither(size: int, rng: np.random.Generator) -> FloatArray:
+    """(size,) float32 dither, uniform in [−½, ½)."""
     return rng.random(size, np.float32) - np.float32(0.5)
 
 
 def quantise(values: FloatArray, step: float, dither: FloatArray) -> IntArray:
+    """The int32 indices round(x/Δ + d) of values x, at step Δ and dither d."""
     indices = np.rint(values / step + dither)
     if not np.abs(indices).max() < _MOST_LEVELS / 2:
         raise UserError(f"A step of {step:g} needs over {_MOST_LEVELS:,} levels. Allow more error.")
@@ -30,11 +32,12 @@ def quantise(values: FloatArray, step: float, dither: FloatArray) -> IntArray:
 
 
 def dequantise(indices: IntArray, step: float, dither: FloatArray) -> FloatArray:
+    """The float32 values (index − d) Δ, with the step and dither that `quantise` had."""
     return (indices.astype(np.float32) - dither) * np.float32(step)
 
 
 def encode(indices: IntArray, dither: FloatArray) -> bytes:
-    """By ANS, under a Gaussian whose mean follows the dither."""
+    """Entropy-code indices by ANS, under a Gaussian model whose mean follows the dither."""
     centred = indices.astype(np.float32) - dither
     # The quantiser's own error is in that spread, and the model adds it again by rounding.
     deviation = np.sqrt(max(centred.var() - 1 / 12, 1e-3))
@@ -49,6 +52,7 @@ def encode(indices: IntArray, dither: FloatArray) -> bytes:
 
 
 def decode(message: bytes, dither: FloatArray) -> IntArray:
+    """The exact indices that `encode` was given, from its bytes and the same dither."""
     *header, words = _HEADER.unpack_from(message)
     coder = stream.stack.AnsCoder(np.frombuffer(message, "<u4", words, _HEADER.size))
     indices = np.empty(len(dither), np.int32)

@@ -21,7 +21,15 @@ _TOLERANCE_NATS = 1e-7  # a dimension
 
 
 def corner_bits(source: Source, r: FloatArray, order: Sequence[int]) -> FloatArray:
-    """(K,) rates when devices are decoded in this order: R_k = r_k + ½ ln(S_k/S_(k−1))."""
+    """(K,) rates in bits at one corner of the rate region.
+
+    Decoding the devices in this order gives R_k = r_k + ½ ln(S_k/S_(k−1)) in each dimension, where
+    S_k is 1 + σ_X² Σ q_j over the devices decoded so far.
+
+    Args:
+        r: (G, K) as in `Allocation.r`.
+        order: each device's number once, from 0.
+    """
     if sorted(order) != list(range(r.shape[1])):
         raise UserError(f"The order must name each device once, from 0 to {r.shape[1] - 1}.")
     known = (-np.expm1(-2 * r) / source.noise_var)[:, order].cumsum(axis=1)
@@ -31,6 +39,7 @@ def corner_bits(source: Source, r: FloatArray, order: Sequence[int]) -> FloatArr
 
 
 def achieves(source: Source, rates_bits: ArrayLike, distortion: float) -> bool:
+    """Whether some code reaches this total distortion with these (K,) bits from the devices."""
     return shortfall_bits(source, rates_bits, distortion) == 0
 
 

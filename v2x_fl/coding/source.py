@@ -16,11 +16,19 @@ _MOST_ENTRIES = 100_000_000
 
 @dataclass(frozen=True)
 class Source:
-    """G groups of equal dimensions, seen by K devices."""
+    """The Gaussian model of a gradient X, of which device k sees X + N_k.
 
-    signal_var: FloatArray  # (G,) σ_X²
-    noise_var: FloatArray  # (G, K) σ_k²
-    dimensions: FloatArray  # (G,) in each group
+    Its dimensions come in G groups, within which the variances are equal. Make one with `of`.
+
+    Attributes:
+        signal_var: (G,) σ_X², the variance of one dimension of the gradient.
+        noise_var: (G, K) σ_k², that of each device's noise.
+        dimensions: (G,) how many each group has.
+    """
+
+    signal_var: FloatArray
+    noise_var: FloatArray
+    dimensions: FloatArray
 
     @classmethod
     def of(
@@ -30,9 +38,13 @@ class Source:
         devices: int | None = None,
         dimensions: ArrayLike | None = None,
     ) -> Self:
-        """`noise_var` is one number, one for each device, or a row of those for each group.
+        """A source from numbers or lists, checked and broadcast to (G, K).
 
-        `dimensions` is their number in all, or in each group. By default a group is one.
+        Args:
+            signal_var: one number, or one for each group.
+            noise_var: one number, one for each device, or a row of those for each group.
+            devices: K. None is as many as `noise_var` has.
+            dimensions: their number in all, or in each group. None is one a group.
         """
         signal, noise = _numbers("signal_var", signal_var, 1), _numbers("noise_var", noise_var, 2)
         counts = _numbers("dimensions", 1 if dimensions is None else dimensions, 1)
@@ -72,10 +84,11 @@ class Source:
 
     @property
     def distortion_floor(self) -> float:
+        """The total square error that the devices' own noise leaves at any rate."""
         return float(self.dimensions @ self.floors)
 
     def excess(self, distortion: float) -> float:
-        """How far a total distortion lies above the floor. It must."""
+        """How far a total distortion lies above the floor. One at or under it is refused."""
         floor = self.distortion_floor
         if not distortion > floor * (1 + 1e-12):
             raise UserError(

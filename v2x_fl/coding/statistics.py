@@ -13,17 +13,27 @@ NOISE_PREFIX = "noise_var:"
 
 
 class Fit(NamedTuple):
-    """The last three are 0 where the model holds, and NaN where they cannot be measured."""
+    """The variances of real updates under the Gaussian model, and three tests of that model.
+
+    The tests are 0 where the model holds, and NaN where they cannot be measured.
+
+    Attributes:
+        signal_var: σ_X², of what the vehicles' updates share.
+        noise_var: (K,) σ_k², of what is each vehicle's own.
+        excess_kurtosis: of the updates. Above 0, their tails are heavier than a Gaussian's.
+        noise_correlation: the rms correlation of u_a − u_b with a third vehicle's u_c.
+        size_correlation: the mean correlation of their absolute values.
+    """
 
     signal_var: float
-    noise_var: FloatArray  # (K,)
+    noise_var: FloatArray
     excess_kurtosis: float
-    noise_correlation: float  # rms correlation of u_a − u_b with a third vehicle's u_c
-    size_correlation: float  # mean correlation of their absolute values
+    noise_correlation: float
+    size_correlation: float
 
 
 def fit(updates: FloatArray) -> Fit:
-    """From (K, values), K ≥ 2. The variances are unbiased, so they can come out below 0.
+    """Fit the model to (K, values) updates, K ≥ 2. The variances are unbiased, so may be below 0.
 
     σ_X² is the mean of u_i u_j over i ≠ j. σ_k² is the mean of (u_k − u_i)(u_k − u_j) over two
     other vehicles, in which X cancels.

@@ -13,20 +13,34 @@ from v2x_fl.common.arrays import FloatArray, kernel
 
 @dataclass(frozen=True)
 class Allocation:
-    device_rate_bits: FloatArray  # (K,) over all dimensions
-    distortions: FloatArray  # (G,) D_p, of one dimension
-    precisions: FloatArray  # (G, K) q_k = (1 − e^(−2r_k))/σ_k², which sum to 1/D_p
-    r: FloatArray  # (G, K) nats spent on each device's own noise
+    """The rates that reach a distortion with the fewest bits, for K devices and G groups.
+
+    Attributes:
+        device_rate_bits: (K,) each device's bits, over all dimensions.
+        distortions: (G,) D_p, the square error of one dimension.
+        precisions: (G, K) q_k = (1 − e^(−2r_k))/σ_k², the inverse error variance of each device's
+            quantised view. They sum to 1/D_p.
+        r: (G, K) nats that each device spends on its own noise, in one dimension.
+    """
+
+    device_rate_bits: FloatArray
+    distortions: FloatArray
+    precisions: FloatArray
+    r: FloatArray
 
     @property
     def sum_rate_bits(self) -> float:
+        """The bits of all devices together, for one gradient."""
         return float(self.device_rate_bits.sum())
 
 
 def equal_sum_rate_bits(
     signal_var: float, noise_var: float, devices: int, dimensions: int, distortion: float
 ) -> float:
-    """P [−(K/2) ln(1 − σ_N²/(K D_p)) + ½ ln(1 + σ_X²/D_p)], with D_p = distortion/P  [23]."""
+    """The least sum rate in closed form, for K equal devices and P equal dimensions.
+
+    P [−(K/2) ln(1 − σ_N²/(K D_p)) + ½ ln(1 + σ_X²/D_p)], with D_p = distortion/P  [23].
+    """
     Source.of(signal_var, noise_var, devices, dimensions).excess(distortion)
     each = distortion / dimensions
     nats = -devices * math.log1p(-noise_var / (devices * each)) + math.log1p(signal_var / each)
@@ -34,7 +48,9 @@ def equal_sum_rate_bits(
 
 
 def least_sum_rate(source: Source, distortion: float) -> Allocation:
-    """Minimise Σ_p [Σ_k r_k + ½ ln(1 + σ_X²/D_p)] over r and over Σ_p D_p = distortion.
+    """The fewest bits with which the server estimates the gradient at this total square error.
+
+    Minimise Σ_p [Σ_k r_k + ½ ln(1 + σ_X²/D_p)] over r and over Σ_p D_p = distortion.
 
     Within a dimension the best r is water-filling, q_k = (σ_k⁻² − w)₊. Between dimensions the
     slopes −dR/dD_p are equal, and one root search finds that slope.
@@ -44,7 +60,7 @@ def least_sum_rate(source: Source, distortion: float) -> Allocation:
 
     @cache
     def mismatch(log_slope: float) -> float:
-        spent = _fill(source.signal_var, precisions, math.exp(log_slope), levels)
+        spent = _water_fill(source.signal_var, precisions, math.exp(log_slope), levels)
         return math.log(source.dimensions @ spent / excess)
 
     # The excess falls with the slope at a power between 1/2 and 1, so this soon brackets it.
@@ -54,7 +70,7 @@ def least_sum_rate(source: Source, distortion: float) -> Allocation:
         near, far = far, far + 3 * mismatch(far)
     if abs(mismatch(far)) > 1e-13:
         far = brentq(mismatch, near, far, xtol=1e-12)
-    _fill(source.signal_var, precisions, math.exp(far), levels)
+    _water_fill(source.signal_var, precisions, math.exp(far), levels)
 
     q = np.maximum(precisions - levels[:, None], 0)
     r, distortions = np.log1p(q / levels[:, None]) / 2, 1 / q.sum(axis=1)
@@ -64,7 +80,7 @@ def least_sum_rate(source: Source, distortion: float) -> Allocation:
 
 
 @kernel
-def _fill(
+def _water_fill(
     signal_var: FloatArray, precisions: FloatArray, slope: float, levels: FloatArray
 ) -> FloatArray:
     """Each w with u² (1/w + σ_X²/(1 + σ_X² u)) = 2 slope, where u = Σ q_k. Returns D_p − floor.

@@ -19,10 +19,19 @@ _CHOICE_BYTES = 2  # its answer: the modulus and the block size
 
 @dataclass(frozen=True)
 class Delivery:
-    estimate: FloatArray  # (values,)
-    uplink_bytes: IntArray  # (K,) with headers, checksums and resends
-    feedback_bytes: int  # from the server
-    modulo_values: IntArray  # (K,) that were sent by the modulo code
+    """The server's estimate of one tensor, and the bytes that it took.
+
+    Attributes:
+        estimate: (values,) float32.
+        uplink_bytes: (K,) from each device, with headers, checksums and resends.
+        feedback_bytes: from the server.
+        modulo_values: (K,) how many values each device sent by the modulo code.
+    """
+
+    estimate: FloatArray
+    uplink_bytes: IntArray
+    feedback_bytes: int
+    modulo_values: IntArray
 
 
 def deliver_mean(
@@ -32,25 +41,29 @@ def deliver_mean(
     rngs: Sequence[np.random.Generator],
     use_modulo: bool = True,
 ) -> Delivery:
-    """Σ_k weight_k x_k without bias, and with error variance Σ_k weight_k² Δ_k²/12.
+    """Quantise, entropy-code and decode each device's values, and form their weighted sum.
+
+    The estimate of Σ_k weight_k x_k is unbiased, with error variance Σ_k weight_k² Δ_k²/12.
 
     Args:
-        values: (K, values) float32.
-        steps: (K,) Δ_k. A device of weight 0 sends nothing.
+        values: (K, values) float32; row k is x_k.
+        weights: (K,). A device of weight 0 sends nothing.
+        steps: (K,) Δ_k, of each quantiser.
         rngs: each device's dither, which the server draws too.
+        use_modulo: code against what the server has so far, where that saves bits.
     """
     estimate = np.zeros(values.shape[1], np.float32)
     sent, by_modulo, feedback = np.zeros(len(values), int), np.zeros(len(values), int), 0
     # The best views go first, so that the others have a good guess to be resolved against.
     for turn, k in enumerate(k for k in np.argsort(-weights, kind="stable") if weights[k]):
         dither, step = draw_dither(len(estimate), rngs[k]), float(steps[k])
-        turn_of = _Turn(quantise(values[k], step, dither), dither)
+        uplink = _DeviceUplink(quantise(values[k], step, dither), dither)
         if use_modulo and turn and len(estimate) >= 8 * _PILOT:
-            by_modulo[k] = turn_of.send_against(estimate / step)
+            by_modulo[k] = uplink.send_against(estimate / step)
         else:
-            turn_of.send_in_full(slice(None))
-        estimate += np.float32(weights[k]) * dequantise(turn_of.decoded, step, dither)
-        sent[k], feedback = turn_of.uplink_bytes, feedback + turn_of.feedback_bytes
+            uplink.send_in_full(slice(None))
+        estimate += np.float32(weights[k]) * dequantise(uplink.decoded, step, dither)
+        sent[k], feedback = uplink.uplink_bytes, feedback + uplink.feedback_bytes
     return Delivery(estimate, sent, feedback, by_modulo)
 
 
@@ -61,7 +74,7 @@ def deliver_gradient(
     rngs: Sequence[np.random.Generator],
     use_modulo: bool = True,
 ) -> Delivery:
-    """The gradient behind the devices' noisy views, for a source of one group.
+    """Estimate a gradient from (K, values) noisy views by a real code, for a source of one group.
 
     Steps meet the region's test channel, q_k = 1/(σ_k² + Δ_k²/12), and the weights are q_k D_p.
     """
@@ -70,20 +83,25 @@ def deliver_gradient(
     return deliver_mean(views, q / q.sum(), steps, rngs, use_modulo)
 
 
-class _Turn:
-    """One device's exchange. The server fills `decoded` from bytes alone."""
+class _DeviceUplink:
+    """One device's transmission of one tensor. The server fills `decoded` from bytes alone."""
 
     def __init__(self, indices: IntArray, dither: FloatArray) -> None:
         self._indices, self._dither, self.decoded = indices, dither, np.empty_like(indices)
         self.uplink_bytes = self.feedback_bytes = 0
 
     def send_in_full(self, places: slice | IntArray) -> None:
+        """Entropy-code and decode the indices at these places, without side information."""
         message = encode(self._indices[places], self._dither[places])
         self.decoded[places] = decode(message, self._dither[places])
         self.uplink_bytes += len(message)
 
     def send_against(self, known: FloatArray) -> int:
-        """`known` is what the server has so far, in steps. Returns the values sent by modulo."""
+        """Send by the modulo code if a pilot shows that it pays. Returns how many values went so.
+
+        Args:
+            known: what the server has so far, in quantiser steps.
+        """
         pilot = np.linspace(0, len(known) - 1, _PILOT).astype(int)
         self.send_in_full(pilot)
         seen = self.decoded[pilot] - self._dither[pilot]

@@ -24,17 +24,30 @@ _MAX_LOG_SIZE = 5.0  # keeps the boxes of a ruined model finite
 
 @dataclass(frozen=True)
 class Targets:
-    """For one frame. Every other anchor is a negative."""
+    """The training targets of one frame's anchors. Every anchor not listed is a negative.
+
+    Attributes:
+        positives: (P,) the numbers of the anchors that match an object.
+        classes: (P,) the class of each one's object.
+        residuals: (P, 7) its box, as `encode` gives it.
+        directions: (P,) its direction bin.
+        ignored: the numbers of the anchors that add no loss.
+    """
 
     positives: IntArray
-    classes: IntArray  # of the positives, as are the next two
+    classes: IntArray
     residuals: FloatArray
     directions: IntArray
     ignored: IntArray
 
 
 class Anchors:
-    """In the order row (y), column (x), class, heading."""
+    """The reference boxes that the head scores and refines, on the bird's-eye map's grid.
+
+    Attributes:
+        shapes: each class's anchor size and height.
+        boxes: (anchors, 7), in the order row (y), column (x), class, heading.
+    """
 
     def __init__(self, config: SecondConfig, shapes: Mapping[str, AnchorShape]) -> None:
         self.shapes: dict[str, AnchorShape] = {
@@ -61,7 +74,7 @@ class Anchors:
         return self  # they never change, and a model is copied for every update
 
     def assign(self, objects: Objects) -> Targets:
-        """By bird's-eye overlap, after turning each box to the nearest axis."""
+        """Match anchors to objects by bird's-eye IoU, with each box turned to the nearest axis."""
         objects = objects[objects.classes >= 0]
         owner, anchor, overlap = self._overlaps(objects)
         positive_iou, negative_iou = np.array([_MATCH_IOU[name] for name in self.shapes]).T
@@ -71,16 +84,16 @@ class Anchors:
         matched = (overlap >= positive_iou[classes]) | (overlap >= best[owner] - 1e-9)
         near = matched | (overlap >= negative_iou[classes])
         (low_m, high_m), centres_m = self._bounds_m, objects.boxes[:, :3]
-        teaches = ~objects.ignored & ((centres_m >= low_m) & (centres_m <= high_m)).all(axis=1)
-        claims = np.flatnonzero(matched & teaches[owner])
-        claims = claims[np.argsort(-overlap[claims], kind="stable")]
-        positives, strongest = np.unique(anchor[claims], return_index=True)
-        taught = objects[owner[claims[strongest]]]
+        is_target = ~objects.ignored & ((centres_m >= low_m) & (centres_m <= high_m)).all(axis=1)
+        matches = np.flatnonzero(matched & is_target[owner])
+        matches = matches[np.argsort(-overlap[matches], kind="stable")]
+        positives, strongest = np.unique(anchor[matches], return_index=True)
+        assigned = objects[owner[matches[strongest]]]
         return Targets(
             positives,
-            taught.classes,
-            encode(taught.boxes, self.boxes[positives]),
-            direction_bins(taught.boxes[:, 6]),
+            assigned.classes,
+            encode(assigned.boxes, self.boxes[positives]),
+            direction_bins(assigned.boxes[:, 6]),
             np.setdiff1d(anchor[near], positives),
         )
 
@@ -112,7 +125,11 @@ class Anchors:
 
 
 def encode(boxes: FloatArray, anchors: FloatArray) -> FloatArray:
-    """Offsets over the anchor's diagonal and height, log size ratios, and the heading's change."""
+    """(n, 7) regression residuals of boxes from their anchors, both (n, 7).
+
+    They are offsets over the anchor's diagonal and height, log size ratios, and the change of
+    heading.
+    """
     offsets = (boxes[:, :3] - anchors[:, :3]) / _offset_scales_m(anchors)
     return np.hstack(
         [offsets, np.log(boxes[:, 3:6] / anchors[:, 3:6]), boxes[:, 6:] - anchors[:, 6:]]
@@ -120,6 +137,7 @@ def encode(boxes: FloatArray, anchors: FloatArray) -> FloatArray:
 
 
 def decode(residuals: FloatArray, directions: IntArray, anchors: FloatArray) -> FloatArray:
+    """(n, 7) boxes from residuals, undoing `encode`. The (n,) direction bins say where front is."""
     centres_m = anchors[:, :3] + residuals[:, :3] * _offset_scales_m(anchors)
     sizes_m = anchors[:, 3:6] * np.exp(residuals[:, 3:6].clip(-_MAX_LOG_SIZE, _MAX_LOG_SIZE))
     axis = (anchors[:, 6] + residuals[:, 6] - _DIRECTION_OFFSET_RAD) % np.pi + _DIRECTION_OFFSET_RAD
@@ -127,14 +145,17 @@ def decode(residuals: FloatArray, directions: IntArray, anchors: FloatArray) -> 
 
 
 def recoding(old: FloatArray, new: FloatArray) -> tuple[FloatArray, FloatArray]:
-    """Residuals r from the old anchors are scale · r + shift from the new."""
+    """The scale and shift, each (n, 7), that turn residuals from old anchors to new ones."""
     scale = np.ones_like(old)
     scale[:, :3] = _offset_scales_m(old) / _offset_scales_m(new)
     return scale, encode(old, new)
 
 
 def direction_bins(headings_rad: FloatArray) -> IntArray:
-    """The box loss cannot tell front from back, so a second head does."""
+    """Which half of the circle each heading lies in, 0 or 1.
+
+    The box loss cannot tell front from back, so a second head classifies this.
+    """
     return ((headings_rad - _DIRECTION_OFFSET_RAD) % (2 * np.pi) >= np.pi).astype(np.int64)
 
 

@@ -1,4 +1,4 @@
-"""Make new training frames from old: paste objects in, lose returns, and move the scene."""
+"""Data augmentation: paste objects in, drop returns, and move the scene."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,24 +20,36 @@ _WINDOWS = (0.64, 0.92)  # shares of a box's height
 
 @dataclass(frozen=True)
 class Cutout:
-    """An object's box and points, where the vehicle saw them."""
+    """An object for ground-truth sampling: its box (7,) and points (n, 4), where it was seen."""
 
     box: FloatArray
     points: FloatArray
 
 
 class Augmentation(Settings):
-    fill_to: dict[
-        ClassName, Annotated[Count, Field(le=1000)]
-    ]  # objects to paste, less those that the frame has
+    """The random changes made to each training frame.
+
+    The first four are SECOND's. The rest bring level, cleanly scanned streets nearer to real ones.
+
+    Attributes:
+        fill_to: by class, paste in objects from other frames until a frame has up to this many.
+        mirror_share: the share of frames that are mirrored left to right.
+        max_turn_deg: of a rotation about z.
+        scale: the least and the greatest factor on all lengths.
+        max_lift_m: of a shift in z.
+        max_slope_deg: of a tilt of the ground, along x and along y.
+        max_hill_m: the amplitude of each of two waves in the ground.
+        glass_share: the share of objects that lose returns from their windows and paint.
+    """
+
+    fill_to: dict[ClassName, Annotated[Count, Field(le=1000)]]
     mirror_share: Share
     max_turn_deg: Annotated[NonNegative, Field(le=180)]
-    scale: tuple[Positive, Positive]  # least and most
-    # The rest are not SECOND's. They bring level, cleanly scanned streets nearer to real ones.
+    scale: tuple[Positive, Positive]
     max_lift_m: NonNegative
     max_slope_deg: Annotated[NonNegative, Field(le=20)]
     max_hill_m: NonNegative
-    glass_share: Share  # of objects, whose windows and paint return less
+    glass_share: Share
 
     def __call__(
         self,
@@ -46,7 +58,7 @@ class Augmentation(Settings):
         cutouts: dict[ClassName, list[Cutout]],
         rng: np.random.Generator,
     ) -> tuple[FloatArray, Objects]:
-        """`cutouts` has the model's classes, in their order."""
+        """A changed copy of a frame. `cutouts` has the model's classes, in their order."""
         for index, (name, pool) in enumerate(cutouts.items()):
             present = int(np.sum((objects.classes == index) & ~objects.ignored))
             if (wanted := min(self.fill_to.get(name, 0) - present, len(pool))) > 0:

@@ -10,6 +10,8 @@ from v2x_fl.detector.layers import Backend, Norm, SparseConv, feature_count
 
 
 class SparseBackbone(nn.Module):
+    """SECOND's 3D backbone: stages of sparse convolutions, each after the first at half size."""
+
     def __init__(self, config: SecondConfig) -> None:
         def unit(conv: SparseConv) -> nn.Module:
             return nn.ModuleList([conv, Norm(len(conv.weight), config.norm_momentum)])
@@ -28,13 +30,17 @@ class SparseBackbone(nn.Module):
         )
 
     def forward(self, x: Any, backend: Backend) -> Any:
+        """From voxel features to a volume of `config.map_shape`, both in the backend's form."""
         for conv, norm in _units(self):
             x = backend.sparse_unit(x, conv, norm)
         return x
 
 
 class BevBackbone(nn.Module):
-    """Each block after the first halves the map, and each is brought back to full size."""
+    """SECOND's 2D backbone, on the bird's-eye-view (BEV) map.
+
+    Each block after the first halves the map, and each is brought back to full size.
+    """
 
     def __init__(self, config: SecondConfig) -> None:
         def unit(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
@@ -58,6 +64,7 @@ class BevBackbone(nn.Module):
             self.deblocks.append(nn.ModuleList(unit(up)))
 
     def forward(self, x: Any, backend: Backend) -> list[Any]:
+        """One full-size feature map for each block, in the backend's form."""
         scales = []
         for block, deblock in zip(self.blocks, self.deblocks, strict=True):
             for conv, norm in _units(block):

@@ -35,7 +35,8 @@ class Objects:
     """The labels of one training frame.
 
     Attributes:
-        boxes: (objects, 7).
+        boxes: (objects, 7) of centre x, y, z, length, width and height in metres, and heading in
+            radians.
         classes: (objects,) indices into the model's classes, and -1 for any other class.
         ignored: (objects,) true where an object should be neither a positive nor a negative.
     """
@@ -49,9 +50,15 @@ class Objects:
 
 
 class DetectorConfig(Region):
-    """A detector's options, which `model=…` names and its file stores.
+    """The options of any detector, which `model=…` names and its file stores.
 
-    `x_m`, `y_m` and `z_m` bound what it sees. An `x_m` left as None follows the labels.
+    `x_m`, `y_m` and `z_m` bound the points that it reads. An `x_m` left as None reaches behind the
+    vehicle only if the labels do.
+
+    Attributes:
+        name: what reports call it.
+        classes: those that it detects.
+        z_m: the lowest and highest z, in the model's frame.
     """
 
     name: str
@@ -70,26 +77,29 @@ class DetectorConfig(Region):
         """An untrained detector. `shapes` has each class's mean box in the training frames."""
 
     def meaning(self) -> dict[str, Any]:
-        """The options that `init` must share with this config, or its weights would be misread."""
+        """The options that say what the weights mean, which an `init` model must share."""
         return {"classes": self.classes, "z_m": self.z_m}
 
     @property
     def bounds_m(self) -> FloatArray:
-        """(2, 3): the low and the high corner."""
+        """(2, 3) x, y and z of the low and the high corner of the model's range."""
         return np.transpose([self.x_m, self.y_m, self.z_m])
 
     @property
     def road_z_m(self) -> float:
-        """Where a new model has the road."""
+        """The road's z in a new model's frame: −1.7 m at the default `z_m`, as in KITTI."""
         return round(self.z_m[0] + _ROAD_SHARE * (self.z_m[1] - self.z_m[0]), 2)
 
     def for_labels(self, region: Region, labelled_behind: bool) -> tuple[Self, Region]:
-        """This config and the scored region, each all round if the labels are and it is free."""
+        """This config and the scored region, extended behind the vehicle if the labels reach there.
+
+        Options that the user has set keep their values.
+        """
         region = region.all_round() if labelled_behind else region
         return self.all_round() if labelled_behind and region.x_m[0] < 0 else self, region
 
     def require_seeing(self, region: Region) -> None:
-        """Objects that the model cannot see would all count as misses."""
+        """Refuse a scored region beyond the model's range, where every object would be missed."""
         for key in ("x_m", "y_m"):
             seen, scored = getattr(self, key), getattr(region, key)
             if scored[0] < seen[0] or scored[1] > seen[1]:

@@ -25,7 +25,13 @@ _SWAY_M = 0.05  # a level road's height seems to vary this much as the vehicle p
 
 
 class Detections(NamedTuple):
-    """Boxes (n, 7), with their class names (n,) and scores (n,), by falling score."""
+    """The objects found in one scan, by falling score.
+
+    Attributes:
+        boxes: (n, 7) of centre x, y, z, length, width and height in metres, and heading in radians.
+        names: (n,) each one's class.
+        scores: (n,) each one's confidence.
+    """
 
     boxes: FloatArray
     names: Names
@@ -33,11 +39,17 @@ class Detections(NamedTuple):
 
 
 class LossOptions(NamedTuple):
-    """What `precision` and `training.*` say about the loss."""
+    """The options of a detector's loss, from `precision` and `training.*`.
 
-    dtype: torch.dtype = torch.float32  # of the convolutions' factors
+    Attributes:
+        dtype: what the convolutions multiply in.
+        box_weight: of the box regression loss, against 1 for classification.
+        box_beta: the error below which the smooth L1 box loss is quadratic.
+    """
+
+    dtype: torch.dtype = torch.float32
     box_weight: float = 2.0
-    box_beta: float = 1 / 9  # below this error the box loss is quadratic
+    box_beta: float = 1 / 9
 
 
 class Detector(nn.Module, ABC):
@@ -109,7 +121,7 @@ def lift_m(model_road_z_m: float, sensor_height_m: float | None) -> float:
 
 
 def lifted(rows: FloatArray, by_m: float) -> FloatArray:
-    """Points or boxes, moved up."""
+    """Points or boxes, (n, 3 or more), with `by_m` added to their z."""
     return rows + by_m * np.eye(rows.shape[1], dtype=rows.dtype)[2] if by_m else rows
 
 

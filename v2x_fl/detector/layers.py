@@ -15,7 +15,7 @@ _SHIFT_INVARIANT_FEATURES = 5
 
 
 class SparseConv(nn.Module):
-    """A dense convolution without bias, read at the output's active sites.
+    """The weights of a sparse 3D convolution without bias, which a backend applies.
 
     Without a stride it is a 3 × 3 × 3 submanifold convolution, which keeps the input's sites.
     The weight has spconv 2's layout: (out, z, y, x, in).
@@ -36,7 +36,10 @@ class SparseConv(nn.Module):
         self.weight = nn.Parameter(weight)
 
     def precision(self, wanted: torch.dtype) -> torch.dtype:
-        """The first layer reads positions, which bfloat16 would round by up to a quarter metre."""
+        """The dtype that this layer multiplies in: `wanted`, but float32 for the first layer.
+
+        That reads positions, which bfloat16 would round by up to a quarter of a metre.
+        """
         return torch.float32 if self.weight.shape[-1] <= _SHIFT_INVARIANT_FEATURES else wanted
 
 
@@ -50,6 +53,7 @@ class Norm(nn.BatchNorm1d):
         super().__init__(channels, eps=1e-3, momentum=momentum)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Normalise (rows, channels) or (batch, channels, y, x)."""
         from_batch = self.training and x.numel() > x.shape[1]  # one value has no variance
         momentum = self._step() if from_batch else 0.0
         return nn.functional.batch_norm(
@@ -57,9 +61,11 @@ class Norm(nn.BatchNorm1d):
         )
 
     def statistics(self) -> tuple[Tensor, Tensor]:
+        """The running mean and variance, each (channels,)."""
         return cast(Tensor, self.running_mean), cast(Tensor, self.running_var)
 
     def track(self, mean: Tensor, variance: Tensor) -> None:
+        """Move the running statistics towards a batch's, for a backend that normalises itself."""
         momentum = self._step()
         for running, batch in zip(self.statistics(), (mean, variance), strict=True):
             running.lerp_(batch.to(running), momentum)
@@ -71,6 +77,7 @@ class Norm(nn.BatchNorm1d):
 
 
 def feature_count(config: SecondConfig) -> int:
+    """The number of values that `voxel_features` gives each voxel."""
     return _SHIFT_INVARIANT_FEATURES if config.shift_invariant else POINT_FEATURES
 
 
@@ -81,23 +88,29 @@ def voxel_features(means: Tensor, cells: Tensor, config: SecondConfig) -> Tensor
     low_m, high_m = means.new_tensor(config.bounds_m)
     offsets = (means[:, :3] - low_m) / means.new_tensor(config.voxel_m) - cells[:, 1:].flip(1) - 0.5
     height_m = means[:, 2:3] - (low_m[2] + high_m[2]) / 2
-    return torch.cat(
-        [offsets, height_m, torch.ones_like(height_m)], dim=1
-    )  # the 1 marks it occupied
+    occupied = torch.ones_like(height_m)
+    return torch.cat([offsets, height_m, occupied], dim=1)
 
 
 class Backend(Protocol):
-    """A unit is a convolution, a norm and a ReLU. Each backend has its own form of `x`."""
+    """An implementation of SECOND's layers for some device. Each has its own form of `x`."""
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
-        """Under the caps on voxels and on points in a voxel, earlier points win."""
+        """The features of each occupied voxel of a batch of (points, 4) scans.
 
-    def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any: ...
+        Under the caps on voxels and on points in a voxel, earlier points win.
+        """
+
+    def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
+        """A sparse 3D convolution, then batch norm and ReLU."""
+        ...
 
     def birds_eye(self, x: Any, batch_size: int) -> Any:
-        """Fold height into channels: channel c at z becomes c·depth + z."""
+        """A 2D map from a volume, with height folded in: channel c at z becomes c·depth + z."""
 
-    def plane_unit(self, x: Any, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Any: ...
+    def plane_unit(self, x: Any, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Any:
+        """A 2D convolution, plain or transposed, then batch norm and ReLU."""
+        ...
 
     def head(self, scales: Sequence[Any], weight: Tensor, bias: Tensor) -> Tensor:
         """(batch, y, x, out) in float32: a 1 × 1 convolution of the stacked scales."""

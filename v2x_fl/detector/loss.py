@@ -15,7 +15,13 @@ _DIRECTION_WEIGHT = 0.2
 
 
 class Predictions(NamedTuple):
-    """An anchor head's outputs. Each is (batch, anchors, …)."""
+    """The outputs of an anchor head.
+
+    Attributes:
+        class_logits: (batch, anchors, classes).
+        residuals: (batch, anchors, 7) each box, relative to its anchor.
+        direction_logits: (batch, anchors, 2) which end of the box is its front.
+    """
 
     class_logits: Tensor
     residuals: Tensor
@@ -28,7 +34,11 @@ def detection_loss(
     box_weight: float = 2.0,
     box_beta: float = 1 / 9,
 ) -> Tensor:
-    """The batch's mean of each frame's summed loss over its number of positives."""
+    """SECOND's loss: focal + `box_weight` × smooth L1 on the boxes + 0.2 × direction.
+
+    Each frame's sum over anchors is divided by its number of positives, and the frames are
+    averaged.
+    """
     logits = predictions.class_logits
 
     def joined(field: str) -> Tensor:

@@ -45,7 +45,10 @@ _NUMPY_FLOATS: list[Any] = [
 
 
 def import_checkpoint(path: Path, config: DetectorConfig) -> Second:
-    """It is taken to have the published anchors, and the range and voxels of `config`."""
+    """A SECOND with the weights of an OpenPCDet .pth file.
+
+    It is taken to have the published anchors, and the range and voxels of `config`.
+    """
     if not isinstance(config, SecondConfig) or config.shift_invariant:
         raise UserError(f"{path} is read as an OpenPCDet checkpoint, which needs model=second.")
     try:
@@ -67,7 +70,10 @@ def import_checkpoint(path: Path, config: DetectorConfig) -> Second:
 
 
 def export_checkpoint(model: Detector, path: Path) -> None:
-    """In spconv 2's layout, and for the published anchors, so second.yaml reads it as it is."""
+    """Write a SECOND as an OpenPCDet .pth file.
+
+    In spconv 2's layout, and for the published anchors, so second.yaml reads it as it is.
+    """
     config = model.config
     if not isinstance(config, SecondConfig) or (
         (config.shift_invariant, config.sparse_channels, config.sparse_layers)

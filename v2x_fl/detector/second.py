@@ -26,6 +26,8 @@ from v2x_fl.geometry.overlap import suppress, vote
 
 
 class AnchorHead(nn.Module):
+    """SECOND's detection head: 1 × 1 convolutions for each anchor's class, box and direction."""
+
     def __init__(self, channels: int, classes: int) -> None:
         super().__init__()
         self.anchors_per_cell = classes * len(HEADINGS_RAD)
@@ -37,6 +39,7 @@ class AnchorHead(nn.Module):
         nn.init.normal_(self.conv_box.weight, std=0.001)
 
     def forward(self, scales: list[Any], backend: Backend) -> Predictions:
+        """The predictions for every anchor, from the 2D backbone's feature maps."""
         convs = (self.conv_cls, self.conv_box, self.conv_dir_cls)
         # One product reads the map once.
         weight, bias = (torch.cat([getattr(c, key) for c in convs]) for key in ("weight", "bias"))
@@ -62,7 +65,7 @@ class Second(Detector):
     def forward(
         self, scans: Sequence[FloatArray], dtype: torch.dtype = torch.float32
     ) -> Predictions:
-        """Each scan is (points, 4). `dtype` is that of the convolutions' factors."""
+        """The head's outputs for a batch of (points, 4) scans. Convolutions multiply in `dtype`."""
         scans = [np.ascontiguousarray(points, np.float32) for points in scans]
         config = self.config
         backend = backend_for(config, self.dense_head.conv_cls.weight.device, dtype)
@@ -75,6 +78,7 @@ class Second(Detector):
     def loss(
         self, scans: Sequence[FloatArray], objects: Sequence[Objects], options: LossOptions
     ) -> Tensor:
+        """Match anchors to each frame's objects, and return the batch's `detection_loss`."""
         targets = [self.anchors.assign(own) for own in objects]
         predictions = self(scans, options.dtype)
         return detection_loss(predictions, targets, options.box_weight, options.box_beta)
@@ -92,6 +96,7 @@ class Second(Detector):
         return model
 
     def predict(self, points: FloatArray, dtype: torch.dtype) -> Detections:
+        """Decode the best-scoring anchors of one scan, and suppress boxes that overlap."""
         config = self.config
         logits, residuals, directions = (p[0].cpu() for p in self([points], dtype))
         top, best = logits.amax(dim=1).topk(min(config.nms_candidates, len(logits)))
@@ -110,6 +115,7 @@ class Second(Detector):
 
 
 def backend_for(config: SecondConfig, device: torch.device, dtype: torch.dtype) -> Backend:
+    """The backend that `config.sparse_backend` names. `auto` is Numba on a CPU, else torch."""
     if config.sparse_backend == "spconv":
         if find_spec("spconv") is None:
             raise UserError(

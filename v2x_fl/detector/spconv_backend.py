@@ -13,11 +13,14 @@ from v2x_fl.detector.layers import Norm, SparseConv
 from v2x_fl.detector.torch_backend import Sites, TorchBackend
 from v2x_fl.errors import UserError
 
-_twins: WeakKeyDictionary[SparseConv, Any] = WeakKeyDictionary()
+_spconv_layers: WeakKeyDictionary[SparseConv, Any] = WeakKeyDictionary()
 
 
 class SpconvBackend(TorchBackend):
+    """The `Backend` whose sparse layers run on the spconv library."""
+
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
+        """The voxel features of a batch of scans, as spconv's sparse tensor."""
         if self._device.type == "cpu" and (torch.get_num_threads() > 1 or torch.is_grad_enabled()):
             raise UserError(
                 "On a CPU, spconv cannot train, and its sums are wrong on more than one thread. "
@@ -27,19 +30,21 @@ class SpconvBackend(TorchBackend):
         return spconv.SparseConvTensor(features, sites.cells.int(), list(sites.shape), len(scans))
 
     def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
-        if conv not in _twins:
+        """spconv's convolution with this layer's own weight, then batch norm and ReLU."""
+        if conv not in _spconv_layers:
             kind = spconv.SparseConv3d if conv.stride else spconv.SubMConv3d
             channels = conv.weight.shape[-1], len(conv.weight)
             table = None if conv.stride else str(x.spatial_shape)
-            _twins[conv] = kind(
+            _spconv_layers[conv] = kind(
                 *channels, conv.size, conv.stride or 1, conv.padding, bias=False, indice_key=table
             )
-        twin = _twins[conv].train(conv.training)
-        twin.weight = conv.weight
-        x = twin(x)
+        layer = _spconv_layers[conv].train(conv.training)
+        layer.weight = conv.weight
+        x = layer(x)
         return x.replace_feature(norm(x.features).relu_())
 
     def birds_eye(self, x: Any, batch_size: int) -> Tensor:
+        """A dense (batch, channels × depth, y, x) map from spconv's sparse tensor."""
         depth, rows, columns = x.spatial_shape
         return super().birds_eye(
             (x.features, Sites(x.indices.long(), (depth, rows, columns))), batch_size

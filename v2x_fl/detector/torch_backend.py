@@ -17,16 +17,26 @@ from v2x_fl.detector.layers import Norm, SparseConv, voxel_features
 
 @dataclass(frozen=True)
 class Sites:
-    cells: Tensor  # (sites, 4) of batch, z, y, x, sorted
+    """The active cells of a batch of sparse volumes.
+
+    Attributes:
+        cells: (sites, 4) of batch, z, y and x, sorted.
+        shape: of one volume.
+    """
+
+    cells: Tensor
     shape: Zyx
 
     @cached_property
     def neighbours(self) -> Tensor:
-        """(sites, 27) of rows; built once for all layers on these sites."""
+        """(sites, 27) the rows in each site's 3 × 3 × 3 window, shared by all layers here."""
         return self._rows_at(self.cells[:, None] + self._offsets((3, 3, 3), (1, 1, 1)))
 
     def strided(self, size: Zyx, stride: Zyx, padding: Zyx) -> tuple["Sites", Tensor]:
-        """Output o reads input o·stride − padding + offset."""
+        """A strided convolution's output sites, and (sites, offsets) the input rows of each.
+
+        Output o reads input o·stride − padding + offset.
+        """
         shape, offsets = (
             strided_shape(self.shape, size, stride, padding),
             self._offsets(size, padding),
@@ -53,10 +63,13 @@ class Sites:
 
 
 class TorchBackend:
+    """The `Backend` for any device. A volume is (sites, channels) features with their Sites."""
+
     def __init__(self, config: SecondConfig, device: torch.device, dtype: torch.dtype) -> None:
         self._config, self._device, self._dtype = config, device, dtype
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
+        """The features of each occupied voxel of a batch of scans, and their sites."""
         parts = [
             self._means(index, torch.tensor(scan, device=self._device), max_voxels)
             for index, scan in enumerate(scans)
@@ -65,6 +78,7 @@ class TorchBackend:
         return voxel_features(means, cells, self._config), Sites(cells, self._config.sparse_shape)
 
     def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
+        """Sparse convolution as a gather and one matrix product, then batch norm and ReLU."""
         (features, sites), dtype = x, conv.precision(self._dtype)
         if conv.stride is None:
             table = sites.neighbours
@@ -76,6 +90,7 @@ class TorchBackend:
         return norm((windows @ conv.weight.flatten(1).T.to(dtype)).float()).relu_(), sites
 
     def birds_eye(self, x: Any, batch_size: int) -> Tensor:
+        """Scatter a volume into a dense (batch, channels × depth, y, x) map."""
         features, sites = x
         (depth, *size), (batch, z, y, column) = sites.shape, sites.cells.T
         dense = features.new_zeros(batch_size, *size, features.shape[1], depth, dtype=self._dtype)
@@ -83,6 +98,7 @@ class TorchBackend:
         return dense.flatten(3).permute(0, 3, 1, 2)  # channels last
 
     def plane_unit(self, x: Tensor, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Tensor:
+        """Dense 2D convolution, batch norm and ReLU."""
         operation: Any = (
             functional.conv2d if isinstance(conv, nn.Conv2d) else functional.conv_transpose2d
         )
@@ -91,7 +107,7 @@ class TorchBackend:
         ).relu_()
 
     def head(self, scales: Sequence[Tensor], weight: Tensor, bias: Tensor) -> Tensor:
-        """In float32, because scores in bfloat16 would tie."""
+        """(batch, y, x, out) from a 1 × 1 convolution. In float32, as bfloat16 scores would tie."""
         return functional.linear(
             torch.cat(list(scales), dim=1).permute(0, 2, 3, 1).float(), weight, bias
         )

@@ -26,22 +26,39 @@ _Curve = tuple[str, float, str, int, FloatArray]  # metric, IoU, difficulty, obj
 
 @dataclass(frozen=True)
 class ApRow:
+    """One average precision (AP), the mean precision over recalls: a row of ap.csv.
+
+    Attributes:
+        name: the class.
+        metric: how overlap is measured: `3d`, `bev` from above, or `2d` in the image. `aos` is `2d`
+            weighted by how well the orientations agree.
+        iou: the overlap that a match must exceed.
+        difficulty: KITTI's `easy`, `moderate` or `hard`, or `all` for what the LiDAR sees.
+        recall_points: 40 or 11.
+        ap_percent: None without objects.
+        objects: how many labels count.
+    """
+
     vehicle: str
     name: str
     metric: str
     iou: float
     difficulty: str
     recall_points: int
-    ap_percent: float | None  # None without objects
+    ap_percent: float | None
     objects: int
 
     @property
     def is_headline(self) -> bool:
+        """Whether this is Car, 3d, IoU 0.5, difficulty `all`, at 40 recall points."""
         return astuple(self)[1:6] == tuple(HEADLINE.values())
 
 
 def average_precision(vehicle: str, comparison: Comparison, classes: Sequence[str]) -> list[ApRow]:
-    """Difficulty `all` is included when the frames come with their LiDAR view."""
+    """The AP of each class, at every metric, overlap, difficulty and number of recall points.
+
+    Difficulty `all` is included when the frames come with their LiDAR view.
+    """
     return [
         row
         for name in classes
@@ -53,7 +70,7 @@ def average_precision(vehicle: str, comparison: Comparison, classes: Sequence[st
 def ap_by_distance(
     vehicle: str, comparison: Comparison, classes: Sequence[str]
 ) -> list[tuple[float, float, ApRow]]:
-    """Difficulty `all` in each band of distance from the LiDAR, after the band's two edges."""
+    """The AP at difficulty `all` in each band of distance, as (from, to, row) in metres."""
     return [
         (near_m, far_m, row)
         for name in classes
@@ -64,10 +81,12 @@ def ap_by_distance(
 
 
 def write_ap(out: Path, rows: Sequence[ApRow]) -> None:
+    """Write ap.csv into the folder `out`."""
     write_csv(out / "ap.csv", _COLUMNS, map(_cells, rows))
 
 
 def write_ap_by_distance(out: Path, rows: Sequence[tuple[float, float, ApRow]]) -> None:
+    """Write ap_by_distance.csv into the folder `out`."""
     cells = (_cells(row) | {"from_m": near_m, "to_m": far_m} for near_m, far_m, row in rows)
     write_csv(out / "ap_by_distance.csv", (*_COLUMNS, "from_m", "to_m"), cells)
 
@@ -75,7 +94,7 @@ def write_ap_by_distance(out: Path, rows: Sequence[tuple[float, float, ApRow]]) 
 def precision_rows(
     vehicle: str, comparison: Comparison, classes: Sequence[str]
 ) -> list[dict[str, object]]:
-    """The curves behind difficulty `all`: the best precision at each recall or more."""
+    """The precision–recall curves of difficulty `all`, as the rows of precision.csv."""
     return [
         {"vehicle": vehicle, "class": name, "metric": metric, "iou": iou}
         | {"recall": slot / RECALL_STEPS, "precision": value}

@@ -11,7 +11,13 @@ RECALL_STEPS = 40
 
 
 class DevkitCurves:
-    """One class at one difficulty. A match with a row that does not count is neutral."""
+    """The KITTI devkit's precision–recall curves, for one class at one difficulty.
+
+    A match with an object or a detection that does not count is neither true nor false.
+
+    Attributes:
+        objects: how many labels count.
+    """
 
     def __init__(self, comparison: Comparison, name: str, difficulty: str) -> None:
         min_height_px, max_occluded, max_truncated = DIFFICULTIES[difficulty]
@@ -32,45 +38,45 @@ class DevkitCurves:
         self.objects = int(self._object_counts.sum())
 
     def curves(self, metric: str, min_iou: float) -> tuple[FloatArray, FloatArray]:
-        """Precision and orientation similarity in the 41 slots. Unreached slots stay 0."""
+        """Precision and orientation similarity at recalls 0, 1/40, …, 1. Unreached ones are 0."""
         comparison, scores = self._comparison, self._comparison.scores
         # Pass one: each object, in file order, takes its highest-scoring detection.
         pairs = comparison.pairs(
             metric, min_iou, self._relevant, self._detection_counts | self._too_low
         )
-        i, j = _by_merit(pairs, scores[pairs.detections])
+        i, j = _by_priority(pairs, scores[pairs.detections])
         true = greedy_matches(i, j) & self._object_counts[i] & self._detection_counts[j]
         thresholds = _thresholds(scores[j[true]], self.objects)
 
         # Pass two: at each threshold, each takes its closest. The devkit lets it fall back on an
         # ignored detection, which changes neither the true nor the false positives.
         pairs = comparison.pairs(metric, min_iou, self._relevant, self._detection_counts)
-        i, j = _by_merit(pairs, pairs.overlaps)
-        blamed = self._detection_counts & ~(
+        i, j = _by_priority(pairs, pairs.overlaps)
+        may_be_false = self._detection_counts & ~(
             (comparison.dont_care_share > min_iou) & (metric == "2d")
         )
         turn_rad = comparison.truth.alpha_rad[i] - comparison.detections.alpha_rad[j]
-        earned = self._object_counts[i] * np.array([np.ones(len(i)), (1 + np.cos(turn_rad)) / 2])
-        curves, pair_scores, blamed_scores = (
+        credit = self._object_counts[i] * np.array([np.ones(len(i)), (1 + np.cos(turn_rad)) / 2])
+        curves, pair_scores, may_be_false_scores = (
             np.zeros((2, RECALL_STEPS + 1)),
             scores[j],
-            scores[blamed],
+            scores[may_be_false],
         )
         for slot, threshold in enumerate(thresholds):
             above = np.flatnonzero(pair_scores >= threshold)
             matched = above[greedy_matches(i[above], j[above])]
-            false = np.count_nonzero(blamed_scores >= threshold) - np.count_nonzero(
-                blamed[j[matched]]
+            false = np.count_nonzero(may_be_false_scores >= threshold) - np.count_nonzero(
+                may_be_false[j[matched]]
             )
-            gains = earned.take(matched, axis=1).sum(axis=1)
+            gains = credit.take(matched, axis=1).sum(axis=1)
             curves[:, slot] = gains / max(gains[0] + false, 1)
         precision, orientation = np.maximum.accumulate(curves[:, ::-1], axis=1)[:, ::-1]
         return precision, orientation
 
 
-def _by_merit(pairs: Pairs, merit: FloatArray) -> tuple[IntArray, IntArray]:
-    """By object, then by falling merit, then in file order."""
-    order = np.lexsort((-merit, pairs.objects))
+def _by_priority(pairs: Pairs, priority: FloatArray) -> tuple[IntArray, IntArray]:
+    """Sort pairs by object, then by falling priority, then in file order."""
+    order = np.lexsort((-priority, pairs.objects))
     return pairs.objects[order], pairs.detections[order]
 
 
@@ -87,7 +93,7 @@ def _thresholds(scores: FloatArray, objects: int) -> list[float]:
 
 @kernel
 def greedy_matches(objects: IntArray, detections: IntArray) -> BoolArray:
-    """Go through the pairs, and take each whose object and detection are both still free."""
+    """A mask of the pairs taken, in order, while their object and detection are both free."""
     matched, rows = np.zeros(len(objects), np.bool_), 0
     for p in range(len(objects)):
         rows = max(rows, objects[p] + 1, detections[p] + 1)

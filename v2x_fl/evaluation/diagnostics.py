@@ -11,7 +11,7 @@ from v2x_fl.kitti.region import MIN_POINTS
 
 
 def explanations(comparison: Comparison, rows: Sequence[ApRow]) -> Iterator[str]:
-    """A line for each distinct reason among one vehicle's 3d rows."""
+    """A line of text for each distinct reason why one vehicle's 3d AP is 0 or undefined."""
     affected: dict[tuple[str, str, str], dict[str, None]] = {}
     for row in rows:
         is_shown = row.difficulty == "all" or row.iou == MIN_IOU[row.name][0]  # in the tables

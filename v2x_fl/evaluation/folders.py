@@ -14,7 +14,14 @@ from v2x_fl.kitti.text import files_in, ids_in, read_ids
 def score_folders(
     labels: Path, detections: Path, ids_file: Path | None = None, check: bool = True
 ) -> tuple[list[ApRow], list[str]]:
-    """Rows for each class that was detected at all, or for Car if none was, and why any is 0."""
+    """KITTI's AP of a folder of detection files, and the reasons for any that is 0.
+
+    There are rows for each class that was detected at all, or for Car if none was.
+
+    Args:
+        ids_file: lists the frames to score. None is all of them.
+        check: refuse implausible angles, sizes and locations.
+    """
     for key, folder in (("labels", labels), ("detections", detections)):
         if not ids_in(folder, ".txt"):
             raise UserError(f"{key}={folder} must be a folder with a .txt file for each frame.")

@@ -16,9 +16,16 @@ _FRAMES_AT_ONCE = 64  # bounds the memory that all pairs take
 
 @dataclass(frozen=True)
 class LidarView:
-    """What difficulty `all` needs to know from the scan."""
+    """The facts about a frame, in the LiDAR's coordinates, that difficulty `all` needs.
 
-    truth_counts: BoolArray  # in the region, with enough points
+    Attributes:
+        truth_counts: (objects,) true for a label in the region with enough points.
+        detection_in_region: (detections,) true for those that are scored.
+        truth_distance_m: (objects,) from the LiDAR, along the ground.
+        detection_distance_m: (detections,) the same.
+    """
+
+    truth_counts: BoolArray
     detection_in_region: BoolArray
     truth_distance_m: FloatArray
     detection_distance_m: FloatArray
@@ -26,13 +33,18 @@ class LidarView:
 
 @dataclass(frozen=True)
 class ScoredFrame:
+    """One frame's labels and detections. Difficulty `all` also needs its `lidar_view`."""
+
     truth: Labels
     detections: Labels
     lidar_view: LidarView | None = None
 
 
 class Pairs(NamedTuple):
-    """An object and a detection of one frame, in file order: by object, then by detection."""
+    """Objects and detections that overlap, as row numbers with their IoU, each (pairs,).
+
+    They are in file order: by object, then by detection.
+    """
 
     objects: IntArray
     detections: IntArray
@@ -40,7 +52,14 @@ class Pairs(NamedTuple):
 
 
 class Comparison:
-    """All frames as one long one, in which only rows of the same frame can pair."""
+    """The labels and detections of many frames, joined, with the overlaps within each frame.
+
+    Attributes:
+        truth: every frame's labels.
+        detections: every frame's detections.
+        scores: (detections,) their confidences.
+        lidar_view: None unless every frame has one.
+    """
 
     def __init__(self, frames: Sequence[ScoredFrame]) -> None:
         self.truth = _joined([frame.truth for frame in frames])
@@ -58,13 +77,16 @@ class Comparison:
     def pairs(
         self, metric: str, min_iou: float, objects: BoolArray, detections: BoolArray
     ) -> Pairs:
-        """Among these rows, those that overlap by more than `min_iou`."""
+        """The pairs among these two masks that overlap by more than `min_iou` in 2d, bev or 3d."""
         i, j, overlaps = self._pairs[metric]
         kept = (overlaps > min_iou) & objects[i] & detections[j]
         return Pairs(i[kept], j[kept], overlaps[kept])
 
     def relevant(self, name: str) -> BoolArray:
-        """The objects on which a detection of this class is no false alarm."""
+        """A mask of the objects of this class or a similar one, such as Van for Car.
+
+        A detection on one of them is no false positive.
+        """
         return (self.truth.names == name) | (self.truth.names == LOOKALIKES.get(name, name))
 
     def _overlapping(self, counts: IntArray) -> dict[str, Pairs]:

@@ -8,9 +8,12 @@ from v2x_fl.evaluation.frames import Comparison
 
 
 class LidarCurves:
-    """One class, in one band of distances.
+    """The precision–recall curves of difficulty `all`, for one class in one band of distance.
 
-    A match belongs to its object's band, and a false alarm to its own.
+    A match belongs to its object's band, and a false positive to its own.
+
+    Attributes:
+        objects: how many labels count.
     """
 
     def __init__(
@@ -26,17 +29,17 @@ class LidarCurves:
             (comparison.truth.names == name) & view.truth_counts & in_band(view.truth_distance_m)
         )
         self._kept = (comparison.detections.names == name) & view.detection_in_region
-        self._blamed = self._kept & in_band(view.detection_distance_m)
+        self._may_be_false = self._kept & in_band(view.detection_distance_m)
         self.objects = int(self._counts.sum())
 
     def precision(self, metric: str, min_iou: float) -> FloatArray:
-        """The best precision at a recall of 0, 1/40, …, 1 or more."""
+        """(41,) interpolated precision: the best at a recall of at least 0, 1/40, …, 1."""
         scores = self._comparison.scores
         # By falling score, each detection takes the closest free object, a counted one if it can.
         i, j, overlaps = self._comparison.pairs(metric, min_iou, self._relevant, self._kept)
         order = np.lexsort((-overlaps, ~self._counts[i], j, -scores[j]))
         matched = order[greedy_matches(i[order], j[order])]
-        is_true, is_false = np.zeros(len(scores), bool), self._blamed.copy()
+        is_true, is_false = np.zeros(len(scores), bool), self._may_be_false.copy()
         is_true[j[matched]], is_false[j[matched]] = self._counts[i[matched]], False
 
         order = np.argsort(-scores)

@@ -1,4 +1,4 @@
-"""All that `evaluate` keeps of one model, so that its frames can be let go."""
+"""One model's scores, and the files that `evaluate` writes them to."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,6 +21,15 @@ from v2x_fl.evaluation.frames import Comparison, ScoredFrame
 
 @dataclass(frozen=True)
 class Scores:
+    """One model's scores. They are small, so its frames need not stay in memory.
+
+    Attributes:
+        rows: of ap.csv.
+        by_distance: of ap_by_distance.csv.
+        precision: of precision.csv.
+        reasons: why an AP is 0 or undefined.
+    """
+
     rows: list[ApRow]
     by_distance: list[tuple[float, float, ApRow]]
     precision: list[dict[str, object]]
@@ -28,6 +37,7 @@ class Scores:
 
     @classmethod
     def of(cls, vehicle: str, frames: Sequence[ScoredFrame], classes: Sequence[str]) -> Self:
+        """Score one vehicle's frames, which must each have a `lidar_view`."""
         job = vehicle, (comparison := Comparison(frames)), classes
         rows = average_precision(*job)
         return cls(
@@ -36,6 +46,7 @@ class Scores:
 
 
 def write_scores(out: Path, scores: Sequence[Scores]) -> None:
+    """Write ap.csv, ap_by_distance.csv, precision.csv and any reasons.txt into `out`."""
     if not scores:
         return
     write_ap(out, [row for own in scores for row in own.rows])

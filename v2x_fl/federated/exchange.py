@@ -12,7 +12,17 @@ from v2x_fl.federated.server import Columns, Server
 
 
 class Exchange:
-    """Make one while the models are still equal, and call it after each round of training."""
+    """Federated aggregation for torch models that your own loop trains.
+
+    Make one while the models are still equal, and call it after each round of training.
+
+    Args:
+        models: one for each vehicle. Each call changes them in place.
+        aggregator: such as `AirComp()`.
+        samples: each vehicle's amount of data, which weighs it in the mean. None is equal.
+        seed: of the channels and the noise.
+        local_norm: keep each vehicle's batch norms to itself (FedBN).
+    """
 
     def __init__(
         self,
@@ -23,7 +33,6 @@ class Exchange:
         seed: int = 0,
         local_norm: bool = False,
     ) -> None:
-        """`samples` is each vehicle's amount of data, which weighs it in the mean."""
         if not models:
             raise UserError("Give one model or more.")
         layout = layout_of(models[0], local_norm)

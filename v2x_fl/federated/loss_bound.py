@@ -16,16 +16,20 @@ def excess_loss_bound(
     samples: int,
     vehicles: int,
 ) -> FloatArray:
-    """A bound on E Λ(x_k) − Λ* after each round, for one local step of size D/(K L)  [12, 59].
+    """(rounds,) bounds on how far a vehicle's expected loss lies above the least  [12, 59].
+
+    With one local step of size D/(K L) a round, E Λ(x_k) − Λ* after round i is at most
 
         κ^(i+1) (Λ(x⁰) − Λ*) + Σ_i' K L (3 + 2/K)/(2D) κ^(i − i') MSE^i',   κ = 1 − μ D/(K L)
 
     Args:
-        total_mse: (rounds,) the worst vehicle's realised square error, summed over parameters.
-            The paper's M η mse_k can be too small, because the models are correlated.
-        convexity: μ, of the mean loss.
-        smoothness: L, the most that a vehicle's summed Hessian reaches.
+        total_mse: (rounds,) the worst vehicle's realised square error, summed over parameters. The
+            paper's M η mse_k can be too small, because the models are correlated.
+        initial_excess: Λ(x⁰) − Λ*, the first model's loss above the least.
+        convexity: μ, the strong convexity of the mean loss.
+        smoothness: L, the largest eigenvalue of any vehicle's Hessian, summed over its samples.
         samples: D, of all vehicles.
+        vehicles: K.
     """
     kappa = 1 - convexity * samples / (vehicles * smoothness)
     if not 0 <= kappa < 1:

@@ -13,7 +13,11 @@ _STATISTICS: dict[str, Kind] = {"running_mean": "mean", "running_var": "variance
 
 
 def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
-    """With `local_norm`, all of each batch norm is left out too."""
+    """The place of each floating-point tensor of a model in its flat vector.
+
+    Args:
+        local_norm: leave out all of each batch norm, so that it is never aggregated.
+    """
     state, layout, start = model.state_dict(), [], 0
     seen = set()
     for name, tensor in state.items():
@@ -33,14 +37,17 @@ def layout_of(model: nn.Module, local_norm: bool = False) -> list[Segment]:
 
 
 def to_vector(model: nn.Module, layout: Sequence[Segment]) -> FloatArray:
+    """(parameters,) float32 copy of a model's tensors, in the layout's order."""
     return vector_of(model.state_dict(), layout)
 
 
 def vector_of(state: Mapping[str, torch.Tensor], layout: Sequence[Segment]) -> FloatArray:
+    """The same as `to_vector`, from a state dict."""
     return torch.cat([state[segment.name].flatten() for segment in layout]).float().cpu().numpy()
 
 
 def load_vector(model: nn.Module, vector: FloatArray, layout: Sequence[Segment]) -> None:
+    """Copy a (parameters,) vector into a model, in place. Tensors outside the layout stay."""
     state = model.state_dict()
     for name, _, span in layout:
         state[name].copy_(torch.from_numpy(vector[span]).view_as(state[name]))

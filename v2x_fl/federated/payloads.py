@@ -1,4 +1,4 @@
-"""What the vehicles put on the analog link, and what they make of what comes back."""
+"""Payloads: what the vehicles send over the analog link, and how they use what comes back."""
 
 from collections.abc import Callable
 from typing import Annotated, Protocol
@@ -16,7 +16,7 @@ from v2x_fl.wireless.transmission import Reception
 
 
 class Superpose(Protocol):
-    """Overwrites the parameters with what arrives."""
+    """A payload's way to send: `LinkRound.superpose`, with its solver and generators given."""
 
     def __call__(
         self,
@@ -25,19 +25,22 @@ class Superpose(Protocol):
         strict_power: bool = ...,
         server_listens: bool = ...,
         shrink_to_error: bool = ...,
-    ) -> Reception: ...
+    ) -> Reception:
+        """Average (senders, values) float32 over the air. What arrives overwrites them."""
+        ...
 
 
-# The senders' models, which may be overwritten → a new one for each vehicle that hears.
+# The senders' models, which may be overwritten → a new one for each connected vehicle.
 Payload = Callable[[FloatArray, Round, LinkRound, Superpose], Rows]
 
 
 class WholeModel(Settings):
-    """The paper's: every parameter as it is, with one scale for all."""
+    """The paper's payload: every parameter as it is, with one scale for all."""
 
     def __call__(
         self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
     ) -> Rows:
+        """From (senders, parameters) models, each connected vehicle's estimate of their mean."""
         link_round.send_uplink_bits(32)  # η_k
         link_round.broadcast(32)  # η
         reception = superpose(models)
@@ -49,7 +52,7 @@ class WholeModel(Settings):
 
 
 class Update(Settings):
-    """Each vehicle's change since the last round, scaled tensor by tensor.
+    """The payload of model updates, scaled tensor by tensor, with error feedback.
 
     A vehicle sends s_k = u_k + β (s_k − ŝ_k), its change u_k plus a share of how the last round's
     reception ŝ_k differed from what it sent then. The weighted sum of those differences is the
@@ -58,15 +61,22 @@ class Update(Settings):
 
     One vehicle's residue is mostly how its data differs from the others', which cancels only in the
     sum over the whole fleet. So in a round that anyone misses, residues are kept and not sent.
+
+    Attributes:
+        feedback: β. 0 sends the change alone.
+        small_tensor_boost: a tensor's power per value goes as its size to the power of minus this.
+        max_drift: how far a vehicle's model may lie from the server's, as a ratio of rms values,
+            before the server sends its own. None is no limit.
     """
 
-    feedback: Annotated[Share, Field(lt=1)] = 0.8  # β
-    small_tensor_boost: Share = 0.5  # a tensor's power per value goes as its size^−boost
+    feedback: Annotated[Share, Field(lt=1)] = 0.8
+    small_tensor_boost: Share = 0.5
     max_drift: Positive | None = 0.05
 
     def __call__(
         self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
     ) -> Rows:
+        """From (senders, parameters) models, each connected vehicle's updated model."""
         # In place throughout: a large fleet has no room for another copy of its models.
         changes = Changes(context, link_round)
         sent, carried = changes.since_reference(models), self._carried(context, link_round)
@@ -82,17 +92,17 @@ class Update(Settings):
         for segment, unit in zip(context.layout, units, strict=True):
             sent[:, segment.span] /= unit or np.inf
         reception = superpose(sent, strict_power=True, server_listens=True, shrink_to_error=True)
-        heard, at_server = reception.parameters, reception.at_server
+        received, at_server = reception.parameters, reception.at_server
         assert at_server is not None
         for segment, unit in zip(context.layout, units, strict=True):
-            heard[:, segment.span] *= unit
+            received[:, segment.span] *= unit
             at_server[segment.span] *= unit
 
-        for change, residue in zip(heard, carried, strict=False):
+        for change, residue in zip(received, carried, strict=False):
             residue -= change
         if carried:  # absent vehicles' too, or the sum would no longer cancel
             context.state["carried"] *= self.feedback
-        changes.apply(link_round.sending, heard, at_server)
+        changes.apply(link_round.sending, received, at_server)
         return bound_drift(context, link_round, self.max_drift, rms, resync=not link_round.relays)
 
     def _carried(self, context: Round, link_round: LinkRound) -> list[FloatArray]:

@@ -1,7 +1,7 @@
 """The fleet's model, when only changes to it are sent.
 
-Each vehicle keeps its own `reference` copy and adds what it hears. The server keeps one too. The
-copies drift apart through each vehicle's own noise and through missed rounds.
+Each vehicle keeps its own `reference` copy and adds what it receives. The server keeps one too.
+The copies drift apart through each vehicle's own noise and through missed rounds.
 """
 
 import numpy as np
@@ -19,7 +19,11 @@ _ENERGY_BITS, _STEPS_PER_OCTAVE = 16, 128
 
 
 class Changes:
-    """Variances change by ratios, so that a small one is not drowned by a large one's noise."""
+    """Turns one round's models into updates, and adds the received mean back to each copy.
+
+    Batch norm's variances change by ratios, so that a small one is not drowned by a large one's
+    noise.
+    """
 
     def __init__(self, context: Round, link_round: LinkRound) -> None:
         sending = link_round.sending
@@ -34,7 +38,7 @@ class Changes:
         self._variances = [segment.span for segment in context.layout if segment.kind == "variance"]
 
     def since_reference(self, models: FloatArray) -> FloatArray:
-        """Overwrites the senders' models."""
+        """Each sender's model less its reference copy, in place in (senders, parameters)."""
         references = rows_of(self._state["reference"], self._sending)
         for model, reference in zip(models, references, strict=True):
             model -= reference
@@ -42,10 +46,10 @@ class Changes:
                 model[span] /= _unit(reference[span])
         return models
 
-    def apply(self, vehicles: BoolArray, heard: Rows, at_server: FloatArray) -> None:
+    def apply(self, vehicles: BoolArray, received: Rows, at_server: FloatArray) -> None:
         """Add these vehicles' estimates of the senders' mean change, and the server's."""
         references = rows_of(self._state["reference"], vehicles)
-        for reference, change in zip(references, heard, strict=True):
+        for reference, change in zip(references, received, strict=True):
             self._add(reference, change)
         self._add(self._state["server"], at_server)
 
@@ -58,12 +62,15 @@ class Changes:
 
 
 def rows_of(matrix: FloatArray, vehicles: BoolArray) -> list[FloatArray]:
-    """As views."""
+    """The rows of this mask as views, so that changing them changes the matrix."""
     return [matrix[k] for k in np.flatnonzero(vehicles)]
 
 
 def reported_rms(sent: FloatArray, context: Round, link_round: LinkRound) -> FloatArray:
-    """Each tensor's rms over the fleet. Vehicles report their energies as 16-bit logarithms."""
+    """(tensors,) the rms of each tensor of the senders' updates, as the server learns it.
+
+    Vehicles report their energies as 16-bit logarithms, and those bits are counted.
+    """
     energies = np.column_stack([energy(sent[:, segment.span]) for segment in context.layout])
     link_round.send_uplink_bits(_ENERGY_BITS * len(context.layout))
     link_round.broadcast(32 * len(context.layout))
@@ -79,7 +86,7 @@ def bound_drift(
     sent_rms: FloatArray,
     resync: bool = False,
 ) -> Rows:
-    """The hearers' models. If one has drifted too far, the server sends all its own.
+    """The connected vehicles' models, reset to the server's if any has drifted too far from it.
 
     Drift is rms(vehicle's copy − server's) / rms(server's), over the trained parameters. Nobody
     knows it, so the server broadcasts a sample of its values and each vehicle reports an estimate.
@@ -110,7 +117,10 @@ def bound_drift(
 
 
 def broadcast_model(model: FloatArray, context: Round, link_round: LinkRound) -> None:
-    """Rounds each tensor, in place, to 16 bits of its peak."""
+    """Count the bits of sending a model to all, and round it in place as they receive it.
+
+    Each tensor is quantised to 16 bits of its peak.
+    """
     for _, kind, span in context.layout:
         step = np.abs(model[span]).max() / (2 ** (_RESYNC_BITS - 1) - 1) or 1.0
         model[span] = step * (np.ceil if kind == "variance" else np.round)(model[span] / step)

@@ -14,6 +14,8 @@ _MOST_VALUES = 4096  # of a tensor; more are sampled at random
 
 
 class Variances:
+    """The signal and noise variances of each round's updates, for variances.csv and `rate`."""
+
     def __init__(self, layout: Sequence[Segment], vehicles: Sequence[str]) -> None:
         self._tensors = [segment for segment in layout if segment.kind == "parameter"]
         self._vehicles = vehicles
@@ -21,7 +23,7 @@ class Variances:
         self.rows: list[FloatArray] = []
 
     def sample(self, rng: np.random.Generator) -> list[IntArray]:
-        """Places in the model's vector, for each tensor."""
+        """For each tensor, up to 4,096 indices into the model's vector to estimate from."""
         return [
             rng.integers(span.start, span.stop, _MOST_VALUES)
             if span.stop - span.start > _MOST_VALUES
@@ -32,7 +34,13 @@ class Variances:
     def add(
         self, round_index: int, sample: list[IntArray], vehicles: list[int], updates: FloatArray
     ) -> None:
-        """`updates` is (vehicles, places) at the sample's places. A lone vehicle tells nothing."""
+        """Fit the Gaussian model to one round's updates. A lone vehicle adds nothing.
+
+        Args:
+            sample: as `sample` returned it.
+            vehicles: the numbers of those that trained.
+            updates: (vehicles, indices) their changes at the sample's indices.
+        """
         if len(updates) == 1:
             return
         ends = np.cumsum([len(places) for places in sample])
@@ -42,6 +50,7 @@ class Variances:
             self.rows.append(np.array([round_index, tensor, signal_var, *diagnostics, *noise_var]))
 
     def write(self, folder: Path) -> None:
+        """Write variances.csv into this folder, if any round was fitted."""
         measured = ["signal_var", *DIAGNOSTICS, *(NOISE_PREFIX + name for name in self._vehicles)]
 
         def cells(row: FloatArray) -> dict[str, object]:

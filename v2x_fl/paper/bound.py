@@ -6,7 +6,7 @@ import numpy as np
 
 from v2x_fl.common.compute import CPU
 from v2x_fl.federated.loss_bound import excess_loss_bound
-from v2x_fl.paper.learning import Noisy, played
+from v2x_fl.paper.learning import NoisyMean, train_rounds
 from v2x_fl.paper.setting import Row, Setting
 from v2x_fl.report.plots import plot
 from v2x_fl.tasks.descent import DescentTask
@@ -26,6 +26,7 @@ class _Case(NamedTuple):
 
 
 def figure2(setting: Setting) -> None:
+    """Plot the final loss beside Theorem 1's bound, against the aggregation error of a round."""
     regression = Regression(seed=setting.seed).open(None, CPU)
     cnn = Mnist(seed=setting.seed).open(None, CPU)
     # The CNN's L is that for which its step is the theorem's D/(K L), and its Λ* is taken as 0.
@@ -58,9 +59,9 @@ def figure2(setting: Setting) -> None:
 def _loss_and_bound(case: _Case, total_mse: float, setting: Setting) -> Row:
     task, rounds, starts, ends = case.task, setting.scaled(case.rounds), [], []
     for repeat in range(setting.scaled(case.repeats)):
-        states = played(
+        states = train_rounds(
             task,
-            Noisy(lambda models, _: total_mse / models.shape[1]),
+            NoisyMean(lambda models, _: total_mse / models.shape[1]),
             rounds,
             setting.seed + repeat,
         )

@@ -24,6 +24,11 @@ _BOX_COLUMNS = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m", "heading
 
 
 class Driving:
+    """Figures 6 and 7, from the folders of two finished runs by the name of their scheme.
+
+    One of the names must be `AGP`, whose run gives the data and the region.
+    """
+
     def __init__(self, setting: Setting, runs: Mapping[str, Path]) -> None:
         self._setting, self._runs = setting, runs
         record, fleet = Run(runs["AGP"]).record, Run(runs["AGP"]).dataset().folders
@@ -44,6 +49,7 @@ class Driving:
         )
 
     def figure6(self) -> None:
+        """Plot each vehicle's scan from above, with its labels and both schemes' detections."""
         rows: list[Row] = [
             {"vehicle": view.folder.name, "frame": view.frame_id, "source": source}
             | dict(zip(_BOX_COLUMNS, box.round(3).tolist(), strict=True))
@@ -60,6 +66,7 @@ class Driving:
             figure.suptitle(f"{drawn}\n{self._origin}")
 
     def figure7(self) -> None:
+        """Plot the fleet's scans in one world frame, beside each vehicle's AP by scheme."""
         if not is_one_moment(self._views):
             raise UserError("Figure 7 needs the vehicles' poses. Use data from `v2x-fl collect`.")
         aps = {scheme: read_headline(run) for scheme, run in self._runs.items()}

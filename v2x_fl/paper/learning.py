@@ -12,10 +12,10 @@ from v2x_fl.federated.rounds import Federation
 from v2x_fl.tasks.descent import DescentTask
 
 
-def played(
+def train_rounds(
     task: DescentTask, aggregator: Aggregator, rounds: int, seed: int
 ) -> Iterator[Federation]:
-    """Before the first round, and after each."""
+    """Train a task, and yield its federation before the first round and after each."""
     with LocalExecutor().pool(1) as parallel_map:
         yield (federation := Federation(task, aggregator, rounds, seed))
         for _ in range(rounds):
@@ -24,12 +24,17 @@ def played(
 
 
 @dataclass(frozen=True)
-class Noisy:
-    """The exact mean plus Gaussian noise, which is how the authors' public code models the link."""
+class NoisyMean:
+    """The exact mean plus Gaussian noise, which is how the authors' public code models the link.
 
-    variance: Callable[[FloatArray, Round], FloatArray | float]  # of a parameter, by vehicle
+    Attributes:
+        variance: from the models and the round, that of one parameter's noise, by vehicle.
+    """
+
+    variance: Callable[[FloatArray, Round], FloatArray | float]
 
     def __call__(self, models: FloatArray, context: Round) -> Aggregation:
+        """The weighted mean for each vehicle, with its own independent noise."""
         deviation = np.sqrt(self.variance(models, context)).reshape(-1, 1)
         noise = deviation * context.rng("noise").standard_normal(models.shape)
         return Aggregation((context.weights @ models + noise).astype(np.float32))

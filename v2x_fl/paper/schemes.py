@@ -11,7 +11,7 @@ from v2x_fl.common.compute import CPU
 from v2x_fl.federated.aggregators import AirComp, Ideal
 from v2x_fl.federated.interface import Aggregator, Round
 from v2x_fl.federated.payloads import WholeModel
-from v2x_fl.paper.learning import Noisy, played
+from v2x_fl.paper.learning import NoisyMean, train_rounds
 from v2x_fl.paper.setting import Row, Setting
 from v2x_fl.report.plots import COLOURS, plot
 from v2x_fl.tasks.mnist import Mnist
@@ -28,11 +28,12 @@ _MODELS = {
 
 
 def figure4(setting: Setting) -> None:
+    """Plot the CNN's loss and test error by round, for each solver and two models of the link."""
     task, rounds = Mnist(seed=setting.seed).open(None, CPU), setting.scaled(_ROUNDS)
     problems = list(setting.problems(8, 10, 1 + (rounds - 1) // _COHERENT_ROUNDS))
 
     def curve(aggregator: Aggregator) -> Iterator[Row]:
-        for federation in played(task, aggregator, rounds, setting.seed):
+        for federation in train_rounds(task, aggregator, rounds, setting.seed):
             if (done := federation.rounds_done) == rounds or (done and done % _SCORED_EVERY == 0):
                 scores = [task.score(model) for model in federation.models()]
                 loss, error = (max(s[key] for s in scores) for key in ("fleet_loss", "test_error"))
@@ -40,15 +41,15 @@ def figure4(setting: Setting) -> None:
 
     rows: list[Row] = []
     for name, solver in setting.solvers().items():
-        held = _Held([solve(problem, solver, seed=setting.seed) for problem in problems])
+        fading = _BlockFading([solve(problem, solver, seed=setting.seed) for problem in problems])
         means = {
-            "mse": np.mean([solution.mse.max() for solution in held.solutions]),
-            "solve_s": np.mean([solution.solve_s for solution in held.solutions]),
+            "mse": np.mean([solution.mse.max() for solution in fading.solutions]),
+            "solve_s": np.mean([solution.solve_s for solution in fading.solutions]),
         }
         link = AirComp(
-            link=setting.link(8), channel=held.channel, solver=held.solver, payload=WholeModel()
+            link=setting.link(8), channel=fading.channel, solver=fading.solver, payload=WholeModel()
         )
-        aggregators: dict[str, Aggregator] = {"noise": Noisy(held.variance), "link": link}
+        aggregators: dict[str, Aggregator] = {"noise": NoisyMean(fading.variance), "link": link}
         for model, aggregator in aggregators.items():
             rows += [{"model": model, "scheme": name} | row | means for row in curve(aggregator)]
     exact = list(curve(Ideal()))
@@ -92,21 +93,23 @@ def _draw(figure: SubFigure, rows: list[Row]) -> None:
 
 
 @dataclass
-class _Held:
-    """A channel that stays the same for some rounds, and its design."""
+class _BlockFading:
+    """Block fading: channels that stay the same for some rounds, with a design for each block."""
 
     solutions: list[Solution]
     now: int = 0
 
     def channel(self, scene: Scene, rng: np.random.Generator) -> Channels:
+        """The channels of this round's block, perfectly known."""
         self.now = (scene.round_index - 1) // _COHERENT_ROUNDS
         problem = self.solutions[self.now].problem
         return Channels(problem.h, problem.g, problem.h, problem.g)
 
     def solver(self, problem: Problem, rng: np.random.Generator) -> Design:
+        """The design for the block that `channel` last gave."""
         return self.solutions[self.now].design
 
     def variance(self, models: FloatArray, context: Round) -> FloatArray:
-        """η mse_k"""
+        """(K,) the variance of one parameter's error: η mse_k, at the models' mean square η."""
         solution = self.solutions[(context.index - 1) // _COHERENT_ROUNDS]
         return np.mean(np.square(models, dtype=float)) * solution.mse

@@ -16,6 +16,7 @@ _SDR_ANTENNAS = 8  # it has N⁴ unknowns
 
 
 def figure3(setting: Setting) -> None:
+    """Plot PAM's error against its inner and its outer iterations."""
     rows: list[Row] = []
     pam = Pam(outer_steps=40)  # twice the paper's, to show whether it has settled
     for draw, problem in enumerate(setting.problems(8, 10, setting.scaled(100)), start=1):
@@ -55,6 +56,7 @@ def figure3(setting: Setting) -> None:
 
 
 def figure5(setting: Setting) -> None:
+    """Plot each solver's error and run time against the number of antennas."""
     solvers: dict[str, Solver] = {
         **setting.solvers(),
         "Refined AGP (ours)": AgpRefined(),

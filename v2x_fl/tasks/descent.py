@@ -18,7 +18,14 @@ _CHUNK = 1000  # samples in memory at once
 
 
 class DescentTask(ABC):
-    """Each local step follows the mean gradient over all of a vehicle's samples, in float32."""
+    """The base of a task that minimises a square loss by full-batch gradient descent.
+
+    Each local step follows the mean gradient over all of a vehicle's samples, in float32.
+
+    Args:
+        shares: each vehicle's inputs and targets, with a row for each sample.
+        steps: of each vehicle, in a round.
+    """
 
     def __init__(self, shares: Sequence[Samples], steps: int, learning_rate: float) -> None:
         self._shares = named = {f"vehicle_{k}": share for k, share in enumerate(shares)}
@@ -28,9 +35,12 @@ class DescentTask(ABC):
         self._steps, self._learning_rate = steps, learning_rate
 
     @abstractmethod
-    def make_model(self) -> nn.Module: ...
+    def make_model(self) -> nn.Module:
+        """An untrained network from a batch of inputs to their targets."""
+        ...
 
     def make_optimiser(self, model: nn.Module) -> Optimizer:
+        """Plain SGD, at a constant learning rate and without momentum."""
         return SGD(model.parameters(), self._learning_rate)
 
     def train(
@@ -41,6 +51,7 @@ class DescentTask(ABC):
         progress: tuple[float, float],
         rng: np.random.Generator,
     ) -> LocalUpdate:
+        """Take one round's steps on a vehicle's samples. It has no schedule, and draws nothing."""
         total = 0.0
         for _ in range(self._steps):
             for chunk in _chunks(self._shares[vehicle]):
@@ -53,15 +64,17 @@ class DescentTask(ABC):
 
     @torch.no_grad()
     def score(self, model: nn.Module) -> dict[str, float]:
-        """Λ, the mean loss over every vehicle's samples."""
+        """`fleet_loss`: Λ, the mean of ‖f(input) − target‖²/2 over every vehicle's samples."""
         total = sum(_summed_loss(model, chunk).item() for chunk in _chunks(self._pooled))
         return {"fleet_loss": total / sum(self.samples.values())}
 
     def save(self, model: nn.Module, path: Path) -> None:
+        """Write the model's state dict as a safetensors file."""
         write_tensors(path, model.state_dict(), {})
 
 
 def predict(model: nn.Module, inputs: Tensor) -> Tensor:
+    """The model's outputs, computed on its own device."""
     return model(inputs.to(next(model.parameters()).device))
 
 

@@ -13,22 +13,36 @@ from v2x_fl.errors import UserError
 from v2x_fl.tasks.descent import DescentTask, Samples, predict
 from v2x_fl.tasks.digits import Digits, bundled_digits, read_idx_folder
 
-_MEAN_INK = 0.13
+_MEAN_PIXEL = 0.13
 
 
 class Mnist(Settings):
+    """The options of `task=mnist`: digit classification, with the digits dealt out at random.
+
+    Attributes:
+        vehicles: the size of the fleet.
+        samples: training digits of each vehicle.
+        test_samples: held-out digits, on which every model is scored.
+        steps: of full-batch gradient descent, in each round.
+        learning_rate: the step size.
+        seed: chooses each vehicle's digits.
+    """
+
     vehicles: PositiveCount = 10
-    samples: PositiveCount = 100  # of each vehicle
+    samples: PositiveCount = 100
     test_samples: PositiveCount = 1000
     steps: Steps = 1
     learning_rate: Positive = 1.0
     seed: Count = 0
 
     def open(self, data: Path | None, compute: Compute) -> "MnistTask":
+        """The task on the IDX files in `data`, or on the bundled digits if that is None."""
         return MnistTask(self, data)
 
 
 class MnistTask(DescentTask):
+    """A small CNN that learns one-hot labels under a square loss, as in the paper."""
+
     def __init__(self, settings: Mnist, data: Path | None) -> None:
         rng = generator(settings.seed, "digits")
         train, test = read_idx_folder(data) if data else (bundled_digits(), None)
@@ -63,6 +77,7 @@ class MnistTask(DescentTask):
 
     @torch.no_grad()
     def score(self, model: nn.Module) -> dict[str, float]:
+        """`test_error`, the share of test digits that are misclassified, and `fleet_loss`."""
         images, labels = self._test
         guesses = torch.cat([predict(model, chunk).argmax(dim=1) for chunk in images.split(1000)])
         wrong = int((guesses.cpu() != labels.argmax(dim=1)).sum())
@@ -70,5 +85,5 @@ class MnistTask(DescentTask):
 
 
 def _tensors(digits: Digits) -> Samples:
-    images = torch.tensor(digits.images[:, None] / 255 - _MEAN_INK, dtype=torch.float32)
+    images = torch.tensor(digits.images[:, None] / 255 - _MEAN_PIXEL, dtype=torch.float32)
     return images, torch.eye(10)[digits.labels.astype(int)]

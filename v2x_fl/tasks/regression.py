@@ -18,16 +18,28 @@ _MOST_VALUES = 100_000_000
 
 
 class Regression(Settings):
-    """Inputs d are N(0, 0.1 I), and outputs 1ᵀd plus N(0, 1)."""
+    """The options of `task=regression`: least squares on synthetic samples.
+
+    Inputs d are N(0, 0.1 I), and outputs 1ᵀd plus N(0, 1).
+
+    Attributes:
+        vehicles: K, the size of the fleet.
+        samples: of each vehicle. Vehicles × samples × dimensions may reach 100 million.
+        dimensions: of an input, and so of the model.
+        steps: of full-batch gradient descent, in each round.
+        learning_rate: None is the loss bound's D/(K L), for D samples in all.
+        seed: of the samples.
+    """
 
     vehicles: Annotated[PositiveCount, Field(le=1024)] = 10
-    samples: PositiveCount = 100  # of each vehicle
+    samples: PositiveCount = 100
     dimensions: Annotated[PositiveCount, Field(le=1024)] = 10
     steps: Steps = 1
-    learning_rate: Positive | None = None  # None is the bound's D/(K L)
+    learning_rate: Positive | None = None
     seed: Count = 0
 
     def open(self, data: Path | None, compute: Compute) -> "RegressionTask":
+        """Draw the samples. `data` must be None."""
         if data is not None:
             raise UserError("task=regression draws its own samples. Leave out data=DIR.")
         if self.vehicles * self.samples * self.dimensions > _MOST_VALUES:
@@ -36,6 +48,14 @@ class Regression(Settings):
 
 
 class RegressionTask(DescentTask):
+    """Linear regression, with the constants of the loss bound computed from its samples.
+
+    Attributes:
+        smoothness: L, the largest eigenvalue of any vehicle's Hessian, summed over its samples.
+        convexity: μ, the least eigenvalue of the mean loss's Hessian.
+        least_loss: Λ*, that of the least-squares solution.
+    """
+
     def __init__(self, settings: Regression) -> None:
         rng = generator(settings.seed, "regression samples")
         x = rng.normal(0, 0.1**0.5, (settings.vehicles, settings.samples, settings.dimensions))
@@ -51,8 +71,10 @@ class RegressionTask(DescentTask):
         super().__init__(shares, settings.steps, learning_rate)
 
     def make_model(self) -> nn.Module:
+        """A linear map to one output, without bias."""
         return nn.Linear(self._dimensions, 1, bias=False)
 
     def score(self, model: nn.Module) -> dict[str, float]:
+        """`fleet_loss`, and `excess_loss`, which is how far that lies above the least."""
         scores = super().score(model)
         return scores | {"excess_loss": scores["fleet_loss"] - self.least_loss}

@@ -16,13 +16,24 @@ _NAMES = ("h", "g", "weights")
 
 
 class ChannelFile(NamedTuple):
-    h: ComplexArray  # (draws, K, N)
+    """The arrays of a user's channel file, for K vehicles and N antennas.
+
+    Attributes:
+        h: (draws, K, N) uplink channels.
+        g: (draws, K, N) downlink channels.
+        weights: (K,) each vehicle's weight in the mean, if the file has them.
+    """
+
+    h: ComplexArray
     g: ComplexArray
-    weights: FloatArray | None  # (K,)
+    weights: FloatArray | None
 
 
 def read_channels(path: Path) -> ChannelFile:
-    """h and g are (K, N) or (draws, K, N), and (N,) for a lone vehicle. Names are in any case."""
+    """Read the arrays h, g and optionally weights from a .npz or .mat file.
+
+    h and g are (K, N) or (draws, K, N), and (N,) for a lone vehicle. Names are in any case.
+    """
     arrays = _read_arrays(path)
     if missing := [name for name in "hg" if name not in arrays]:
         raise UserError(

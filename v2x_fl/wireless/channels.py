@@ -24,11 +24,17 @@ _LEAST_CORRELATION = 1e-6  # an estimate of exactly zero would give a solver no 
 
 
 class Places(NamedTuple):
-    """Where the vehicles are at one moment."""
+    """Where the K vehicles are at one moment.
 
-    from_server_m: FloatArray  # (K, 3), along the world's axes
-    speed_mps: FloatArray  # (K,)
-    line_of_sight: BoolArray  # (K,)
+    Attributes:
+        from_server_m: (K, 3) position relative to the server's antennas, along the world's axes.
+        speed_mps: (K,) speed over the ground.
+        line_of_sight: (K,) true where nothing blocks the path to the server.
+    """
+
+    from_server_m: FloatArray
+    speed_mps: FloatArray
+    line_of_sight: BoolArray
 
 
 # Seconds of driving → the fleet's places.
@@ -36,6 +42,7 @@ Trajectory = Callable[[float], Places]
 
 
 def no_trajectory(driven_s: float) -> Places:
+    """The trajectory of a task without recorded poses. It refuses a channel that needs them."""
     raise UserError(
         "This channel follows the vehicles' recorded poses, and there are none. Train a detector "
         "on data from `v2x-fl collect`, or choose channel=rayleigh or rician, with "
@@ -45,25 +52,40 @@ def no_trajectory(driven_s: float) -> Places:
 
 @dataclass(frozen=True)
 class Scene:
-    """All that a channel may depend on."""
+    """The input of a channel model for one round.
 
-    round_index: int  # from 1
+    Attributes:
+        round_index: the round's number, from 1.
+        vehicles: K, the size of the fleet.
+        antennas: N, of the server.
+        drive: gives the vehicles' places after so many seconds of driving.
+    """
+
+    round_index: int
     vehicles: int
     antennas: int
     drive: Trajectory = no_trajectory
 
 
 class Channels(NamedTuple):
-    """Each is (K, N), with h_k or g_k as row k."""
+    """One round's estimated and true channels, as complex amplitude gains.
 
-    h: ComplexArray  # the mean of true_h, given what was measured: the solver sees these two
+    Attributes:
+        h: (K, N) uplink estimate, with h_k as row k: the mean of `true_h`, given what was measured.
+            Solvers see only the estimates.
+        g: (K, N) downlink estimate.
+        true_h: (K, N) the uplink that the signal passes through.
+        true_g: (K, N) the downlink that the signal passes through.
+    """
+
+    h: ComplexArray
     g: ComplexArray
-    true_h: ComplexArray  # what the signal meets
+    true_h: ComplexArray
     true_g: ComplexArray
 
 
 class UncertainChannels(Channels):
-    """Channels whose estimates are known to be off, and by how much on average."""
+    """Channels with imperfect estimates. `error` is the covariance of the estimation error."""
 
     error: EstimationError
 
@@ -77,18 +99,24 @@ def of_vehicles(channels: Channels, rows: IntArray) -> Channels:
 
 
 class Measured(NamedTuple):
-    """ĥ and ĝ, stacked, as the sum of two parts."""
+    """The measured channels ĥ and ĝ, stacked, as a scattered part plus a direct ray.
 
-    scattered: ComplexArray  # (2, K, N)
-    scattered_gain: FloatArray  # (K,) or (2, K): the mean square of its entries
-    direct: ComplexArray | float = 0.0  # (2, K, N)
+    Attributes:
+        scattered: (2, K, N) the random multipath part.
+        scattered_gain: (K,) or (2, K) the mean square of its entries.
+        direct: (2, K, N) the line-of-sight part.
+    """
+
+    scattered: ComplexArray
+    scattered_gain: FloatArray
+    direct: ComplexArray | float = 0.0
 
 
 Channel = Callable[[Scene, np.random.Generator], Channels]
 
 
 def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> Channels:
-    """With a plain message for a user's channel of another form."""
+    """Call a channel model, and refuse one whose signature or result is of another form."""
     form = "A channel takes (scene, rng), and returns Channels(h, g, true_h, true_g)."
     try:
         inspect.signature(channel).bind(scene, rng)
@@ -100,20 +128,32 @@ def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> C
 
 
 class Fading(Settings):
-    """A channel that is measured as ĥ = d + s, a direct ray and a scattered part, and then changes.
+    """The base of our channel models, which adds estimation error and Doppler ageing to a draw.
 
-    The signal meets h = d exp(i x cos θ) + ρ s + √(1 − ρ²) e. Here x = 2π f_D τ at Doppler shift
-    f_D and delay τ, θ is the ray's unknown angle to the motion, e is a fresh draw of s, and
-    ρ = `correlation` × J₀(x). So h has ĥ's mean gain, and the solver gets E[h] = J₀(x) d + ρ s.
+    The channel is measured as ĥ = d + s, a direct ray and a scattered part. The signal meets
+
+        h = d exp(i x cos θ) + ρ s + √(1 − ρ²) e.
+
+    Here x = 2π f_D τ at Doppler shift f_D and delay τ, θ is the ray's unknown angle to the motion,
+    e is a fresh draw of s, and ρ = `correlation` × J₀(x). So h has ĥ's mean gain, and the solver
+    gets E(h) = J₀(x) d + ρ s.
+
+    Attributes:
+        correlation: of the measured scattered part with the true one, without delay. 1 is perfect.
+        delay_s: τ, from measuring the channel to using it.
+        speed_mps: sets the Doppler shift. None is each vehicle's recorded speed.
+        carrier_ghz: the carrier frequency.
+        round_s: seconds of recorded driving between rounds.
     """
 
     correlation: Share = 1.0
     delay_s: NonNegative = 0.0
-    speed_mps: NonNegative | None = None  # None is each vehicle's recorded speed
+    speed_mps: NonNegative | None = None
     carrier_ghz: Annotated[Positive, Field(le=1000)] = 5.9
-    round_s: Positive = 3.0  # of recorded driving between rounds
+    round_s: Positive = 3.0
 
     def __call__(self, scene: Scene, rng: np.random.Generator) -> Channels:
+        """Draw one round's estimates, and the true channels that lie about them."""
         scattered, scattered_gain, direct = self.measure(scene, rng)
         turn_rad = np.zeros((scene.vehicles, 1))  # x
         if self.delay_s:
@@ -140,43 +180,66 @@ class Fading(Settings):
 
     @abstractmethod
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
-        """This round's draw."""
+        """Draw this round's measured channels."""
 
     def places(self, scene: Scene) -> Places:
+        """The vehicles' positions and speeds at the start of this round."""
         return scene.drive((scene.round_index - 1) * self.round_s)
 
 
 class Rayleigh(Fading):
-    """The paper's channel: every entry of h_k and g_k is CN(0, ϱ_k), drawn anew each round."""
+    """Rayleigh fading, as in the paper: each entry of h_k and g_k is CN(0, ϱ_k), new each round.
 
-    path_loss_db: Decibels | tuple[Decibels, ...] = 60  # −10 log₁₀ ϱ_k
-    spread_db: Annotated[NonNegative, Field(le=100)] = 0.0  # added in even steps along the fleet
+    Attributes:
+        path_loss_db: −10 log₁₀ ϱ_k. One value, or one for each vehicle.
+        spread_db: further loss, in even steps from none for the first vehicle to this for the last.
+    """
+
+    path_loss_db: Decibels | tuple[Decibels, ...] = 60
+    spread_db: Annotated[NonNegative, Field(le=100)] = 0.0
 
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
+        """Draw independent complex Gaussian entries, with no direct ray."""
         gain = self.gain(scene)
         return Measured(_scatter(gain, scene, rng), gain)
 
     def gain(self, scene: Scene) -> FloatArray:
+        """(K,) ϱ_k, the mean power gain between each vehicle and one antenna."""
         loss_db = per_vehicle("channel.path_loss_db", self.path_loss_db, scene.vehicles)
         return 10 ** (-(loss_db + np.linspace(0, self.spread_db, scene.vehicles)) / 10)
 
 
 class Rician(Rayleigh):
-    """A direct ray from a random bearing, k_factor_db above the scattered part."""
+    """Rician fading: a direct ray from a random bearing, plus Rayleigh scattering.
+
+    Attributes:
+        k_factor_db: the power of the direct ray over that of the scattered part.
+    """
 
     k_factor_db: Decibels = 9
 
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
+        """Draw each vehicle's bearing, then split its mean gain between ray and scattering."""
         cosines = np.cos(rng.uniform(0, 2 * np.pi, scene.vehicles))
         return _rician(self.gain(scene), 10 ** (self.k_factor_db / 10), cosines, scene, rng)
 
 
 class Urban(Fading):
-    """3GPP TR 37.885's urban path loss along the recorded drive. Rician in line of sight."""
+    """The urban channel of 3GPP TR 37.885, along the vehicles' recorded trajectories.
+
+    At d metres and f GHz, the path loss in dB is
+
+        38.77 + 16.7 log₁₀ d + 18.2 log₁₀ f   in line of sight, with Rician fading
+        36.85 + 30.0 log₁₀ d + 18.9 log₁₀ f   otherwise, with Rayleigh fading
+
+    Attributes:
+        k_factor_db: the power of the direct ray over that of the scattered part, in line of sight.
+    """
 
     k_factor_db: Decibels = 9
 
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
+        """Draw log-normal shadowing, of 3 dB in line of sight and else 4 dB, then the fading."""
         from_server_m, _, clear = self.places(scene)
         distance_m = np.linalg.norm(from_server_m, axis=1).clip(_NEAREST_M)
         log_d, log_f = np.log10(distance_m), np.log10(self.carrier_ghz)
@@ -191,9 +254,13 @@ class Urban(Fading):
 
 
 class Replay(Fading):
-    """The user's own channels: one draw for all rounds, or one for each.
+    """Channels read from the user's file: one draw for all rounds, or one for each.
 
     A file does not say which part is a direct ray, so under ρ < 1 all of it counts as scattered.
+
+    Attributes:
+        file: a .npz or .mat file with h and g, each (K, N) or (rounds, K, N).
+        repeat: start again when the draws run out, instead of refusing.
     """
 
     file: FilePath
@@ -201,9 +268,11 @@ class Replay(Fading):
 
     @cached_property
     def stored(self) -> ChannelFile:
+        """The file's arrays, read once."""
         return read_channels(self.file)
 
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
+        """This round's draw from the file, checked against the fleet and the antennas."""
         draws = len(self.stored.h)
         if 1 < draws < scene.round_index and not self.repeat:
             raise UserError(

@@ -26,9 +26,17 @@ _REPEAT_UNDER_S = 0.5
 
 @dataclass(frozen=True)
 class Solution:
-    problem: Problem  # with the γ that was used
+    """A solver's design for one draw of the channels, with its error and its run time.
+
+    Attributes:
+        problem: as solved, with the γ that was used.
+        mse: (K,) each vehicle's predicted error.
+        solve_s: the solver's time, without compiling.
+    """
+
+    problem: Problem
     design: Design
-    mse: FloatArray  # (K,)
+    mse: FloatArray
     solve_s: float
 
 
@@ -40,7 +48,13 @@ def solve(
     draw: int = 1,
     cold: bool = True,
 ) -> Solution:
-    """The time leaves out compiling. A quick solver's first call is slow, so it is made twice."""
+    """Run one solver on one problem, and time it.
+
+    Args:
+        phase_bits: the resolution of the phase shifters. None is exact.
+        draw: with `seed`, chooses the solver's random numbers.
+        cold: this may be the solver's first call, which is slow, so time a quick one again.
+    """
     problem, times_s = with_likely_gamma(problem), []
 
     def timed(problem: Problem, rng: np.random.Generator) -> Design:
@@ -68,7 +82,15 @@ def compare(
     bound: bool = False,
     on_draw: Callable[[], None] = lambda: None,
 ) -> list[Row]:
-    """A row for each draw and solver, with the worst vehicle's error and the time on one core."""
+    """Run each solver on each problem, on one core.
+
+    Returns a row for each draw and solver, with the worst vehicle's error and the time.
+
+    Args:
+        phase_bits: the resolution of the phase shifters. None is exact.
+        bound: add a row for each draw with the lower bound for rank-one designs.
+        on_draw: called after each draw, to show progress.
+    """
     rows, able = [], dict(solvers)
     with one_blas_thread():
         for draw, problem in enumerate(problems, start=1):
@@ -95,7 +117,10 @@ def compare(
 
 
 def summarise(rows: Sequence[Row], reference: str) -> list[Row]:
-    """Medians by solver. `gain` is the median of the reference's error over this one's."""
+    """Reduce the rows of `compare` to one for each solver.
+
+    Medians by solver. `gain` is the median of the reference's error over this one's.
+    """
     names = list(dict.fromkeys(row["solver"] for row in rows))
     by_name = {name: [row for row in rows if row["solver"] == name] for name in names}
     errors = {name: np.array([row["mse"] for row in own]) for name, own in by_name.items()}

@@ -1,4 +1,4 @@
-"""What the error of the channel estimates adds to what each receiver hears."""
+"""The interference that imperfect channel estimates add at each receiver."""
 
 from dataclasses import dataclass, replace
 
@@ -12,22 +12,25 @@ from v2x_fl.wireless.link import Design, Problem, heard_w, radiated_w
 class EstimationError:
     """The covariance of a true channel about its estimate, s I + u uᴴ, which the server knows.
 
-    The first axis is the direction: uplink, then downlink.
+    Attributes:
+        scattered: (2, K) s, each antenna's independent error, for the uplink and the downlink.
+        direct: (2, K, N) u, from the direct ray's unknown Doppler phase.
     """
 
-    scattered: FloatArray  # (2, K): s, each antenna's own error
-    direct: ComplexArray  # (2, K, N): u, from the direct ray's unknown turn
+    scattered: FloatArray
+    direct: ComplexArray
 
     def among(self, vehicles: BoolArray | IntArray) -> "EstimationError":
+        """The errors of some of the vehicles, given as a mask or as row numbers."""
         return EstimationError(self.scattered[:, vehicles], self.direct[:, vehicles])
 
     def through_combiner_w(self, row: ComplexArray, t: ComplexArray) -> float:
-        """The power that the uplink's errors add behind the server's combiner, (N,)."""
+        """The power that uplink errors add behind the server's combiner `row`, (N,)."""
         gains = self.scattered[0] * np.vdot(row, row).real + np.abs(self.direct[0] @ row) ** 2
         return float(gains @ np.abs(t) ** 2)
 
     def at_vehicles_w(self, problem: Problem, design: Design) -> FloatArray:
-        """(K,) power that the errors add to what each vehicle hears, for uncorrelated senders.
+        """(K,) power that the errors add to what each vehicle receives, for uncorrelated senders.
 
         That is E(Σ_j |e_kj|² + ν_k) over the true channels, less its value on the estimates.
         """

@@ -21,7 +21,10 @@ from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
 
 def with_likely_gamma(problem: Problem) -> Problem:
-    """Under a power limit γ depends on the design, so solvers are given the γ that AGP gets."""
+    """The problem with an estimate of γ, for a server with a power limit.
+
+    The real γ depends on the design, so solvers are given the γ that AGP's design gets.
+    """
     if problem.server_power_w is None:
         return problem
     return meet_server_power(problem, Agp()(problem))[0]
@@ -30,7 +33,7 @@ def with_likely_gamma(problem: Problem) -> Problem:
 def realise(
     problem: Problem, solver: Solver, phase_bits: int | None, rng: np.random.Generator
 ) -> Design:
-    """The solver's design, checked, with its phases rounded."""
+    """Run a solver, check its design, and round its phases to `phase_bits` if that is set."""
     design = solver(problem, rng)
     check_design(problem, design)
     if phase_bits is None or design.network is None:
@@ -43,18 +46,18 @@ def realise(
             fitted = best_for_beams(allowed, beams)  # the solver lets vehicles fall short
         else:  # each arrives as before, in proportion
             t = design.t * _ratio(problem.h @ exact.w.conj(), problem.h @ beams.w.conj())
-            fitted = with_best_receivers(problem, beams, _as_loud(t, design.t))
+            fitted = with_best_receivers(problem, beams, _with_peak_of(t, design.t))
     else:
         start = with_best_receivers(problem, _rounded(exact, phase_bits), design.t)
         # At a fixed r the limit can block what backing everyone off would allow.
         freer = best_transmitters(replace(problem, power_w=4 * allowed.power_w), start)
-        options = best_transmitters(allowed, start), _as_loud(freer, design.t)
+        options = best_transmitters(allowed, start), _with_peak_of(freer, design.t)
         designs = (with_best_receivers(problem, start.network, t) for t in options)
         fitted = min(designs, key=lambda candidate: worst_mse(problem, candidate))
     return replace(fitted, unconstrained=design.unconstrained)
 
 
-def _as_loud(t: ComplexArray, like: ComplexArray) -> ComplexArray:
+def _with_peak_of(t: ComplexArray, like: ComplexArray) -> ComplexArray:
     return t * _ratio(abs(like).max(), abs(t).max())
 
 

@@ -41,17 +41,20 @@ class Ledger:
         self._totals: dict[str, FloatArray] = {}
 
     def add(self, costs: Costs) -> None:
-        """Bill one use of the radio."""
+        """Add the costs of one use of the radio to the round's totals."""
         for name in (field.name for field in fields(costs)):
             total = self._totals.setdefault(name, np.zeros(self._vehicles))
             total[self._rows if name in _EACH_VEHICLES else slice(None)] += getattr(costs, name)
 
     def among(self, rows: IntArray) -> "Ledger":
-        """The same account, for costs that are given for these vehicles alone."""
+        """A view of the same totals, whose per-vehicle costs are given for these rows alone."""
         part = Ledger(self._vehicles)
         part._rows, part._totals = self._rows[rows], self._totals
         return part
 
     def columns(self) -> dict[str, FloatArray]:
-        """Each cost as (vehicles,), the whole round's repeated. Empty if nothing was billed."""
+        """Each total as a (vehicles,) column of rounds.csv. Empty if nothing was added.
+
+        A cost of the whole round, such as airtime, is repeated for every vehicle.
+        """
         return {name: total[self._rows] for name, total in self._totals.items()}

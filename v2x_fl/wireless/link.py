@@ -1,7 +1,11 @@
 """One round of the UM-AirComp link: its limits, a design for it, and the error that results.
 
-K vehicles, N antennas. Vehicle k sends its symbols times t_k, the server sends √γ F times what
-it heard, and vehicle k multiplies what it hears by r_k.
+In unit-modulus over-the-air computation, K vehicles send at once to a server with N antennas.
+Vehicle k sends its symbols times t_k, over the channel h_k. The server passes what it receives
+through a network F of phase shifters, amplifies it by √γ, and sends it back over the channels g_k.
+Vehicle k multiplies what it receives by r_k, to estimate the weighted mean of all the symbols.
+
+Numbers in brackets are the equations of Wang et al., arXiv 2101.12051.
 """
 
 import math
@@ -28,18 +32,30 @@ _MOST_GAIN_DB = 400  # products of four gains must fit in a float
 
 @dataclass(frozen=True)
 class Problem:
-    """All that a solver may know."""
+    """The input of a solver: one round's channel estimates, weights, power limits and noise.
 
-    h: ComplexArray  # (K, N) uplink; row k is h_k
-    g: ComplexArray  # (K, N) downlink
-    weights: FloatArray  # (K,) α, which sums to 1
-    power_w: float  # P₀, the limit on each |t_k|²
-    server_noise_w: float  # σ_b²
-    vehicle_noise_w: FloatArray  # (K,) σ_k²
+    Attributes:
+        h: (K, N) uplink channels; row k is h_k.
+        g: (K, N) downlink channels.
+        weights: (K,) α, each vehicle's weight in the mean. They sum to 1.
+        power_w: P₀, the limit on each |t_k|².
+        server_noise_w: σ_b², at each of the server's antennas.
+        vehicle_noise_w: (K,) σ_k², at each vehicle.
+        gamma: γ, the server's power gain.
+        server_power_w: if set, the link changes γ and r so that the server radiates just this.
+    """
+
+    h: ComplexArray
+    g: ComplexArray
+    weights: FloatArray
+    power_w: float
+    server_noise_w: float
+    vehicle_noise_w: FloatArray
     gamma: float = 1.0
-    server_power_w: float | None = None  # if set, the link changes γ and r to radiate just this
+    server_power_w: float | None = None
 
     def among(self, vehicles: BoolArray) -> "Problem":
+        """The problem for the vehicles of this (K,) mask, with weights that sum to 1 again."""
         weights = self.weights[vehicles]
         return replace(
             self,
@@ -51,9 +67,20 @@ class Problem:
 
 
 class Link(Settings):
-    """The radios. The defaults are the paper's vehicle setting.
+    """The radios of the vehicles and the server. The defaults are the paper's vehicle setting.
 
     A noise power is that over the whole band. None follows `bandwidth_hz`, from −90 dBm at 10 MHz.
+
+    Attributes:
+        antennas: N, of the server. A vehicle has one.
+        power_dbm: P₀, each vehicle's limit on transmit power.
+        server_noise_dbm: σ_b², at each of the server's antennas.
+        vehicle_noise_dbm: σ_k². One value, or one for each vehicle.
+        gamma: γ, the power gain with which the server forwards what it receives.
+        server_power_dbm: if set, γ is chosen each round so that the server radiates this.
+        phase_bits: the resolution of the phase shifters. None is exact.
+        miss_probability: the chance that a vehicle is out of reach for a whole round.
+        bandwidth_hz: channel uses a second.
     """
 
     antennas: Antennas = 500
@@ -69,7 +96,13 @@ class Link(Settings):
     def problem(
         self, h: ComplexArray, g: ComplexArray, weights: FloatArray | None = None
     ) -> Problem:
-        """Weights are scaled to sum to 1, and are equal if not given."""
+        """A solver's input for these channels, checked, with powers in watts.
+
+        Args:
+            h: (K, N) uplink channels.
+            g: (K, N) downlink channels.
+            weights: (K,) positive, and scaled to sum to 1. None is equal weights.
+        """
         weights = np.ones(len(h)) if weights is None else np.asarray(weights, float)
         if weights.ndim != 1 or not (np.isfinite(weights).all() and (weights > 0).all()):
             raise UserError("The weights must be one finite number above 0 for each vehicle.")
@@ -96,6 +129,7 @@ class Link(Settings):
 
 
 def check_channels(name: str, channels: ComplexArray, shape: tuple[int, int]) -> None:
+    """Refuse channels that are not of this (K, N) shape, or have a zero, NaN or absurd row."""
     if np.shape(channels) != shape:
         hint = " They seem to be transposed." if np.shape(channels)[:1] == shape[1:] else ""
         raise UserError(
@@ -116,6 +150,7 @@ def check_channels(name: str, channels: ComplexArray, shape: tuple[int, int]) ->
 
 
 def per_vehicle(key: str, values: float | tuple[float, ...], vehicles: int) -> FloatArray:
+    """(vehicles,) values of the option `key`, which gives one for all or one for each."""
     if isinstance(values, tuple) and len(values) != vehicles:
         raise UserError(f"{key} has {len(values)} values. Give one, or one for each of {vehicles}.")
     return np.broadcast_to(np.asarray(values, float), vehicles)
@@ -123,7 +158,14 @@ def per_vehicle(key: str, values: float | tuple[float, ...], vehicles: int) -> F
 
 @dataclass(frozen=True)
 class RankOne:
-    """A partially connected network, F = v wᴴ, kept without its N × N entries."""
+    """A partially connected network, F = v wᴴ, kept without its N × N entries.
+
+    The server combines its antennas into one signal, and sends that out on one beam.
+
+    Attributes:
+        v: (N,) the downlink beam, with entries of modulus 1.
+        w: (N,) the uplink combiner, with entries of modulus 1.
+    """
 
     v: ComplexArray
     w: ComplexArray
@@ -135,10 +177,19 @@ Network = ComplexArray | RankOne | None
 
 @dataclass(frozen=True)
 class Design:
+    """The output of a solver: the server's phase shifts and each vehicle's two coefficients.
+
+    Attributes:
+        network: F, as an (N, N) matrix with entries of modulus 1, as `RankOne`, or None for F = I.
+        t: (K,) transmit coefficients. |t_k|² is vehicle k's power in watts.
+        r: (K,) receive coefficients.
+        unconstrained: waives unit modulus and the power limit. Runs record it.
+    """
+
     network: Network
-    t: ComplexArray  # (K,)
-    r: ComplexArray  # (K,)
-    unconstrained: bool = False  # waives unit modulus and the power limit; runs record it
+    t: ComplexArray
+    r: ComplexArray
+    unconstrained: bool = False
 
 
 Solver = Callable[[Problem, np.random.Generator], Design]
@@ -156,8 +207,8 @@ def dense(network: Network, antennas: int) -> ComplexArray:
     return np.eye(antennas, dtype=complex) if network is None else network
 
 
-def listening_rows(problem: Problem, network: Network) -> ComplexArray:
-    """B, (K, N): row k is √γ g_kᴴ F, which turns the antennas' signals into vehicle k's."""
+def downlink_gains(problem: Problem, network: Network) -> ComplexArray:
+    """The gains from the server's receiving antennas to the vehicles: √γ g_kᴴ F, as (K, N)."""
     rows = np.sqrt(problem.gamma) * problem.g.conj()
     if isinstance(network, RankOne):
         return np.outer(rows @ network.v, network.w.conj())
@@ -165,34 +216,47 @@ def listening_rows(problem: Problem, network: Network) -> ComplexArray:
 
 
 def gains_and_noise(problem: Problem, network: Network) -> tuple[ComplexArray, FloatArray]:
-    """√γ g_kᴴ F h_j as (K, K), and ν_k = γ σ_b² ‖g_kᴴ F‖² + σ_k²."""
-    rows = listening_rows(problem, network)
+    """The end-to-end gains between the vehicles, and the noise power at each, before t and r.
+
+    Gains are (K, K), √γ g_kᴴ F h_j from j to k. Noise is (K,), ν_k = γ σ_b² ‖g_kᴴ F‖² + σ_k² watts.
+    """
+    rows = downlink_gains(problem, network)
     noise_w = problem.server_noise_w * (np.abs(rows) ** 2).sum(axis=1) + problem.vehicle_noise_w
     return rows @ problem.h.T, noise_w
 
 
 def heard_w(problem: Problem, design: Design) -> FloatArray:
-    """(K,) Σ_j |e_kj|² + ν_k: the power that each vehicle hears from uncorrelated senders."""
+    """(K,) power that each vehicle receives from uncorrelated senders: Σ_j |e_kj|² + ν_k."""
     gains, noise_w = gains_and_noise(problem, design.network)
     return (np.abs(gains * design.t) ** 2).sum(axis=1) + noise_w
 
 
 def with_best_receivers(problem: Problem, network: Network, t: ComplexArray) -> Design:
-    """r_k = Σ_j α_j conj(e_kj) / (Σ_j |e_kj|² + ν_k), with e_kj = √γ g_kᴴ F h_j t_j  [26]."""
+    """The design with this F and t, and the receive coefficients of least error (MMSE).
+
+    r_k = Σ_j α_j conj(e_kj) / (Σ_j |e_kj|² + ν_k), with e_kj = √γ g_kᴴ F h_j t_j  [26].
+    """
     gains, noise_w = gains_and_noise(problem, network)
     e = gains * t
     return Design(network, t, e.conj() @ problem.weights / ((np.abs(e) ** 2).sum(axis=1) + noise_w))
 
 
 def predicted_mse(problem: Problem, design: Design) -> FloatArray:
-    """mse_k = Σ_j |r_k e_kj − α_j|² + ν_k |r_k|², for uncorrelated senders  [11, 15]."""
+    """(K,) mean square error of each vehicle's estimate of the weighted mean  [11, 15].
+
+    For uncorrelated symbols of unit variance, with e_kj = √γ g_kᴴ F h_j t_j and noise ν_k,
+
+        mse_k = Σ_j |r_k e_kj − α_j|² + ν_k |r_k|².
+
+    A vehicle that ignored the signal, r_k = 0, would have Σ_j α_j².
+    """
     gains, noise_w = gains_and_noise(problem, design.network)
     misfit = design.r[:, None] * gains * design.t - problem.weights
     return (np.abs(misfit) ** 2).sum(axis=1) + noise_w * np.abs(design.r) ** 2
 
 
 def radiated_w(problem: Problem, design: Design, correlation: ComplexArray | None = None) -> float:
-    """The server's power, γ E‖F R‖².
+    """The power that the server radiates, γ E‖F R‖², where R is what its antennas receive.
 
     Args:
         correlation: (K, K) mean of s_i conj(s_j) before t is applied; None is the identity.
@@ -213,7 +277,7 @@ def radiated_w(problem: Problem, design: Design, correlation: ComplexArray | Non
 def meet_server_power(
     problem: Problem, design: Design, measured_w: float | None = None
 ) -> tuple[Problem, Design]:
-    """γ such that the server radiates its limit, and the best r at that γ.
+    """Set γ so that the server radiates its limit, if it has one, and refit r to that γ.
 
     Args:
         measured_w: what it would radiate at the problem's γ; by default, for uncorrelated senders.
@@ -233,6 +297,7 @@ def worst_mse(problem: Problem, design: Design) -> float:
 
 
 def check_design(problem: Problem, design: Design) -> None:
+    """Refuse a design of the wrong shape, with NaN, or beyond unit modulus or the power limit."""
     if not isinstance(design, Design):
         raise UserError(f"The solver must return a Design, not {type(design).__name__}.")
     vehicles, antennas = problem.h.shape

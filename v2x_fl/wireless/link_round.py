@@ -1,4 +1,4 @@
-"""One round on the air: who is there, what they send, and what it costs."""
+"""One round's use of the radio: which vehicles take part, what they send, and what it costs."""
 
 from dataclasses import replace
 
@@ -13,8 +13,8 @@ from v2x_fl.wireless.link import (
     Link,
     Problem,
     Solver,
+    downlink_gains,
     heard_w,
-    listening_rows,
     meet_server_power,
     predicted_mse,
     radiated_w,
@@ -28,11 +28,11 @@ _BROADCAST_W = 1.0  # what a server with no power limit sends bits at
 
 
 class LinkRound:
-    """One round's use of the radio: it carries analog values and bits, and bills them.
+    """One round's use of the radio. It carries analog values and bits, and counts their costs.
 
-    Of the connected vehicles, those with a weight send. The others listen. The analog beam serves
-    only senders. So where vehicles are sampled the server relays nothing: it keeps what it hears,
-    and must broadcast that as bits.
+    Of the connected vehicles, those with a weight send, and the others only receive. The analog
+    beam serves only senders. So where vehicles are sampled the server relays nothing: it keeps what
+    it receives, and must broadcast that as bits.
 
     Attributes:
         connected: (vehicles,) true for those that do not miss this round.
@@ -54,14 +54,19 @@ class LinkRound:
             channels.error.among(self.sending) if isinstance(channels, UncertainChannels) else None
         )
         fleet = link.problem(channels.true_h, channels.true_g, weights)
-        self.true, self._audience = fleet.among(self.sending), fleet.among(connected)
+        self.true, self._connected_problem = fleet.among(self.sending), fleet.among(connected)
         self.columns: dict[str, FloatArray | float] = {}
         self._uplink_bits, self._downlink_bits = np.zeros(connected.sum()), 0.0
         self._symbols, self._power_w = 0, np.zeros(self.sending.sum())
         self._relay_w = 0.0
 
     def send_uplink_bits(self, bits: FloatArray | float, listeners_too: bool = False) -> None:
-        """Each sender sends this many bits to the server, without error."""
+        """Each sender sends this many bits to the server, without error.
+
+        Args:
+            bits: one number, or one for each vehicle that sends them.
+            listeners_too: the connected vehicles that were not sampled send them as well.
+        """
         self._uplink_bits[slice(None) if listeners_too else self.sending[self.connected]] += bits
 
     def broadcast(self, bits: float) -> None:
@@ -78,22 +83,23 @@ class LinkRound:
         server_listens: bool = False,
         shrink_to_error: bool = False,
     ) -> Reception:
-        """UM-AirComp, with a generator for the solver and one for the noise.
-
-        What arrives overwrites the parameters.
+        """Average the senders' parameters over the air, with a design from this solver.
 
         Args:
+            parameters: (senders, values) float32. What each sender receives overwrites its row.
+            rngs: a generator for the solver, and one for the noise.
             strict_power: scale so that no vehicle's real power is above the largest |t_k|². The
                 paper scales by the fleet's mean square, which lets some vehicles exceed it.
-            shrink_to_error: lower each r_k as [26] would if the error of the channel estimates
-                were noise. That gives the least mean square error, but shrinks what arrives.
+            server_listens: also return the server's own estimate of the mean.
+            shrink_to_error: lower each r_k as [26] would if the error of the channel estimates were
+                noise. That gives the least mean square error, but shrinks what arrives.
         """
         estimated = with_likely_gamma(self.estimated)
         design = realise(estimated, solver, self.link.phase_bits, rngs[0])
-        products, loudness = symbol_products(parameters), np.abs(design.t) ** 2
+        products, t_power_w = symbol_products(parameters), np.abs(design.t) ** 2
         eta = products.diagonal().real.mean()
-        if strict_power and loudness.any():
-            eta = (loudness * products.diagonal().real).max() / loudness.max()
+        if strict_power and t_power_w.any():
+            eta = (t_power_w * products.diagonal().real).max() / t_power_w.max()
         # The server sets γ by the power that it hears, so it needs no true channel for that.
         correlation = products / (eta or 1.0)
         relay = replace(self.true, gamma=estimated.gamma)
@@ -109,7 +115,7 @@ class LinkRound:
             design = replace(design, r=design.r / (1 + error_w / heard_w(estimated, design)))
         # It reads what it forwards as the average vehicle would, less that vehicle's own noise.
         server_row: ComplexArray
-        server_row = (estimated.weights * design.r) @ listening_rows(estimated, design.network)
+        server_row = (estimated.weights * design.r) @ downlink_gains(estimated, design.network)
         predicted: FloatArray | float
         predicted = predicted_mse(estimated, design) + error_w * np.abs(design.r) ** 2
         if not self.relays:
@@ -140,7 +146,7 @@ class LinkRound:
         return reception
 
     def powers_w(self) -> tuple[FloatArray | float, float]:
-        """What each sender and the server radiated: for analog values if any, or else for bits."""
+        """The power of each sender and of the server: for analog values if any, else for bits."""
         broadcast_w = self.true.server_power_w or _BROADCAST_W
         return (
             self._power_w if self._symbols else self.true.power_w,
@@ -148,14 +154,16 @@ class LinkRound:
         )
 
     def costs(self) -> Costs:
-        """Uplink and downlink take turns, and a channel use lasts 1/bandwidth.
+        """The channel uses, airtime, bits and energy of all that this round has sent.
+
+        Uplink and downlink take turns, and a channel use lasts 1/bandwidth.
 
         The relay's power follows what the server hears, and can be nanowatts. Bits are the server's
         own signal, so their power does not.
         """
         true, broadcast_w = self.true, self.true.server_power_w or _BROADCAST_W
-        up, own_uses = shortest_uplink(self._audience, self._uplink_bits)
-        down = downlink_uses(self._audience, self._downlink_bits, broadcast_w)
+        up, own_uses = shortest_uplink(self._connected_problem, self._uplink_bits)
+        down = downlink_uses(self._connected_problem, self._downlink_bits, broadcast_w)
         relayed = self._symbols * self.relays
         uses, use_s = self._symbols + relayed + up + down, 1 / self.link.bandwidth_hz
         bits, watt_uses = np.zeros((2, len(self.connected)))

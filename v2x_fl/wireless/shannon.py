@@ -8,7 +8,7 @@ from v2x_fl.wireless.solvers.agp import Agp, downlink_rows
 
 
 def shortest_uplink(problem: Problem, bits: FloatArray) -> tuple[float, FloatArray]:
-    """Its length in channel uses, and (K,) for how many of them each vehicle sends.
+    """The channel uses that it takes to send `bits`, (K,), to the server: in all, and (K,) each.
 
     Vehicles send together, or take turns where that is sooner done: the server needs enough
     antennas, and channels that differ, to tell them apart.
@@ -46,7 +46,7 @@ def uplink_uses(problem: Problem, bits: FloatArray) -> FloatArray:
 
 
 def downlink_uses(problem: Problem, bits: float, server_power_w: float) -> float:
-    """One broadcast through the max-min beam, at the rate of the vehicle that hears it worst."""
+    """The channel uses of one broadcast through the max-min beam, at the weakest vehicle's rate."""
     heard = downlink_rows(problem)
     snr = server_power_w * (np.abs(heard.conj() @ Agp().max_min_beam(heard)) ** 2).min()
     return float(bits * np.log(2) / np.log1p(snr))

@@ -1,4 +1,4 @@
-"""The fleet's recorded drive, for channels that follow it."""
+"""The fleet's recorded trajectories, for channels that follow them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,12 +17,16 @@ from v2x_fl.wireless.channels import Places
 
 @dataclass(frozen=True)
 class RecordedTrajectory:
-    """Reads nothing until a channel asks. Past its end the recording starts again."""
+    """The vehicles' places over time, from the state files of a collected dataset.
+
+    It reads nothing until a channel asks. Past its end the recording starts again.
+    """
 
     data: Path
     vehicles: Sequence[str]
 
     def __call__(self, driven_s: float) -> Places:
+        """The places at the recorded frame nearest to this many seconds of driving."""
         clock_s = self._clock_s
         # Frames are evenly spaced but for the gaps between episodes, which are skipped.
         interval_s = np.median(np.diff(clock_s)) if len(clock_s) > 1 else 1.0

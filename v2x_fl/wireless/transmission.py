@@ -5,24 +5,37 @@ from dataclasses import dataclass
 import numpy as np
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray
-from v2x_fl.wireless.link import Design, Problem, listening_rows
+from v2x_fl.wireless.link import Design, Problem, downlink_gains
 
 _CHUNK = 1 << 15  # even, and small enough to stay in cache
 
 
 @dataclass(frozen=True)
 class Reception:
-    parameters: FloatArray  # (K, M): each vehicle's own estimate of θ = Σ α_k x_k
-    mse: FloatArray  # (K,) mean square error from θ, over η
-    power_w: FloatArray  # (K,) really radiated: |t_k|² η_k / η
-    at_server: FloatArray | None  # (M,) the server's estimate, if it listened
-    server_mse: float  # of that; 0 if it did not
+    """What arrives when K vehicles average M parameters over the air.
+
+    Errors are divided by η, the mean square of the parameters that is sent at power |t_k|².
+
+    Attributes:
+        parameters: (K, M) each vehicle's own estimate of θ = Σ α_k x_k.
+        mse: (K,) the mean square error of each estimate.
+        power_w: (K,) really radiated: |t_k|² η_k / η, where η_k is that vehicle's mean square.
+        at_server: (M,) the server's estimate, if it was asked for.
+        server_mse: the error of that, or 0 without it.
+    """
+
+    parameters: FloatArray
+    mse: FloatArray
+    power_w: FloatArray
+    at_server: FloatArray | None
+    server_mse: float
 
 
 def symbol_products(parameters: FloatArray, precise: bool = False) -> ComplexArray:
-    """(K, K) mean of x_i conj(x_j) over paired parameters, halved: η_k lies on the diagonal.
+    """(K, K) correlations of the vehicles' symbols, each made of two real parameters.
 
-    It has float32's seven digits, or float64's if `precise`.
+    Entry i, j is half the mean of x_i conj(x_j), so each vehicle's mean square η_k lies on the
+    diagonal. It has float32's seven digits, or float64's if `precise`.
     """
     dtype: type[np.inexact] = np.complex128 if precise else np.complex64
     pairs = (
@@ -40,7 +53,9 @@ def transmit(
     server_row: ComplexArray | None = None,
     overwrite: bool = False,
 ) -> Reception:
-    """Vehicle k ends with r_k (Σ_j e_kj x_j + √(2η) (B Z + n)_k), x_j being paired parameters.
+    """Simulate one analog transmission, up to the server and back, with noise.
+
+    Vehicle k ends with r_k (Σ_j e_kj x_j + √(2η) (B Z + n)_k), x_j being paired parameters.
 
     The antennas' noise Z is N × M/2 and is never drawn. B Z + n is Gaussian with covariance
     σ_b² B Bᴴ + diag(σ_k²), so K draws a symbol give the same distribution.
@@ -57,7 +72,7 @@ def transmit(
     eta = energies.mean() / size if eta is None else eta
 
     rows, r, own_noise_w = (
-        listening_rows(problem, design.network),
+        downlink_gains(problem, design.network),
         design.r,
         problem.vehicle_noise_w,
     )

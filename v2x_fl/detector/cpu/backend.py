@@ -20,15 +20,19 @@ Plane = tuple[Tensor, Map]
 
 
 class NumbaBackend:
+    """The `Backend` for a CPU. Its `x` is (rows, channels) features, with their Sites or Map."""
+
     def __init__(self, config: SecondConfig, device: torch.device, dtype: torch.dtype) -> None:
         self._config, self._dtype = config, dtype
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Volume:
+        """The features of each occupied voxel of a batch of scans, and their sites."""
         means, cells = voxelise(scans, self._config, max_voxels)
         features = voxel_features(torch.from_numpy(means), torch.from_numpy(cells), self._config)
         return features, Sites(cells, self._config.sparse_shape)
 
     def sparse_unit(self, x: Volume, conv: SparseConv, norm: Norm) -> Volume:
+        """Sparse convolution, batch norm and ReLU, over the rulebook of the sites."""
         features, sites = x
         if conv.stride is None:
             rules = sites.neighbours
@@ -39,6 +43,7 @@ class NumbaBackend:
         return norm_relu(features, np.ones(len(features), np.float32), norm), sites
 
     def birds_eye(self, x: Volume, batch_size: int) -> Plane:
+        """Fold height into channels, with a row for each cell of the map that is not empty."""
         features, sites = x
         (depth, *size), (batch, z, y, column) = sites.shape, sites.cells.T
         rows = np.full((batch_size, *size), -1, np.int32)
@@ -50,6 +55,7 @@ class NumbaBackend:
         return stacked.flatten(1), Map(rows, np.ones(count, np.float32))
 
     def plane_unit(self, x: Plane, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Plane:
+        """2D convolution, batch norm and ReLU, computed once for each distinct window."""
         features, plane = x
         if isinstance(conv, nn.Conv2d):
             (plane, rules), order = plane.convolved(conv.stride[0]), (2, 1, 0)
@@ -59,7 +65,7 @@ class NumbaBackend:
         return norm_relu(features, plane.cells_per_row, norm), plane
 
     def head(self, scales: Sequence[Plane], weight: Tensor, bias: Tensor) -> Tensor:
-        """It is linear, so each scale goes through its own columns before they are spread out."""
+        """(batch, y, x, out) from a 1 × 1 convolution, applied to each scale's distinct rows."""
         out = bias
         for (features, plane), part in zip(scales, weight.chunk(len(scales), dim=1), strict=True):
             rows = convolve(features, part.T[None], plane.upsampled(1)[1], self._dtype)

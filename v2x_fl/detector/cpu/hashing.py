@@ -7,7 +7,7 @@ from v2x_fl.common.arrays import IntArray, kernel
 
 @kernel
 def new_table(capacity: int) -> IntArray:
-    """(slots, 2) of key and number. It is never more than half full."""
+    """An empty table for this many keys: (slots, 2) of key and number, at most half full."""
     slots = 16
     while slots < 2 * capacity:
         slots *= 2

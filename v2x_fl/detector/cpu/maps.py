@@ -15,17 +15,24 @@ from v2x_fl.detector.cpu.products import Rules
 
 @dataclass(frozen=True)
 class Map:
-    rows: IntArray  # (batch, y, x) int32: each cell's row of features, or -1 for zeros
+    """Which row of features each cell of a batch of bird's-eye maps holds.
+
+    Attributes:
+        rows: (batch, y, x) int32, with -1 for a cell of zeros.
+        cells_per_row: (rows,) how many cells share each, which weighs it in batch norm.
+    """
+
+    rows: IntArray
     cells_per_row: FloatArray
 
     def convolved(self, stride: int) -> tuple["Map", Rules]:
-        """By a 3 × 3 kernel with a padding of 1."""
+        """The output map and the rulebook of a 3 × 3 convolution with a padding of 1."""
         padded = np.pad(self.rows, ((0, 0), (1, 1), (1, 1)), constant_values=-1)
         rows, cells, inputs, outputs, counts = _windows(padded, self.cells_per_row, stride)
         return Map(rows, cells), Rules(inputs, outputs, counts, len(self.cells_per_row), len(cells))
 
     def upsampled(self, factor: int) -> tuple["Map", Rules]:
-        """By a transposed convolution whose kernel is as wide as its stride."""
+        """The output map and the rulebook of a transposed convolution as wide as its stride."""
         count, offsets = len(self.cells_per_row), factor**2
         batch, height, width = self.rows.shape
         within = np.arange(offsets, dtype=np.int32).reshape(factor, 1, factor)

@@ -17,7 +17,10 @@ from v2x_fl.detector.cpu.threads import in_parts, part_count
 
 @dataclass(frozen=True)
 class Rules:
-    """Offset k adds input row `inputs[k, p]` to output row `outputs[k, p]`, for p < `counts[k]`."""
+    """A sparse convolution's rulebook: the pairs of rows that each kernel offset joins.
+
+    Offset k adds input row `inputs[k, p]` to output row `outputs[k, p]`, for p < `counts[k]`.
+    """
 
     inputs: IntArray
     outputs: IntArray
@@ -27,9 +30,11 @@ class Rules:
 
     @property
     def pairs(self) -> tuple[IntArray, IntArray, IntArray]:
+        """The three arrays, as the kernels take them."""
         return self.inputs, self.outputs, self.counts
 
     def reversed(self) -> "Rules":
+        """The rulebook of the transposed convolution, which carries gradients back."""
         return Rules(self.outputs, self.inputs, self.counts, self.output_rows, self.input_rows)
 
 

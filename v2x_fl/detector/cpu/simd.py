@@ -15,7 +15,8 @@ from numba.extending import models, register_model
 
 if TYPE_CHECKING:
 
-    def intrinsic(definition: Any) -> Any: ...
+    def intrinsic(definition: Any) -> Any:
+        """Numba's decorator, with a type for mypy."""
 else:
     from numba.extending import intrinsic
 
@@ -49,11 +50,14 @@ def _pointer(context: Any, builder: Any, signature: Any, args: Any, target: Any)
 
 @intrinsic
 def zero(typing_context: Any) -> Any:
+    """A vector of LANES zeros."""
     return _VECTOR(), lambda *_: _ZEROS
 
 
 @intrinsic
 def load(typing_context: Any, array: Any, offset: Any) -> Any:
+    """The vector array[offset : offset + LANES]."""
+
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.load(_pointer(context, builder, signature, args, _LLVM_VECTOR), align=4)
 

@@ -13,16 +13,23 @@ from v2x_fl.detector.cpu.products import Rules
 
 @dataclass(frozen=True)
 class Sites:
-    cells: IntArray  # (sites, 4) int32: batch, z, y, x
+    """The active cells of a batch of sparse volumes.
+
+    Attributes:
+        cells: (sites, 4) int32 of batch, z, y and x.
+        shape: of one volume.
+    """
+
+    cells: IntArray
     shape: Zyx
 
     @cached_property
     def neighbours(self) -> Rules:
-        """Of a 3 × 3 × 3 submanifold convolution; built once for all layers on these sites."""
+        """The rulebook of a 3 × 3 × 3 submanifold convolution, shared by all layers here."""
         return Rules(*_neighbours(self.cells, self.shape), len(self.cells), len(self.cells))
 
     def strided(self, size: Zyx, stride: Zyx, padding: Zyx) -> tuple["Sites", Rules]:
-        """The cells of a regular convolution's output that any active input reaches."""
+        """The output cells that a strided convolution reaches from these, and its rulebook."""
         shape = strided_shape(self.shape, size, stride, padding)
         cells, inputs, outputs, counts = _strided(self.cells, shape, size, stride, padding)
         return Sites(cells, shape), Rules(inputs, outputs, counts, len(self.cells), len(cells))

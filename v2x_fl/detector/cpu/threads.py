@@ -18,15 +18,20 @@ _one_at_a_time = threading.Lock()
 
 
 def parallel_kernel(function: Function) -> Function:
+    """Compile a function with Numba, so that its `prange` loops run on several threads."""
     return numba.njit(cache=True, nogil=True, parallel=True)(function)
 
 
 def part_count() -> int:
+    """How many threads a kernel is split over: torch's number, up to MOST_PARTS."""
     return min(torch.get_num_threads(), MOST_PARTS, numba.config.NUMBA_NUM_THREADS)
 
 
 def in_parts(serial: Callable[..., None], parallel: Callable[..., None], *arguments: Any) -> None:
-    """`serial` takes (part, parts, *arguments), and `parallel` calls it for each part."""
+    """Run a kernel on `part_count()` threads.
+
+    `serial` takes (part, parts, *arguments), and `parallel` calls it for each part.
+    """
     if (parts := part_count()) == 1:
         return serial(0, 1, *arguments)
     with _one_at_a_time if _threading_layer() == "workqueue" else nullcontext():  # not re-entrant

@@ -66,7 +66,10 @@ def products(
     outputs: IntArray,
     counts: IntArray,
 ) -> None:
-    """Each part owns stripes of output rows, so the result does not depend on their number."""
+    """A sparse convolution: add each pair's input row times its offset's weights to `out`.
+
+    Each part owns stripes of output rows, so the result does not depend on their number.
+    """
     _, tiles, depth, _ = panels.shape
     sources = np.zeros(inputs.shape[1] + ROWS, np.int64)
     targets = np.zeros(inputs.shape[1] + ROWS, np.int64)
@@ -97,7 +100,7 @@ def outer_products(
     outputs: IntArray,
     counts: IntArray,
 ) -> None:
-    """out[part, k] += Σ x[i]ᵀ y[o] over this part's share of offset k's pairs."""
+    """The weights' gradient: out[part, k] += Σ x[i]ᵀ y[o] over this part of offset k's pairs."""
     _, offsets, depth, width = out.shape
     left = np.zeros((_RUN, depth + _SKEW), like.dtype)
     right = np.zeros((_RUN, width + _SKEW), like.dtype)
@@ -136,17 +139,20 @@ def _gather(values: Values, rows: IntArray, out: Values) -> None:
 
 @parallel_kernel
 def pack_in_parts(parts: int, arguments: Any) -> None:
+    """Run `pack` on this many threads."""
     for part in prange(parts):
         pack(signed(part), parts, *arguments)
 
 
 @parallel_kernel
 def products_in_parts(parts: int, arguments: Any) -> None:
+    """Run `products` on this many threads."""
     for part in prange(parts):
         products(signed(part), parts, *arguments)
 
 
 @parallel_kernel
 def outer_products_in_parts(parts: int, arguments: Any) -> None:
+    """Run `outer_products` on this many threads."""
     for part in prange(parts):
         outer_products(signed(part), parts, *arguments)

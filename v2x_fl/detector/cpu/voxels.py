@@ -12,7 +12,7 @@ from v2x_fl.detector.config import SecondConfig, Zyx
 def voxelise(
     scans: Sequence[FloatArray], config: SecondConfig, max_voxels: int
 ) -> tuple[FloatArray, IntArray]:
-    """Means (voxels, 4), and sites (voxels, 4) of batch, z, y, x, in that order.
+    """Each occupied voxel's mean point (voxels, 4), and its batch, z, y and x (voxels, 4).
 
     Under the caps on voxels and on points in a voxel, earlier points win.
     """

@@ -12,13 +12,18 @@ from v2x_fl.wireless.solvers.agp import Agp
 
 
 class AirComp(OverTheLink):
-    """UM-AirComp: the vehicles send analog values at once, and their signals add in the air."""
+    """UM-AirComp: the vehicles send analog values at once, and their signals add in the air.
+
+    Attributes:
+        solver: designs the beamforming for each round's channels.
+        payload: chooses what is sent, such as whole models or their changes.
+    """
 
     solver: Solver = Agp()
     payload: Payload = Update()
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
-        """Hand the payload a way to send, through this solver's design."""
+        """Send the payload over the analog link, with this solver's design."""
         # Made once, so that a payload that sends twice meets new noise.
         rngs = context.rng("solver"), context.rng("noise")
         superpose = partial(link_round.superpose, solver=self.solver, rngs=rngs)

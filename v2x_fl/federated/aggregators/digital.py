@@ -18,9 +18,10 @@ _DOWNLINK_STEP = 0.5  # so the one broadcast adds a quarter of the uplink's erro
 
 
 class Float32(OverTheLink):
-    """The usual baseline: whole models up, and their mean down, uncompressed."""
+    """The usual digital baseline: whole models up, and their mean down, uncompressed."""
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
+        """The senders' exact weighted mean, at 32 bits a value each way."""
         link_round.send_uplink_bits(32 * models.shape[1])
         link_round.broadcast(32 * models.shape[1])
         link_round.columns |= {"mse_predicted": 0.0, "mse_realised": 0.0}
@@ -28,13 +29,23 @@ class Float32(OverTheLink):
 
 
 class Digital(OverTheLink):
-    """Each vehicle's change, dithered and entropy-coded; their mean comes back the same way."""
+    """Compressed digital aggregation: quantised, entropy-coded changes up, and their mean down.
+
+    Bits travel at the Shannon rate of the same channels that UM-AirComp would use.
+
+    Attributes:
+        relative_error: each vehicle's quantisation error, over the tensor's mean square change.
+        modulo: code a tensor against what the server has from other vehicles, where that pays.
+        max_drift: how far missed rounds may take a vehicle's model from the server's, as a ratio of
+            rms values, before the server sends its own. None is no limit.
+    """
 
     relative_error: RelativeError = RELATIVE_ERROR
     modulo: StrictBool = True
     max_drift: Positive | None = 0.05
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
+        """Code each tensor's changes to real bytes, and add their decoded mean to each model."""
         changes = Changes(context, link_round)
         sent, weights = changes.since_reference(models), link_round.true.weights
         rngs = [
@@ -42,7 +53,7 @@ class Digital(OverTheLink):
             for vehicle in np.flatnonzero(link_round.sending).tolist()
         ]
         downlink_rng = context.rng("downlink dither")
-        heard, by_modulo = np.zeros(sent.shape[1], np.float32), np.zeros(len(sent))
+        received, by_modulo = np.zeros(sent.shape[1], np.float32), np.zeros(len(sent))
         sent_rms, error, moving = reported_rms(sent, context, link_round), 0.0, 0
         for (_, _, span), rms in zip(context.layout, sent_rms, strict=True):
             if rms == 0:
@@ -51,16 +62,16 @@ class Digital(OverTheLink):
             up = deliver_mean(sent[:, span], weights, steps, rngs, self.modulo)
             down_step = _DOWNLINK_STEP * np.linalg.norm(weights) * steps[:1]
             down = deliver_mean(up.estimate[None], np.ones(1), down_step, [downlink_rng])
-            heard[span], by_modulo = down.estimate, by_modulo + up.modulo_values
+            received[span], by_modulo = down.estimate, by_modulo + up.modulo_values
             link_round.send_uplink_bits(8.0 * up.uplink_bytes)
             link_round.broadcast(8.0 * (up.feedback_bytes + down.uplink_bytes[0]))
             miss = (down.estimate - weights.astype(np.float32) @ sent[:, span]) / rms
             error, moving = error + np.square(miss).sum(), moving + len(miss)
-        changes.apply(link_round.connected, [heard] * link_round.connected.sum(), heard)
+        changes.apply(link_round.connected, [received] * link_round.connected.sum(), received)
         link_round.columns |= {
             "mse_predicted": self.relative_error * (weights @ weights) * (1 + _DOWNLINK_STEP**2),
             "mse_realised": error / max(moving, 1),
-            "modulo_share": by_modulo / len(heard),
+            "modulo_share": by_modulo / len(received),
         }
         # Only a missed round sets a vehicle apart.
         return bound_drift(

@@ -8,9 +8,10 @@ from v2x_fl.federated.interface import Aggregation, Round
 
 
 class Ideal(Settings):
-    """Every vehicle gets exactly θ = Σ α_k x_k."""
+    """Error-free averaging at no cost: every vehicle gets exactly θ = Σ α_k x_k."""
 
     def __call__(self, models: FloatArray, context: Round) -> Aggregation:
+        """The weighted mean of (vehicles, parameters) models, repeated for each vehicle."""
         exact = np.zeros(len(models))
         costs = {"mse_predicted": exact, "mse_realised": exact}
         if not context.weights.any():  # a subset in which nobody was sampled
@@ -20,7 +21,8 @@ class Ideal(Settings):
 
 
 class Alone(Settings):
-    """Every vehicle keeps its own model."""
+    """No aggregation: every vehicle keeps its own model."""
 
     def __call__(self, models: FloatArray, context: Round) -> Aggregation:
+        """The same models, each marked as not received."""
         return Aggregation(models, received=np.zeros(len(models), bool))

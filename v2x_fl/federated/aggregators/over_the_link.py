@@ -1,4 +1,4 @@
-"""What the aggregators that use the radio share: channels, missed rounds and billing."""
+"""What the aggregators that use the radio share: channels, missed rounds and costs."""
 
 from abc import abstractmethod
 
@@ -20,6 +20,10 @@ class OverTheLink(Settings):
     """The base of an aggregator that uses the radio, on new channels each round.
 
     A vehicle that misses the round keeps its own model. One that was not sampled only listens.
+
+    Attributes:
+        link: the radios.
+        channel: draws each round's channels.
     """
 
     link: Link = Link()
@@ -27,16 +31,22 @@ class OverTheLink(Settings):
 
     @abstractmethod
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
-        """From the senders' models, which may be overwritten, one for each connected vehicle."""
+        """A new model for each connected vehicle, in the fleet's order.
+
+        Args:
+            models: (senders, parameters) float32, which may be overwritten.
+            link_round: carries all that is sent, and counts its costs.
+        """
 
     def channels(self, context: Round) -> Channels:
-        """This round's, for the context's vehicles. Each keeps its own path loss and position."""
+        """Draw this round's channels. In a subset, each vehicle keeps its path loss and place."""
         scene = Scene(context.index, context.fleet_size, self.link.antennas, context.drive)
         channels = draw_channels(self.channel, scene, context.rng("channel"))
         return of_vehicles(channels, context.members) if context.key else channels
 
     @one_blas_thread()
     def __call__(self, models: FloatArray, context: Round) -> Aggregation:
+        """Draw who is connected and the channels, run `exchange`, and add its costs."""
         count = len(models)
         connected = context.rng("misses").random(count) >= self.link.miss_probability
         sending = connected & (context.weights > 0)

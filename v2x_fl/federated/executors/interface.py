@@ -35,11 +35,15 @@ class Executor(Protocol):
 
 
 def in_turn(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
+    """The `Map` that runs its jobs one after another, in the calling thread."""
     return (work(shared, *job) for job in jobs)
 
 
-def kept_ahead(started: Iterator[_Pending], workers: int) -> Iterator[_Pending]:
-    """Start enough jobs that no worker waits, but not all: each holds a vehicle's whole state."""
+def prefetched(started: Iterator[_Pending], workers: int) -> Iterator[_Pending]:
+    """Yield jobs in order, with up to twice as many started as there are workers.
+
+    No worker then waits, and memory stays bounded, though each job holds a vehicle's whole state.
+    """
     waiting: deque[_Pending] = deque()
     for job in started:
         waiting.append(job)

@@ -11,28 +11,37 @@ from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.compute import Compute
 from v2x_fl.common.settings import Device, PositiveCount, Precision, Settings
 from v2x_fl.errors import UserError
-from v2x_fl.federated.executors.interface import Jobs, Map, Work, in_turn, kept_ahead
+from v2x_fl.federated.executors.interface import Jobs, Map, Work, in_turn, prefetched
 
 
 class LocalExecutor(Settings):
-    """Threads of one process. A core for each vehicle is faster than all cores on each in turn."""
+    """The executor that runs vehicles in threads of this process.
 
-    threads_per_update: PositiveCount | None = None  # None shares the cores out
+    A core for each vehicle is faster than all cores on each in turn.
+
+    Attributes:
+        threads_per_update: of one vehicle's work. None shares the cores out.
+    """
+
+    threads_per_update: PositiveCount | None = None
 
     def choose(self, device: Device, precision: Precision) -> Compute:
+        """Resolve `auto` by this machine's GPU and CPU."""
         return Compute.choose(device, precision)
 
     def threads(self, vehicles: int) -> int:
+        """`threads_per_update`, or else each vehicle's share of torch's threads."""
         return self.threads_per_update or max(torch.get_num_threads() // vehicles, 1)
 
     @contextmanager
     def pool(self, threads: int, device: str = "cpu") -> Iterator[Map]:
+        """A map over as many workers of this many threads as the cores hold."""
         cores = torch.get_num_threads()
         pool = ThreadPoolExecutor(workers := max(cores // threads, 1))
 
         def side_by_side(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
             started = (pool.submit(work, shared, *job) for job in jobs)
-            return map(Future.result, kept_ahead(started, workers))
+            return map(Future.result, prefetched(started, workers))
 
         try:
             with using_threads(threads):
@@ -49,6 +58,7 @@ class LocalExecutor(Settings):
 
 @contextmanager
 def using_threads(threads: int) -> Iterator[None]:
+    """Give torch this many threads, and BLAS one, within a `with` block."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)  # new threads inherit it
     try:

@@ -22,35 +22,47 @@ from v2x_fl.common.extras import require
 from v2x_fl.common.memory import REUSING_ENVIRONMENT
 from v2x_fl.common.settings import Count, Device, Positive, PositiveCount, Precision, Settings
 from v2x_fl.errors import UserError
-from v2x_fl.federated.executors.interface import Jobs, Map, Work, kept_ahead
+from v2x_fl.federated.executors.interface import Jobs, Map, Work, prefetched
 from v2x_fl.federated.executors.local import using_threads
 
 _CONNECT_S = 5
 # Even with its reports off, Ray asks the clouds' metadata addresses where it runs.
 _WITHOUT_HTTP = {"http_proxy": "http://127.0.0.1:1", "no_proxy": "127.0.0.1,localhost"}
-_held: dict[str, Any] = {}  # on a worker: what its jobs share, by key
+_shared_by_key: dict[str, Any] = {}  # on a worker: what its jobs share, by key
 
 
 class RayExecutor(Settings):
-    """Ray starts at first use, and lasts as long as the process, so a sweep's jobs share it."""
+    """The executor that runs vehicles as Ray tasks, on this machine or on a cluster.
 
-    address: str | None = None  # None starts an instance on this machine
-    threads_per_update: PositiveCount | None = None  # None shares the CPUs out
-    gpus_per_update: Annotated[Positive, Field(le=1)] = 1.0  # where the device is cuda
-    retries: Count = 3  # of a job whose worker died
+    Ray starts at first use, and lasts as long as the process, so a sweep's jobs share it.
+
+    Attributes:
+        address: a cluster's HOST:PORT. None starts an instance on this machine.
+        threads_per_update: of one vehicle's work. None shares the CPUs out.
+        gpus_per_update: the share of a GPU that one vehicle takes, where the device is cuda.
+        retries: of a job whose worker died.
+    """
+
+    address: str | None = None
+    threads_per_update: PositiveCount | None = None
+    gpus_per_update: Annotated[Positive, Field(le=1)] = 1.0
+    retries: Count = 3
 
     def choose(self, device: Device, precision: Precision) -> Compute:
+        """Resolve `auto` on a worker, which has a GPU if any node does."""
         if device == "auto":
             device = "cuda" if any("GPU" in node for node in self._nodes()) else "cpu"
         with self.pool(self.threads_per_update or 1, device) as parallel_map:
             return next(parallel_map(Compute.choose, device, [(precision,)]))
 
     def threads(self, vehicles: int) -> int:
+        """`threads_per_update`, or else each vehicle's share of the CPUs, within one node."""
         cpus = [int(node.get("CPU", 0)) for node in self._nodes()]
         return self.threads_per_update or max(min(sum(cpus) // vehicles, max(cpus)), 1)
 
     @contextmanager
     def pool(self, threads: int, device: str = "cpu") -> Iterator[Map]:
+        """A map over Ray tasks of this many CPUs. What its jobs share is sent only once."""
         ray, gpus = _connected(self.address), self.gpus_per_update * (device == "cuda")
         # A worker that is kept (max_calls=0) keeps its compiled kernels and the shared part.
         task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=self.retries, max_calls=0)
@@ -67,7 +79,7 @@ class RayExecutor(Settings):
 
         def on_workers(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
             started = (start(work, shared, job) for job in jobs)
-            return (_result(ray, job) for job in kept_ahead(started, workers))
+            return (_result(ray, job) for job in prefetched(started, workers))
 
         # After an error the jobs under way are left to end: cancelling one just then crashes Ray.
         yield on_workers
@@ -93,12 +105,12 @@ def _run(sender_version: str, threads: int, key: str, shared: bytes, call: bytes
     try:
         if sender_version != _version():
             raise UserError(f"v2x-fl is {_version()}. Install {sender_version} on every node.")
-        if key not in _held:
-            _held.clear()
-            _held[key] = pickle.loads(shared)
+        if key not in _shared_by_key:
+            _shared_by_key.clear()
+            _shared_by_key[key] = pickle.loads(shared)
         work, job = pickle.loads(call)
         with using_threads(threads):
-            return work(_held[key], *job)
+            return work(_shared_by_key[key], *job)
     except torch.OutOfMemoryError:
         fault = "the GPU is full. Raise executor.gpus_per_update, or lower training.batch_size."
     except (OSError, ImportError) as error:

@@ -1,4 +1,4 @@
-"""Ways to choose F, t and r."""
+"""Solvers, which choose the server's phase shifts F and the vehicles' coefficients t and r."""
 
 import lazy_loader
 

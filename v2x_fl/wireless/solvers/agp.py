@@ -15,21 +15,32 @@ _DEPENDENT_BELOW = 1e-6  # least eigenvalue of the channels' correlations
 
 
 def uplink_rows(problem: Problem) -> ComplexArray:
-    """The a_k of w's max-min problem: h_k / α_k."""
+    """(K, N) the vectors a_k = h_k / α_k, for which the combiner w maximises min_k |a_kᴴ w|²."""
     return problem.h / problem.weights[:, None]
 
 
 def downlink_rows(problem: Problem) -> ComplexArray:
-    """The a_k of v's: g_k / σ_k."""
+    """(K, N) the vectors a_k = g_k / σ_k, for which the beam v maximises min_k |a_kᴴ v|²."""
     return problem.g / np.sqrt(problem.vehicle_noise_w)[:, None]
 
 
 class Agp(Settings):
+    """The paper's accelerated gradient projection (AGP), for a rank-one network F = v wᴴ.
+
+    Each of v and w takes the phases of the beam that maximises the weakest vehicle's gain. The
+    vehicles then invert their channels, so that each arrives in proportion to its weight.
+
+    Attributes:
+        outer_steps: successive linearisations of each max-min problem.
+        inner_steps: Nesterov steps on the dual of each linearisation.
+    """
+
     outer_steps: PositiveCount = 20
     inner_steps: PositiveCount = 100
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        """A rank-one design in which the weakest vehicle sends at full power. `rng` is unused."""
         w, v = self.unit_beam(uplink_rows(problem)), self.unit_beam(downlink_rows(problem))
         # t_k = c α_k / (wᴴ h_k), with c as large as the power limit allows.
         t = problem.weights / (problem.h @ w.conj())
@@ -38,7 +49,10 @@ class Agp(Settings):
         )
 
     def unit_beam(self, channels: ComplexArray) -> ComplexArray:
-        """The max-min beam's phases. On hand-made channels they can null a vehicle exactly."""
+        """(N,) beam with entries of modulus 1, and the phases of the max-min beam for (K, N).
+
+        On hand-made channels those phases can null a vehicle exactly. It then tries another start.
+        """
         for twisted in (False, True):
             x = np.exp(1j * np.angle(self.max_min_beam(channels, twisted)))
             if (np.abs(channels.conj() @ x) > _NULL * np.linalg.norm(channels, axis=1)).all():

@@ -9,18 +9,26 @@ from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
 
 class Baseline(Settings):
-    """Every vehicle sends at full power, with no regard to its channel."""
+    """No beamforming (F = I), and every vehicle sends at full power whatever its channel."""
 
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        """The design with t_k = √P₀ and the best r. `rng` is unused."""
         full_power = np.full(len(problem.weights), np.sqrt(problem.power_w), dtype=complex)
         return with_best_receivers(problem, None, full_power)
 
 
 class Fixed(Settings):
+    """Fixed beamforming (F = I), with t and r optimised in turn.
+
+    Attributes:
+        outer_steps: alternations between t and r.
+    """
+
     outer_steps: PositiveCount = 20
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        """The last design of the alternation, which starts from `Baseline`. `rng` is unused."""
         design = Baseline()(problem)
         for _ in range(self.outer_steps):
             design = with_best_receivers(problem, None, best_transmitters(problem, design))

@@ -15,16 +15,22 @@ _FULL_EFFORT_ANTENNAS = 32
 
 
 class Joint(Settings):
-    """Never worse than refined AGP, which gives its starts.
+    """Joint optimisation of t and all N² phases of F, by L-BFGS on a soft maximum of the errors.
 
-    Past 32 antennas, where rank one loses little, starts and steps fall as 1/N.
+    It is never worse than refined AGP, which gives its starts. Past 32 antennas, where rank one
+    loses little, starts and steps fall as 1/N.
+
+    Attributes:
+        steps: of L-BFGS, at each of three sharpnesses of the soft maximum.
+        starts: designs to start from.
     """
 
-    steps: PositiveCount = 150  # of L-BFGS, at each sharpness
+    steps: PositiveCount = 150
     starts: PositiveCount = 4
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator) -> Design:
+        """The best design with a full (N, N) F. `rng` draws the starts after the first."""
         antennas = problem.h.shape[1]
         effort = min(_FULL_EFFORT_ANTENNAS / antennas, 1)
         starts = [AgpRefined()(problem)]
@@ -54,7 +60,14 @@ def _unpack(problem: Problem, x: FloatArray) -> tuple[ComplexArray, ComplexArray
 
 
 def soft_worst(x: FloatArray, problem: Problem, sharpness: float) -> tuple[float, FloatArray]:
-    """(1/p) log Σ_k mse_k^p and its gradient. Each r_k is at its best, so it adds no term."""
+    """A soft maximum of the log errors, (1/p) log Σ_k mse_k^p, and its gradient.
+
+    Each r_k is at its best, so it adds no term to the gradient.
+
+    Args:
+        x: (2K + N²,) u and φ of t = √P₀ sin(u) e^(iφ), then the phases of F row by row.
+        sharpness: p.
+    """
     network, t = _unpack(problem, x)
     h, alpha, noise_w = problem.h, problem.weights, problem.server_noise_w
     rows = problem.g.conj() @ network

@@ -19,14 +19,24 @@ from v2x_fl.wireless.solvers.agp import Agp
 
 
 class Pam(Settings):
-    """From AGP, as it stalls from a random start. It is not monotone, so the best is kept."""
+    """The paper's penalty alternating minimisation (PAM), for a fully connected network.
+
+    It updates F, r and t in turn. It starts from AGP's design, as it stalls from a random one. The
+    error does not always fall, so the best iterate is returned.
+
+    Attributes:
+        outer_steps: rounds of F, r and t.
+        inner_steps: of each update of F and of t.
+        penalty: ρ, which ties each vehicle's copy of F or t to the shared one. Powers are in watts.
+    """
 
     outer_steps: PositiveCount = 20
     inner_steps: PositiveCount = 200
-    penalty: Positive = 0.1  # ρ, with powers in watts
+    penalty: Positive = 0.1
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        """The best of `iterates`, with a full (N, N) F. `rng` is unused."""
         return min(self.iterates(problem), key=lambda design: worst_mse(problem, design))
 
     def iterates(self, problem: Problem) -> Iterator[Design]:
@@ -43,7 +53,7 @@ class Pam(Settings):
             yield with_best_receivers(problem, network, t)
 
     def phase_step(self, problem: Problem, design: Design, steps: int) -> ComplexArray:
-        """F at this r and t  [22–24].
+        """(N, N) F after this many inner steps, at the design's r and t  [22–24].
 
         With c_k = √γ r_k g_kᴴ and H = [h_j t_j] = Q S Wᴴ, u_k is F + c_kᴴ δ_k / ‖c_k‖², where
             δ_k = (αᵀHᴴ − c_k F (H Hᴴ + σ_b²)) (H Hᴴ + σ_b² + ρ/(K ‖c_k‖²))⁻¹.

@@ -22,9 +22,15 @@ _ENOUGH_FALL = 1e-6  # of log J in one step
 def refine(
     a: ComplexArray, masses: FloatArray, noise: float, starts: Sequence[ComplexArray], steps: int
 ) -> ComplexArray:
-    """The best beam found, which is no worse than any start. At noise 0 it is the max-min beam.
+    """(N,) the beam of least J found, which is no worse than any start.
 
     After each stage the worse three quarters of the beams are dropped.
+
+    Args:
+        a: (K, N); row k is a_k.
+        masses: (K,) m_k, the weight of each vehicle's misalignment.
+        noise: n. At 0 the result is the max-min beam.
+        steps: of L-BFGS, at each stage.
     """
     scale = np.linalg.norm(a, axis=1).min()
     rows, noise = np.ascontiguousarray(a.conj() / scale), noise / scale**2
@@ -47,7 +53,10 @@ def refine(
 
 
 def multipliers(a: ComplexArray, x: ComplexArray) -> FloatArray:
-    """For a max-min beam, the b on the simplex at which Σ b_k y_k has no slope in the phases."""
+    """(K,) Lagrange multipliers of a max-min beam x.
+
+    They are the b on the simplex at which Σ b_k y_k has no slope in the phases.
+    """
     from scipy.optimize import nnls
 
     z = a.conj() @ x
@@ -60,7 +69,10 @@ def multipliers(a: ComplexArray, x: ComplexArray) -> FloatArray:
 
 @kernel
 def error_and_scale(y: FloatArray, masses: FloatArray, noise: float) -> tuple[float, float]:
-    """J and its λ. Each pass drops the vehicles that need not send at full power."""
+    """The error J at the gains y, (K,), and the receiver's scale λ that attains it.
+
+    Each pass drops the vehicles that need not send at full power.
+    """
     scale = 0.0
     while True:
         above, below = 0.0, noise

@@ -1,4 +1,4 @@
-"""Refined AGP: optimise the phases that AGP only rounds to, then let weak vehicles fall short."""
+"""Refined AGP, which optimises the phases that AGP only rounds to."""
 
 import numpy as np
 
@@ -13,19 +13,29 @@ _START_BUDGET = 8000  # starts × antennas × vehicles
 
 
 class AgpRefined(Settings):
-    """Deterministic, and never worse than AGP, which gives its first start."""
+    """AGP followed by L-BFGS on the phases of v and w, for a rank-one network.
 
-    steps: PositiveCount = 50  # of L-BFGS, at each stage
-    most_starts: PositiveCount = 16  # fewer at large sizes, where local optima differ less
+    A weak vehicle may arrive with less than its weight, where that lowers the error. It is
+    deterministic, and never worse than AGP, which gives its first start.
+
+    Attributes:
+        steps: of L-BFGS, at each of four stages.
+        most_starts: beams to start from. Large problems get fewer, as their optima differ less.
+    """
+
+    steps: PositiveCount = 50
+    most_starts: PositiveCount = 16
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        """The better of AGP's design and its refinement. `rng` is unused."""
         agp = Agp()(problem)
         assert isinstance(agp.network, RankOne)
         design = self.from_start(problem, agp.network, np.random.default_rng(0))
         return min(design, agp, key=lambda candidate: worst_mse(problem, candidate))
 
     def from_start(self, problem: Problem, start: RankOne, rng: np.random.Generator) -> Design:
+        """Refine the downlink beam, then the uplink combiner, and fit t and r to them."""
         alpha = problem.weights
         v = self.beam(downlink_rows(problem), np.ones(len(alpha)), 0.0, start.v, rng)
         w = self.beam(uplink_rows(problem), alpha**2, _noise(problem, v), start.w, rng)
@@ -39,14 +49,20 @@ class AgpRefined(Settings):
         start: ComplexArray,
         rng: np.random.Generator,
     ) -> ComplexArray:
-        """Further starts add the channels with random phases."""
+        """(N,) beam from `phases.refine`, whose arguments it takes.
+
+        Besides `start` it tries sums of the channels with random phases.
+        """
         others = min(self.most_starts, max(_START_BUDGET // a.size, 1)) - 1
         mixes = np.exp(2j * np.pi * rng.random((others, len(a)))) / np.linalg.norm(a, axis=1) ** 2
         return refine(a, masses, noise, [start, *np.exp(1j * np.angle(mixes @ a))], self.steps)
 
 
 def best_for_beams(problem: Problem, beams: RankOne) -> Design:
-    """t_j = min(√P₀, α_j / (λ |z_j|)) conj(z_j) / |z_j|, with z_j = wᴴ h_j."""
+    """The design with these beams and the t and r of least error.
+
+    t_j = min(√P₀, α_j / (λ |z_j|)) conj(z_j) / |z_j|, with z_j = wᴴ h_j.
+    """
     z = uplink_rows(problem) @ beams.w.conj()
     _, scale = error_and_scale(np.abs(z), problem.weights**2, _noise(problem, beams.v))
     t = np.sqrt(problem.power_w) * np.exp(-1j * np.angle(z)) / np.maximum(scale * np.abs(z), 1)
@@ -56,7 +72,7 @@ def best_for_beams(problem: Problem, beams: RankOne) -> Design:
 def _noise(problem: Problem, v: ComplexArray) -> float:
     """n / P₀, with n = N σ_b² + max_k σ_k² / (γ |g_kᴴ v|²).
 
-    Under a power limit the second term is a share of all that is forwarded, and has no say in w
+    Under a power limit the second term is a share of all that is forwarded, and does not affect w
     or t.
     """
     noise_w = len(v) * problem.server_noise_w

@@ -18,14 +18,23 @@ _MOST_COEFFICIENTS = 1 << 21  # K N⁴
 
 
 class Sdr(Settings):
-    """Alternates F [16a], r and t from AGP's design, and keeps the best."""
+    """The paper's benchmark by semidefinite relaxation (SDR), for up to 16 antennas.
+
+    It updates F [16a], r and t in turn from AGP's design, and returns the best iterate.
+
+    Attributes:
+        outer_steps: rounds of F, r and t.
+        tolerance: of the conic solver SCS.
+        most_iterations: of SCS, at each step.
+    """
 
     outer_steps: PositiveCount = 20
-    tolerance: Positive = 1e-3  # of SCS
-    most_iterations: PositiveCount = 500  # of SCS, at each step
+    tolerance: Positive = 1e-3
+    most_iterations: PositiveCount = 500
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
+        """The best iterate, with a full (N, N) F. A problem too large to finish is refused."""
         vehicles, antennas = problem.h.shape
         if antennas > MOST_ANTENNAS or vehicles * antennas**4 > _MOST_COEFFICIENTS:
             raise TooLargeError(
@@ -42,7 +51,9 @@ class Sdr(Settings):
         return min(designs, key=lambda design: worst_mse(problem, design))
 
     def relaxation(self, problem: Problem) -> Callable[[Design], ComplexArray]:
-        """F at a design's r and t: min over X ⪰ 0 with a unit diagonal of max_k tr(Q_k X).
+        """Build the relaxed problem once, and return the function that solves it for a design.
+
+        F at a design's r and t: min over X ⪰ 0 with a unit diagonal of max_k tr(Q_k X).
 
         X stands for x xᴴ with x = [vec F; 1], and F takes its principal eigenvector's phases.
         """
@@ -71,7 +82,7 @@ class Sdr(Settings):
 
 
 def quadratic_forms(problem: Problem, design: Design) -> ComplexArray:
-    """Q_k with mse_k = xᴴ Q_k x, where x is F row by row and then 1."""
+    """(K, N² + 1, N² + 1) matrices Q_k with mse_k = xᴴ Q_k x, where x is F row by row, then 1."""
     arriving, antennas = problem.h * design.t[:, None], problem.h.shape[1]
     # Each row of these gives one term: Σ_j |c_k F h_j t_j − α_j|² + σ_b² ‖c_k F‖².
     inputs = np.vstack([arriving, np.sqrt(problem.server_noise_w) * np.eye(antennas)])

@@ -22,7 +22,7 @@ def best_transmitters(problem: Problem, design: Design) -> ComplexArray:
     least = ((np.abs(c * best - alpha) ** 2).sum(axis=1) + floor).max()
 
     b = np.full(len(c), 1 / len(c))
-    t, errors, slopes = _respond(c, alpha, floor, b)
+    t, errors, slopes = _best_t_for(c, alpha, floor, b)
     z = np.full(len(c), errors.max() - b @ errors)  # the multipliers of b ≥ 0
     for _ in range(_MOST_STEPS):
         worst, value = errors.max(), b @ errors
@@ -38,11 +38,11 @@ def best_transmitters(problem: Problem, design: Design) -> ComplexArray:
         up, level = np.linalg.solve(system, np.column_stack([push, np.ones(len(b))])).T
         step = up - level * (up.sum() / level.sum())
         z_step = (mu - z * (b + step)) / b
-        z += z_step * _reach(z, z_step)
-        merit, length = value + mu * np.log(b).sum() - 1e-13 * value, _reach(b, step)
+        z += z_step * _step_length(z, z_step)
+        merit, length = value + mu * np.log(b).sum() - 1e-13 * value, _step_length(b, step)
         while True:
             trial = b + length * step
-            t, errors, slopes = _respond(c, alpha, floor, trial)
+            t, errors, slopes = _best_t_for(c, alpha, floor, trial)
             if trial @ errors + mu * np.log(trial).sum() >= merit or length < 1e-6:
                 break
             length /= 2
@@ -51,7 +51,7 @@ def best_transmitters(problem: Problem, design: Design) -> ComplexArray:
 
 
 @kernel
-def _reach(x: FloatArray, step: FloatArray) -> float:
+def _step_length(x: FloatArray, step: FloatArray) -> float:
     """The longest step, up to 1, that leaves x a hundredth of itself."""
     length = 1.0
     for k in range(len(x)):
@@ -61,7 +61,7 @@ def _reach(x: FloatArray, step: FloatArray) -> float:
 
 
 @kernel
-def _respond(
+def _best_t_for(
     c: ComplexArray, alpha: FloatArray, floor: FloatArray, b: FloatArray
 ) -> tuple[ComplexArray, FloatArray, FloatArray]:
     """The best t for b, its errors, and S such that the dual's Hessian is −S Sᵀ.
