@@ -13,7 +13,7 @@ import numpy as np
 from v2x_fl.common.arrays import IntArray
 from v2x_fl.errors import UserError
 
-_SIDE_PX, _MOST_DIGITS = 28, 1_000_000
+_SIDE_PX, MOST_DIGITS = 28, 1_000_000
 
 
 class Digits(NamedTuple):
@@ -72,13 +72,13 @@ def _read_idx(path: Path, item: tuple[int, ...]) -> IntArray:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             magic, count, *sides = np.frombuffer(file.read(8 + 4 * len(item)), ">u4").tolist()
-            if (magic, tuple(sides)) == (0x801 + len(item), item) and 0 < count <= _MOST_DIGITS:
+            if (magic, tuple(sides)) == (0x801 + len(item), item) and 0 < count <= MOST_DIGITS:
                 return np.frombuffer(file.read(count * math.prod(item) + 1), np.uint8).reshape(
                     count, *item
                 )
     except (ValueError, EOFError, zlib.error, gzip.BadGzipFile):
         raise UserError(f"{path} is cut off or damaged. Download it again.") from None
     raise UserError(
-        f"{path} is not an IDX file of up to {_MOST_DIGITS:,} "
+        f"{path} is not an IDX file of up to {MOST_DIGITS:,} "
         f"{'images of 28 × 28 bytes' if item else 'labels'}. If it is gzipped, end its name in .gz."
     )

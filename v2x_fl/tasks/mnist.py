@@ -1,9 +1,11 @@
 """The UM-AirComp paper's CNN on handwritten digits."""
 
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import nn
 
 from v2x_fl.common.compute import Compute
@@ -11,8 +13,9 @@ from v2x_fl.common.seeding import generator
 from v2x_fl.common.settings import Count, Positive, PositiveCount, Settings, Steps
 from v2x_fl.errors import UserError
 from v2x_fl.tasks.descent import DescentTask, Samples, predict
-from v2x_fl.tasks.digits import Digits, bundled_digits, read_idx_folder
+from v2x_fl.tasks.digits import MOST_DIGITS, Digits, bundled_digits, read_idx_folder
 
+_DigitCount = Annotated[PositiveCount, Field(le=MOST_DIGITS)]
 _MEAN_PIXEL = 0.13
 
 
@@ -20,17 +23,17 @@ class Mnist(Settings):
     """The options of `task=mnist`: digit classification, with the digits dealt out at random.
 
     Attributes:
-        vehicles: the size of the fleet.
-        samples: training digits of each vehicle.
-        test_samples: held-out digits, on which every model is scored.
+        vehicles: the size of the fleet, up to 10,000.
+        samples: training digits of each vehicle, up to a million.
+        test_samples: held-out digits, on which every model is scored, up to a million.
         steps: of full-batch gradient descent, in each round.
         learning_rate: the step size.
         seed: chooses each vehicle's digits.
     """
 
-    vehicles: PositiveCount = 10
-    samples: PositiveCount = 100
-    test_samples: PositiveCount = 1000
+    vehicles: Annotated[PositiveCount, Field(le=10_000)] = 10
+    samples: _DigitCount = 100
+    test_samples: _DigitCount = 1000
     steps: Steps = 1
     learning_rate: Positive = 1.0
     seed: Count = 0

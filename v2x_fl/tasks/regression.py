@@ -23,16 +23,16 @@ class Regression(Settings):
     Inputs d are N(0, 0.1 I), and outputs 1ᵀd plus N(0, 1).
 
     Attributes:
-        vehicles: K, the size of the fleet.
+        vehicles: K, the size of the fleet, up to 1,024.
         samples: of each vehicle. Vehicles × samples × dimensions may reach 100 million.
-        dimensions: of an input, and so of the model.
+        dimensions: of an input, and so of the model, up to 1,024.
         steps: of full-batch gradient descent, in each round.
         learning_rate: None is the loss bound's D/(K L), for D samples in all.
         seed: of the samples.
     """
 
     vehicles: Annotated[PositiveCount, Field(le=1024)] = 10
-    samples: PositiveCount = 100
+    samples: Annotated[PositiveCount, Field(le=_MOST_VALUES)] = 100
     dimensions: Annotated[PositiveCount, Field(le=1024)] = 10
     steps: Steps = 1
     learning_rate: Positive | None = None

@@ -6,7 +6,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
 from v2x_fl.common.blas import one_blas_thread
-from v2x_fl.common.settings import PositiveCount, Settings
+from v2x_fl.common.settings import Settings, Steps
 from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers
 
 _SMOOTHING = 0.01  # φ, for channels that are not independent
@@ -35,8 +35,8 @@ class Agp(Settings):
         inner_steps: Nesterov steps on the dual of each linearisation.
     """
 
-    outer_steps: PositiveCount = 20
-    inner_steps: PositiveCount = 100
+    outer_steps: Steps = 20
+    inner_steps: Steps = 100
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:

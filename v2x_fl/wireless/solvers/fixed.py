@@ -3,7 +3,7 @@
 import numpy as np
 
 from v2x_fl.common.blas import one_blas_thread
-from v2x_fl.common.settings import PositiveCount, Settings
+from v2x_fl.common.settings import Settings, Steps
 from v2x_fl.wireless.link import Design, Problem, with_best_receivers
 from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
@@ -24,7 +24,7 @@ class Fixed(Settings):
         outer_steps: alternations between t and r.
     """
 
-    outer_steps: PositiveCount = 20
+    outer_steps: Steps = 20
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:

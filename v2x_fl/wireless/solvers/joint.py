@@ -6,9 +6,9 @@ from scipy.special import logsumexp
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
-from v2x_fl.common.settings import PositiveCount, Settings
+from v2x_fl.common.settings import Settings, Steps
 from v2x_fl.wireless.link import Design, Problem, RankOne, dense, with_best_receivers, worst_mse
-from v2x_fl.wireless.solvers.refined import AgpRefined
+from v2x_fl.wireless.solvers.refined import AgpRefined, Starts
 
 _SHARPNESS = (10, 100, 1000)
 _FULL_EFFORT_ANTENNAS = 32
@@ -22,11 +22,11 @@ class Joint(Settings):
 
     Attributes:
         steps: of L-BFGS, at each of three sharpnesses of the soft maximum.
-        starts: designs to start from.
+        starts: designs to start from, up to 1,000.
     """
 
-    steps: PositiveCount = 150
-    starts: PositiveCount = 4
+    steps: Steps = 150
+    starts: Starts = 4
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator) -> Design:

@@ -6,7 +6,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
 from v2x_fl.common.blas import one_blas_thread
-from v2x_fl.common.settings import Positive, PositiveCount, Settings
+from v2x_fl.common.settings import Positive, Settings, Steps
 from v2x_fl.wireless.link import (
     Design,
     Problem,
@@ -30,8 +30,8 @@ class Pam(Settings):
         penalty: ρ, which ties each vehicle's copy of F or t to the shared one. Powers are in watts.
     """
 
-    outer_steps: PositiveCount = 20
-    inner_steps: PositiveCount = 200
+    outer_steps: Steps = 20
+    inner_steps: Steps = 200
     penalty: Positive = 0.1
 
     @one_blas_thread()

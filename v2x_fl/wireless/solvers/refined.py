@@ -1,14 +1,18 @@
 """Refined AGP, which optimises the phases that AGP only rounds to."""
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
-from v2x_fl.common.settings import PositiveCount, Settings
+from v2x_fl.common.settings import PositiveCount, Settings, Steps
 from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import error_and_scale, refine
 
+Starts = Annotated[PositiveCount, Field(le=1000)]
 _START_BUDGET = 8000  # starts × antennas × vehicles
 
 
@@ -20,11 +24,12 @@ class AgpRefined(Settings):
 
     Attributes:
         steps: of L-BFGS, at each of four stages.
-        most_starts: beams to start from. Large problems get fewer, as their optima differ less.
+        most_starts: beams to start from, up to 1,000. Large problems get fewer, as their optima
+            differ less.
     """
 
-    steps: PositiveCount = 50
-    most_starts: PositiveCount = 16
+    steps: Steps = 50
+    most_starts: Starts = 16
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:

@@ -7,7 +7,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import ComplexArray
 from v2x_fl.common.blas import one_blas_thread
-from v2x_fl.common.settings import Positive, PositiveCount, Settings
+from v2x_fl.common.settings import Positive, Settings, Steps
 from v2x_fl.errors import TooLargeError
 from v2x_fl.wireless.link import Design, Problem, dense, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp
@@ -28,9 +28,9 @@ class Sdr(Settings):
         most_iterations: of SCS, at each step.
     """
 
-    outer_steps: PositiveCount = 20
+    outer_steps: Steps = 20
     tolerance: Positive = 1e-3
-    most_iterations: PositiveCount = 500
+    most_iterations: Steps = 500
 
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
