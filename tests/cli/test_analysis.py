@@ -60,6 +60,23 @@ def test_a_file_with_far_more_rows_than_columns_must_be_confirmed(tmp_path, caps
     assert np.load(tmp_path / "design.npz")["t"].shape == (64,)
 
 
+@pytest.mark.parametrize(
+    ("solver", "option", "limit"),
+    [
+        *((solver, "outer_steps", 100_000) for solver in ("agp", "fixed", "pam", "sdr")),
+        *((solver, "inner_steps", 100_000) for solver in ("agp", "pam")),
+        *((solver, "steps", 100_000) for solver in ("agp_refined", "joint")),
+        ("sdr", "most_iterations", 100_000),
+        ("agp_refined", "most_starts", 1000),
+        ("joint", "starts", 1000),
+    ],
+)
+def test_a_solvers_work_has_a_stated_limit(solver, option, limit, tmp_path, capsys):
+    words = [f"solver={solver}", f"solver.{option}={limit + 1}", f"out={tmp_path}"]
+    assert main(["beamform", *words]) == 1
+    assert f"less than or equal to {limit}." in capsys.readouterr().err
+
+
 def test_the_documented_solver_is_compared_on_the_same_draws(tmp_path, monkeypatch):
     code, config = documented_code("solvers.md", "Your own solver")
     (tmp_path / "my_conf/solver").mkdir(parents=True)

@@ -49,6 +49,7 @@ def _weighted_gain_bounds(a: ComplexArray) -> tuple[FloatArray, FloatArray]:
     """
     scale = np.linalg.norm(a, axis=1).min()
     a = a / scale
+    found: list[tuple[FloatArray, float]]
     found = list(zip(np.eye(len(a)), np.abs(a).sum(axis=1) ** 2, strict=True))  # each vehicle alone
     if len(a) > 1:
         found += _relaxed(a)
