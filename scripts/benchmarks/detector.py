@@ -72,7 +72,7 @@ def main(scratch):
 def inference_s(out, data):
     """Reading a scan, cropping it, the network, decoding and NMS, at the stock code's voxel cap."""
     from v2x_fl.common.compute import Compute
-from v2x_fl.common.memory import reuse_freed_memory
+    from v2x_fl.common.memory import reuse_freed_memory
     from v2x_fl.detector.storage import load_detector
     from v2x_fl.federated.executors import LocalExecutor
     from v2x_fl.tasks.detection.frames import labelled_points

@@ -1,19 +1,80 @@
 """Every Python entry in the docs, in a process of its own, on a small input and on ten times that.
 
 Each case imports what it needs, makes its input for n = 1 or 10, and returns the call to time.
+Those that read data or a run also get a stored run of that size, which another process has made.
 """
 
 import copy
+import io
 import json
 import sys
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
-from benchmarks.timing import heading, median_s, row, run
+from benchmarks.timing import COMMAND, heading, median_s, row, run
 
 RNG = np.random.default_rng(77)
+
+
+def _scene(n):
+    return ["scenario=intersection", "seed=77", f"recording.train_s={n}0", f"recording.val_s={n}0"]
+
+
+def _use_case(name, stored, *overrides):
+    """Each call gets a new folder, or it would find its work done."""
+    import v2x_fl
+
+    return lambda: getattr(v2x_fl, name)(*overrides, out=tempfile.mkdtemp(dir=stored.parent))
+
+
+def whole_run(n, stored):
+    return _use_case("run", stored, *_scene(n), f"rounds={3 * n}")
+
+
+def train(n, stored):
+    return _use_case("train", stored, f"data={stored}/data", f"rounds={3 * n}")
+
+
+def evaluate(n, stored):
+    return _use_case("evaluate", stored, f"run={stored}")
+
+
+def open_run(n, stored):
+    import v2x_fl
+
+    def tables():
+        opened = v2x_fl.open_run(stored)
+        return opened.rounds, opened.ap, opened.headline
+
+    return tables
+
+
+def ticks(n, stored):
+    import v2x_fl
+
+    return lambda: sum(
+        len(frame.points) + len(frame.boxes)
+        for tick in v2x_fl.open_dataset(stored / "data").ticks()
+        for frame in tick.values()
+    )
+
+
+def draw_frame(n, stored):
+    from matplotlib.figure import Figure
+
+    import v2x_fl
+
+    frames = v2x_fl.open_dataset(stored / "data").frames("vehicle_0")[:n]
+
+    def draw():
+        for frame in frames:
+            v2x_fl.draw_frame(frame, axes=Figure().subplots()).figure.savefig(io.BytesIO())
+
+    return draw
 
 
 def detect(n):
@@ -30,18 +91,16 @@ def detect(n):
 
 
 def load_detector(n):
-    import tempfile
-    from pathlib import Path
-
     from support import build
 
+    import v2x_fl
     from v2x_fl.detector import storage
     from v2x_fl.detector.anchors import PUBLISHED_SHAPES
     from v2x_fl.detector.second import Second
 
     folder, config = tempfile.TemporaryDirectory(), f"model=second{'_small' * (n == 1)}"
     storage.save_detector(Second(build("model", config), PUBLISHED_SHAPES), Path(folder.name, "m"))
-    return lambda: storage.load_detector(Path(folder.name, "m"))
+    return lambda: v2x_fl.load_detector(Path(folder.name, "m"))
 
 
 def exchange(n):
@@ -139,7 +198,15 @@ def loss_bound(n):
     return partial(excess_loss_bound, RNG.random(1000 * n), initial_excess=1, **constants)
 
 
-CASES = {
+STORED_CASES = {
+    "run": ("80 frames, 3 rounds", whole_run),
+    "train": ("80 frames, 3 rounds", train),
+    "evaluate": ("40 frames", evaluate),
+    "open_run": ("its tables, of 3 rounds", open_run),
+    "open_dataset, ticks": ("80 frames' points and boxes", ticks),
+    "draw_frame": ("1 frame, to PNG", draw_frame),
+}
+CASES = STORED_CASES | {
     "load_detector": ("`second_small`, then `second`", load_detector),
     "detect": ("12,000 points", detect),
     "Exchange": ("6 × 100,000 values", exchange),
@@ -162,16 +229,21 @@ CASES = {
 
 
 def main(scratch):
+    for n in (1, 10):
+        run(COMMAND, "run", *_scene(n), f"rounds={3 * n}", f"out={scratch}/run-{n}")
     heading("entry", "small input", *["cold (s)", "warm (ms)", "peak (GB)"] * 2)
     for name, (small, _) in CASES.items():
         cells = []
         for n in (1, 10):
-            child = run(sys.executable, "-m", __name__, name, n, kernels=scratch / f"{name} {n}")
+            stored = [scratch / f"run-{n}"] if name in STORED_CASES else []
+            child = run(
+                sys.executable, "-m", __name__, name, n, *stored, kernels=scratch / f"{name} {n}"
+            )
             cells += [*json.loads(child.last_line), child.peak_gb]
         row(f"`{name}`", small, *cells)
 
 
 if __name__ == "__main__":
     start_s = time.perf_counter()
-    (call := CASES[sys.argv[1]][1](int(sys.argv[2])))()
+    (call := CASES[sys.argv[1]][1](int(sys.argv[2]), *map(Path, sys.argv[3:])))()
     print(json.dumps([time.perf_counter() - start_s, 1e3 * median_s(call, 3)]))
