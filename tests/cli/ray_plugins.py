@@ -4,7 +4,8 @@ import os
 import signal
 from pathlib import Path
 
-from v2x_fl.tasks.regression import Regression, RegressionTask
+from v2x_fl.tasks.regression import Regression
+from v2x_fl.tasks.regression_task import RegressionTask
 
 
 class Fragile(Regression):

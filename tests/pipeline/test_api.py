@@ -73,6 +73,9 @@ assert np.allclose(AirComp()(models, context).models, [2, 3], atol=0.01)
 for word in ("rounds=1e9", "training.batch_size=99999", "model.voxel_m=[0.001,0.001,0.2]"):
     try: v2x_fl.run(word)
     except v2x_fl.UserError: pass
+for task in ("mnist", "regression"):
+    try: v2x_fl.train("task.steps=1e9", task=task)
+    except v2x_fl.UserError: pass
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program], check=True)

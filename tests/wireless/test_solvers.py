@@ -221,7 +221,7 @@ def test_rounded_phases_still_let_weak_vehicles_fall_short():
 
 
 def test_solvers_and_rates_need_no_torch():
-    modules = "v2x_fl.cli.beamform, v2x_fl.cli.rate, v2x_fl.wireless.solvers.joint"
+    modules = "v2x_fl.pipeline.beamform, v2x_fl.pipeline.rate, v2x_fl.wireless.solvers.joint"
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; sys.exit('torch' in sys.modules)"],
         check=True,
