@@ -1,5 +1,5 @@
 # The published network, as OpenPCDet configures it for KITTI.
-_target_: v2x_fl.detector.config.SecondConfig
+_target_: v2x_fl.detector.second.config.SecondConfig
 name: second
 classes: [Car, Pedestrian, Cyclist]
 x_m: null # null is [0, 70.4], or [-70.4, 70.4] where the region reaches behind in data labelled all round

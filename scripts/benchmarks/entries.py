@@ -82,7 +82,7 @@ def detect(n):
     from hydra.utils import instantiate
 
     from v2x_fl.detector.anchors import PUBLISHED_SHAPES
-    from v2x_fl.detector.second import Second
+    from v2x_fl.detector.second.network import Second
 
     with initialize_config_module("v2x_fl.conf", version_base="1.3"):
         model = Second(instantiate(compose("pipeline").model, _convert_="all"), PUBLISHED_SHAPES)
@@ -96,7 +96,7 @@ def load_detector(n):
     import v2x_fl
     from v2x_fl.detector import storage
     from v2x_fl.detector.anchors import PUBLISHED_SHAPES
-    from v2x_fl.detector.second import Second
+    from v2x_fl.detector.second.network import Second
 
     folder, config = tempfile.TemporaryDirectory(), f"model=second{'_small' * (n == 1)}"
     storage.save_detector(Second(build("model", config), PUBLISHED_SHAPES), Path(folder.name, "m"))

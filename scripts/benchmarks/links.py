@@ -10,7 +10,7 @@ from benchmarks.timing import heading, median_s, row
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
-from v2x_fl.detector.second import Second
+from v2x_fl.detector.second.network import Second
 from v2x_fl.federated.parameters import layout_of, to_vector
 from v2x_fl.federated.server import Server
 

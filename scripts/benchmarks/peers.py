@@ -10,7 +10,7 @@ from support import build, draw_problem, random_boxes
 
 from benchmarks.timing import heading, median_s, row
 from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
-from v2x_fl.detector.cpu.voxels import voxelise
+from v2x_fl.detector.ops.cpu.voxels import voxelise
 from v2x_fl.federated.aggregators import Ideal
 from v2x_fl.federated.interface import Round
 from v2x_fl.geometry.boxes import corners

@@ -11,7 +11,7 @@ import yaml
 from support import headline, read_csv, succeed
 
 from v2x_fl.cli.main import main
-from v2x_fl.detector.second import Second
+from v2x_fl.detector.second.network import Second
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.pipeline import round_loop
 from v2x_fl.runs.checkpoints import save_in_turn

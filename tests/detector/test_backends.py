@@ -11,9 +11,9 @@ import torch
 from support import build, oracle
 
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
-from v2x_fl.detector.cpu.maps import Map
-from v2x_fl.detector.layers import Norm
-from v2x_fl.detector.second import Second
+from v2x_fl.detector.ops.cpu.maps import Map
+from v2x_fl.detector.ops.layers import Norm
+from v2x_fl.detector.second.network import Second
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 

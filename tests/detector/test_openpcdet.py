@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from v2x_fl.detector.anchors import decode
 from v2x_fl.detector.openpcdet import export_checkpoint
-from v2x_fl.detector.second import Second
+from v2x_fl.detector.second.network import Second
 from v2x_fl.detector.storage import load_initial
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet

@@ -12,8 +12,8 @@ from v2x_fl.detector.anchors import (
     encode,
 )
 from v2x_fl.detector.augmentation import Cutout
-from v2x_fl.detector.loss import detection_loss
-from v2x_fl.detector.second import Predictions, Second
+from v2x_fl.detector.loss import Predictions, detection_loss
+from v2x_fl.detector.second.network import Second
 from v2x_fl.detector.storage import load_detector, save_detector
 from v2x_fl.geometry.boxes import contain
 from v2x_fl.geometry.overlap import iou

@@ -8,11 +8,11 @@ import pytest
 import torch
 from support import build, oracle
 
-from v2x_fl.detector.cpu.products import convolve
-from v2x_fl.detector.cpu.sites import Sites
-from v2x_fl.detector.cpu.voxels import voxelise
-from v2x_fl.detector.layers import SparseConv
-from v2x_fl.detector.torch_backend import TorchBackend
+from v2x_fl.detector.ops.cpu.products import convolve
+from v2x_fl.detector.ops.cpu.sites import Sites
+from v2x_fl.detector.ops.cpu.voxels import voxelise
+from v2x_fl.detector.ops.layers import SparseConv
+from v2x_fl.detector.ops.torch_backend import TorchBackend
 
 SHAPE = (7, 10, 9)
 LAYERS = {
@@ -117,7 +117,7 @@ def test_voxel_means_match_spconv(max_voxels, one_thread):
 def test_a_cached_kernel_can_be_compiled_into_a_parallel_one(tmp_path):
     code = """if True:
         import sys, numpy as np, torch
-        from v2x_fl.detector.cpu.products import Rules, convolve
+        from v2x_fl.detector.ops.cpu.products import Rules, convolve
         torch.set_num_threads(int(sys.argv[1]))
         first = np.zeros((1, 1), np.int32)
         rules = Rules(first, first, np.ones(1, np.int32), 1, 1)

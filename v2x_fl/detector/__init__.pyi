@@ -1,7 +1,7 @@
 from .base_config import AnchorShape, DetectorConfig, Objects
-from .config import SecondConfig
 from .interface import Detections, Detector, LossOptions
-from .second import Second
+from .second.config import SecondConfig
+from .second.network import Second
 from .storage import load_detector, save_detector
 
 __all__ = [

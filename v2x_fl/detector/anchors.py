@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.base_config import AnchorShape, Objects
-from v2x_fl.detector.config import SecondConfig
 from v2x_fl.geometry.boxes import wrap_angle
 
 PUBLISHED_SHAPES = {
@@ -49,17 +49,19 @@ class Anchors:
         boxes: (anchors, 7), in the order row (y), column (x), class, heading.
     """
 
-    def __init__(self, config: SecondConfig, shapes: Mapping[str, AnchorShape]) -> None:
+    def __init__(self, config: AnchorDetectorConfig, shapes: Mapping[str, AnchorShape]) -> None:
         self.shapes: dict[str, AnchorShape] = {
             name: AnchorShape(*shapes[name]) for name in config.classes
         }
         self._bounds_m = config.bounds_m
-        _, rows, columns = config.map_shape
+        rows, columns = (count // config.stride for count in config.grid_shape[1:])
         if config.shift_invariant:  # a cell's field of view is centred on its first voxel
             self._x_m = (
-                config.x_m[0] + (np.arange(columns) * config.stride + 0.5) * config.voxel_m[0]
+                config.x_m[0] + (np.arange(columns) * config.stride + 0.5) * config.grid_step_m[0]
             )
-            self._y_m = config.y_m[0] + (np.arange(rows) * config.stride + 0.5) * config.voxel_m[1]
+            self._y_m = (
+                config.y_m[0] + (np.arange(rows) * config.stride + 0.5) * config.grid_step_m[1]
+            )
         else:
             self._x_m, self._y_m = np.linspace(*config.x_m, columns), np.linspace(*config.y_m, rows)
         grid = np.empty((rows, columns, len(self.shapes), len(HEADINGS_RAD), 7))

@@ -1,4 +1,4 @@
-"""SECOND's focal, box and direction losses."""
+"""The focal, box and direction losses of an anchor head."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

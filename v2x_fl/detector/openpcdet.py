@@ -11,9 +11,9 @@ import torch
 from v2x_fl.common.files import write_whole
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.base_config import DetectorConfig
-from v2x_fl.detector.config import SecondConfig
 from v2x_fl.detector.interface import Detector
-from v2x_fl.detector.second import Second
+from v2x_fl.detector.second.config import SecondConfig
+from v2x_fl.detector.second.network import Second
 from v2x_fl.detector.storage import load_state, road_under
 from v2x_fl.errors import UserError
 

@@ -9,9 +9,10 @@ from pydantic import ValidationError
 from torch import Tensor
 
 from v2x_fl.common.tensors import read_tensors, write_tensors
+from v2x_fl.detector.anchor_config import BackendName
 from v2x_fl.detector.base_config import AnchorShape, DetectorConfig
-from v2x_fl.detector.config import BackendName, SecondConfig
 from v2x_fl.detector.interface import Detector
+from v2x_fl.detector.second.config import SecondConfig
 from v2x_fl.errors import DamagedError, UserError
 
 # Ours are stored under names that outlive a move. A user's own is named by its import path.

@@ -14,7 +14,7 @@ from pydantic import StrictBool
 from v2x_fl.common.files import read_text, write_whole
 from v2x_fl.common.locking import locked
 from v2x_fl.common.settings import Device, Interval, Precision, Settings
-from v2x_fl.detector.config import BackendName
+from v2x_fl.detector.anchor_config import BackendName
 from v2x_fl.detector.interface import Detector
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError

@@ -35,7 +35,7 @@ TARGETS = {
     "mnist": "v2x_fl.tasks.mnist.Mnist",
     "regression": "v2x_fl.tasks.regression.Regression",
     "training": "v2x_fl.tasks.detection.recipe.Training",
-    "second": "v2x_fl.detector.config.SecondConfig",
+    "second": "v2x_fl.detector.second.config.SecondConfig",
     "dataset": "v2x_fl.kitti.conventions.DatasetOptions",
     "region": "v2x_fl.kitti.region.Region",
 }

@@ -17,12 +17,13 @@ if TYPE_CHECKING:
 
 CHECKPOINT_OF_FORMAT_1 = "latest.safetensors"
 
-_MOVED_IN_3 = {
+_MOVED = {
     "v2x_fl.federated.digital.Digital": "digital",
     "v2x_fl.federated.digital.Float32": "float32",
     "v2x_fl.federated.executor.LocalExecutor": "local",
     "v2x_fl.federated.cluster.RayExecutor": "ray",
     "v2x_fl.tasks.detection.task.Training": "training",
+    "v2x_fl.detector.config.SecondConfig": "second",
 }
 # Under these values format 2 does what format 1 did.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
@@ -84,9 +85,10 @@ def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[s
 
 def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's config.yaml or its settings, which before format 3 had no `algorithm`."""
+    stored = _with_todays_targets(stored)
     if "algorithm" in stored:
         return with_targets(stored)
-    config = with_references({"vehicles_per_round": None} | _with_todays_targets(stored))
+    config = with_references({"vehicles_per_round": None} | _with_options_of_2(stored))
     config["algorithm"] = {"_target_": TARGETS["fedavg"]}
     if "training" in config:
         config["training"]["align_road"] = False
@@ -142,14 +144,20 @@ def _by_owner(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _with_todays_targets(node: Any, key: str = "") -> Any:
+    if key == "_target_" and isinstance(node, str) and node in _MOVED:
+        return TARGETS[_MOVED[node]]
+    if not isinstance(node, dict):
+        return node
+    return {name: _with_todays_targets(value, name) for name, value in node.items()}
+
+
+def _with_options_of_2(node: Any, key: str = "") -> Any:
     if (key, node) == ("payload", "model"):
         return {"_target_": TARGETS["model"]}
-    if key == "_target_" and node in _MOVED_IN_3:
-        return TARGETS[_MOVED_IN_3[node]]
     if not isinstance(node, dict):
         return node
     added = _ADDED_IN_2.get(node.get("_target_", ""), {})
-    return added | {name: _with_todays_targets(value, name) for name, value in node.items()}
+    return added | {name: _with_options_of_2(value, name) for name, value in node.items()}
 
 
 def _link_faults(config: dict[str, Any], began_in_format: int) -> list[str]:

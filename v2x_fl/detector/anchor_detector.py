@@ -1,9 +1,8 @@
-"""SECOND: voxel means → sparse backbone → bird's-eye backbone → anchor head."""
+"""What SECOND and PointPillars share: all from the bird's-eye map to the loss and the boxes."""
 
 import copy
-import math
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from importlib.util import find_spec
 from typing import Any, cast
 
 import numpy as np
@@ -12,55 +11,41 @@ from torch import Tensor, nn
 from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.anchors import HEADINGS_RAD, Anchors, decode, recoding
-from v2x_fl.detector.backbones import BevBackbone, SparseBackbone
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig
+from v2x_fl.detector.anchors import Anchors, decode, recoding
 from v2x_fl.detector.base_config import AnchorShape, Objects
-from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.cpu.backend import NumbaBackend
+from v2x_fl.detector.bev import BevBackbone
+from v2x_fl.detector.head import AnchorHead
 from v2x_fl.detector.interface import Detections, Detector, LossOptions
-from v2x_fl.detector.layers import Backend
 from v2x_fl.detector.loss import Predictions, detection_loss
-from v2x_fl.detector.torch_backend import TorchBackend
-from v2x_fl.errors import UserError
+from v2x_fl.detector.ops.choice import backend_for
+from v2x_fl.detector.ops.layers import Backend
 from v2x_fl.geometry.overlap import suppress, vote
 
 
-class AnchorHead(nn.Module):
-    """SECOND's detection head: 1 × 1 convolutions for each anchor's class, box and direction."""
+class AnchorDetector(Detector):
+    """A detector with a bird's-eye backbone and an anchor head. A subclass makes the first map."""
 
-    def __init__(self, channels: int, classes: int) -> None:
-        super().__init__()
-        self.anchors_per_cell = classes * len(HEADINGS_RAD)
-        self.conv_cls = nn.Conv2d(channels, self.anchors_per_cell * classes, 1)
-        self.conv_box = nn.Conv2d(channels, self.anchors_per_cell * 7, 1)
-        self.conv_dir_cls = nn.Conv2d(channels, self.anchors_per_cell * 2, 1)
-        assert self.conv_cls.bias is not None
-        nn.init.constant_(self.conv_cls.bias, -math.log(99))  # every score starts at 0.01
-        nn.init.normal_(self.conv_box.weight, std=0.001)
+    config: AnchorDetectorConfig
 
-    def forward(self, scales: list[Any], backend: Backend) -> Predictions:
-        """The predictions for every anchor, from the 2D backbone's feature maps."""
-        convs = (self.conv_cls, self.conv_box, self.conv_dir_cls)
-        # One product reads the map once.
-        weight, bias = (torch.cat([getattr(c, key) for c in convs]) for key in ("weight", "bias"))
-        cells = backend.head(scales, weight.flatten(1), bias)
-        parts = cells.split([conv.out_channels for conv in convs], dim=-1)
-        anchors = cells.shape[1] * cells.shape[2] * self.anchors_per_cell
-        return Predictions(*(part.reshape(len(cells), anchors, -1) for part in parts))
-
-
-class Second(Detector):
-    """The SECOND detector of Yan, Mao and Li (2018), with OpenPCDet's names for its parameters."""
-
-    config: SecondConfig
-
-    def __init__(self, config: SecondConfig, shapes: Mapping[str, AnchorShape]) -> None:
+    def __init__(
+        self,
+        config: AnchorDetectorConfig,
+        shapes: Mapping[str, AnchorShape],
+        channels: int,
+        **encoder: nn.Module,
+    ) -> None:
+        """`encoder` names the layers that `birds_eye` uses, and `channels` is its map's width."""
         super().__init__(config, shapes)
         self.anchors = Anchors(config, shapes)
-        self.backbone_3d = SparseBackbone(config)
-        self.backbone_2d = BevBackbone(config)
-        channels = config.upsampled_channels * len(config.bev_channels)
-        self.dense_head = AnchorHead(channels, len(config.classes))
+        for name, module in encoder.items():
+            self.add_module(name, module)
+        self.backbone_2d = BevBackbone(config, channels)
+        self.dense_head = AnchorHead(self.backbone_2d.channels_out, len(config.classes))
+
+    @abstractmethod
+    def birds_eye(self, scans: Sequence[FloatArray], max_voxels: int, backend: Backend) -> Any:
+        """The map that the 2D backbone reads, in the backend's form, from a batch of scans."""
 
     def forward(
         self, scans: Sequence[FloatArray], dtype: torch.dtype = torch.float32
@@ -69,10 +54,8 @@ class Second(Detector):
         scans = [np.ascontiguousarray(points, np.float32) for points in scans]
         config = self.config
         backend = backend_for(config, self.dense_head.conv_cls.weight.device, dtype)
-        x = backend.voxels(
-            scans, config.max_voxels_train if self.training else config.max_voxels_test
-        )
-        x = backend.birds_eye(self.backbone_3d(x, backend), len(scans))
+        max_voxels = config.max_voxels_train if self.training else config.max_voxels_test
+        x = self.birds_eye(scans, max_voxels, backend)
         return self.dense_head(self.backbone_2d(x, backend), backend)
 
     def loss(
@@ -112,18 +95,3 @@ class Second(Detector):
         return Detections(
             boxes[kept], np.array(config.classes)[classes[kept]], scores.numpy()[kept]
         )
-
-
-def backend_for(config: SecondConfig, device: torch.device, dtype: torch.dtype) -> Backend:
-    """The backend that `config.sparse_backend` names. `auto` is Numba on a CPU, else torch."""
-    if config.sparse_backend == "spconv":
-        if find_spec("spconv") is None:
-            raise UserError(
-                "model.sparse_backend=spconv needs spconv, such as `pip install spconv-cu126`."
-            )
-        from v2x_fl.detector.spconv_backend import SpconvBackend
-
-        return SpconvBackend(config, device, dtype)
-    if config.sparse_backend == "auto" and device.type == "cpu":
-        return NumbaBackend(config, device, dtype)
-    return TorchBackend(config, device, dtype)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
-from v2x_fl.detector.cpu.hashing import new_table, number_of
-from v2x_fl.detector.cpu.products import Rules
+from v2x_fl.detector.ops.cpu.hashing import new_table, number_of
+from v2x_fl.detector.ops.cpu.products import Rules
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from numba import prange
 from numpy.typing import NDArray
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
-from v2x_fl.detector.cpu.simd import LANES, add_into, load, multiply_add, zero
-from v2x_fl.detector.cpu.threads import MOST_PARTS, parallel_kernel, signed
+from v2x_fl.detector.ops.cpu.simd import LANES, add_into, load, multiply_add, zero
+from v2x_fl.detector.ops.cpu.threads import MOST_PARTS, parallel_kernel, signed
 
 Values = NDArray[Any]  # float32, or int16 that holds a bfloat16
 Words = NDArray[Any]

@@ -1,4 +1,4 @@
-"""The layers of SECOND on rows of features. No empty cell is ever computed twice."""
+"""The layers on rows of features. No empty cell is ever computed twice."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.cpu.maps import Map
-from v2x_fl.detector.cpu.norm import norm_relu
-from v2x_fl.detector.cpu.products import convolve
-from v2x_fl.detector.cpu.sites import Sites
-from v2x_fl.detector.cpu.voxels import voxelise
-from v2x_fl.detector.layers import Norm, SparseConv, voxel_features
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig
+from v2x_fl.detector.ops.cpu.maps import Map
+from v2x_fl.detector.ops.cpu.norm import norm_relu
+from v2x_fl.detector.ops.cpu.products import convolve
+from v2x_fl.detector.ops.cpu.sites import Sites
+from v2x_fl.detector.ops.cpu.voxels import voxelise
+from v2x_fl.detector.ops.layers import Norm, SparseConv, voxel_features
 
 Volume = tuple[Tensor, Sites]
 Plane = tuple[Tensor, Map]
@@ -22,7 +22,9 @@ Plane = tuple[Tensor, Map]
 class NumbaBackend:
     """The `Backend` for a CPU. Its `x` is (rows, channels) features, with their Sites or Map."""
 
-    def __init__(self, config: SecondConfig, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: AnchorDetectorConfig, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self._config, self._dtype = config, dtype
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Volume:

@@ -6,17 +6,17 @@ from collections.abc import Sequence
 import numpy as np
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
-from v2x_fl.detector.config import SecondConfig, Zyx
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
 
 
 def voxelise(
-    scans: Sequence[FloatArray], config: SecondConfig, max_voxels: int
+    scans: Sequence[FloatArray], config: AnchorDetectorConfig, max_voxels: int
 ) -> tuple[FloatArray, IntArray]:
     """Each occupied voxel's mean point (voxels, 4), and its batch, z, y and x (voxels, 4).
 
     Under the caps on voxels and on points in a voxel, earlier points win.
     """
-    low_m, voxel_m = config.bounds_m[0].astype(np.float32), np.array(config.voxel_m, np.float32)
+    low_m, voxel_m = config.bounds_m[0].astype(np.float32), np.array(config.grid_step_m, np.float32)
     caps, parts = (max_voxels, config.max_points_per_voxel), []
     for batch_index, points in enumerate(scans):
         bits = len(points).bit_length()

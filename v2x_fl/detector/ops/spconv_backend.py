@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.layers import Norm, SparseConv
-from v2x_fl.detector.torch_backend import Sites, TorchBackend
+from v2x_fl.detector.ops.layers import Norm, SparseConv
+from v2x_fl.detector.ops.torch_backend import Sites, TorchBackend
 from v2x_fl.errors import UserError
 
 _spconv_layers: WeakKeyDictionary[SparseConv, Any] = WeakKeyDictionary()

@@ -10,9 +10,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from v2x_fl.common.arrays import IntArray
-from v2x_fl.detector.cpu import tiles
-from v2x_fl.detector.cpu.simd import LANES, MULTIPLIES_BFLOAT16
-from v2x_fl.detector.cpu.threads import in_parts, part_count
+from v2x_fl.detector.ops.cpu import tiles
+from v2x_fl.detector.ops.cpu.simd import LANES, MULTIPLIES_BFLOAT16
+from v2x_fl.detector.ops.cpu.threads import in_parts, part_count
 
 
 @dataclass(frozen=True)

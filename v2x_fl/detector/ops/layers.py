@@ -1,14 +1,15 @@
-"""The parameters of SECOND's layers, and what a backend must do with them."""
+"""The parameters of the networks' layers, and what a backend must do with them."""
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Protocol, cast
 
 import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.config import SecondConfig, Zyx
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
 from v2x_fl.detector.interface import POINT_FEATURES
 
 _SHIFT_INVARIANT_FEATURES = 5
@@ -76,24 +77,31 @@ class Norm(nn.BatchNorm1d):
         )
 
 
-def feature_count(config: SecondConfig) -> int:
+def units(module: nn.Module) -> list[tuple[Any, Norm]]:
+    """Each norm in a module, with the convolution before it."""
+    return [(conv, norm) for conv, norm in pairwise(module.modules()) if isinstance(norm, Norm)]
+
+
+def feature_count(config: AnchorDetectorConfig) -> int:
     """The number of values that `voxel_features` gives each voxel."""
     return _SHIFT_INVARIANT_FEATURES if config.shift_invariant else POINT_FEATURES
 
 
-def voxel_features(means: Tensor, cells: Tensor, config: SecondConfig) -> Tensor:
+def voxel_features(means: Tensor, cells: Tensor, config: AnchorDetectorConfig) -> Tensor:
     """What the first layer reads, from each voxel's mean point and its (batch, z, y, x)."""
     if not config.shift_invariant:
         return means
     low_m, high_m = means.new_tensor(config.bounds_m)
-    offsets = (means[:, :3] - low_m) / means.new_tensor(config.voxel_m) - cells[:, 1:].flip(1) - 0.5
+    offsets = (
+        (means[:, :3] - low_m) / means.new_tensor(config.grid_step_m) - cells[:, 1:].flip(1) - 0.5
+    )
     height_m = means[:, 2:3] - (low_m[2] + high_m[2]) / 2
     occupied = torch.ones_like(height_m)
     return torch.cat([offsets, height_m, occupied], dim=1)
 
 
 class Backend(Protocol):
-    """An implementation of SECOND's layers for some device. Each has its own form of `x`."""
+    """An implementation of the layers for some device. Each has its own form of `x`."""
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
         """The features of each occupied voxel of a batch of (points, 4) scans.

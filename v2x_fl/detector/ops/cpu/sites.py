@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from v2x_fl.common.arrays import IntArray, kernel
-from v2x_fl.detector.config import Zyx, strided_shape
-from v2x_fl.detector.cpu.hashing import new_table, number_of
-from v2x_fl.detector.cpu.products import Rules
+from v2x_fl.detector.anchor_config import Zyx, strided_shape
+from v2x_fl.detector.ops.cpu.hashing import new_table, number_of
+from v2x_fl.detector.ops.cpu.products import Rules
 
 
 @dataclass(frozen=True)

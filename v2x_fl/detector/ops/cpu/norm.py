@@ -8,8 +8,8 @@ from numba import prange
 from torch import Tensor
 
 from v2x_fl.common.arrays import FloatArray, kernel
-from v2x_fl.detector.cpu.threads import in_parts, parallel_kernel, part_count, signed
-from v2x_fl.detector.layers import Norm
+from v2x_fl.detector.ops.cpu.threads import in_parts, parallel_kernel, part_count, signed
+from v2x_fl.detector.ops.layers import Norm
 
 _BLOCK = 128  # rows summed in float32, before the sum moves on to float64
 

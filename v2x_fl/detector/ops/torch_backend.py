@@ -1,4 +1,4 @@
-"""SECOND in plain torch, for any device: voxels and neighbour tables stay on it."""
+"""The layers in plain torch, for any device: voxels and neighbour tables stay on it."""
 
 import itertools
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.config import SecondConfig, Zyx, strided_shape
-from v2x_fl.detector.layers import Norm, SparseConv, voxel_features
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx, strided_shape
+from v2x_fl.detector.ops.layers import Norm, SparseConv, voxel_features
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,9 @@ class Sites:
 class TorchBackend:
     """The `Backend` for any device. A volume is (sites, channels) features with their Sites."""
 
-    def __init__(self, config: SecondConfig, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: AnchorDetectorConfig, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self._config, self._device, self._dtype = config, device, dtype
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
@@ -115,7 +117,7 @@ class TorchBackend:
     def _means(self, index: int, points: Tensor, max_voxels: int) -> tuple[Tensor, Tensor]:
         config, shape = self._config, self._config.grid_shape
         steps = (points[:, :3] - points.new_tensor(config.bounds_m[0])) / points.new_tensor(
-            config.voxel_m
+            config.grid_step_m
         )
         inside = ((steps >= 0) & (steps < points.new_tensor(shape[::-1]))).all(dim=1)
         cells = functional.pad(steps[inside].flip(1).long(), (1, 0), value=index)

@@ -1,1 +1,0 @@
-"""SECOND on a CPU, in Numba."""

@@ -1,0 +1,1 @@
+"""The layers' parameters, and the backends that compute with them."""

@@ -1,0 +1,26 @@
+"""Which backend runs a network."""
+
+from importlib.util import find_spec
+
+import torch
+
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig
+from v2x_fl.detector.ops.cpu.backend import NumbaBackend
+from v2x_fl.detector.ops.layers import Backend
+from v2x_fl.detector.ops.torch_backend import TorchBackend
+from v2x_fl.errors import UserError
+
+
+def backend_for(config: AnchorDetectorConfig, device: torch.device, dtype: torch.dtype) -> Backend:
+    """The backend that `config.sparse_backend` names. `auto` is Numba on a CPU, else torch."""
+    if config.sparse_backend == "spconv":
+        if find_spec("spconv") is None:
+            raise UserError(
+                "model.sparse_backend=spconv needs spconv, such as `pip install spconv-cu126`."
+            )
+        from v2x_fl.detector.ops.spconv_backend import SpconvBackend
+
+        return SpconvBackend(config, device, dtype)
+    if config.sparse_backend == "auto" and device.type == "cpu":
+        return NumbaBackend(config, device, dtype)
+    return TorchBackend(config, device, dtype)

@@ -1,0 +1,1 @@
+"""The layers on a CPU, in Numba."""

@@ -1,0 +1,1 @@
+"""SECOND, which reads voxels through sparse 3D convolutions."""
