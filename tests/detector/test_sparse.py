@@ -97,7 +97,7 @@ def test_voxel_means_match_spconv(max_voxels, one_thread):
         np.float32
     )
     config = build("model", "model=second")
-    features, cells = voxelise([points], config, max_voxels)
+    features, cells, *_ = voxelise([points], config, max_voxels)
     in_torch, sites = TorchBackend(config, torch.device("cpu"), torch.float32).voxels(
         [points], max_voxels
     )

@@ -1,4 +1,4 @@
-"""3D object detectors: their interface, their files, and SECOND."""
+"""3D object detectors: their interface, their files, SECOND and PointPillars."""
 
 import lazy_loader
 

@@ -1,5 +1,7 @@
 from .base_config import AnchorShape, DetectorConfig, Objects
 from .interface import Detections, Detector, LossOptions
+from .pointpillars.config import PointPillarsConfig
+from .pointpillars.network import PointPillars
 from .second.config import SecondConfig
 from .second.network import Second
 from .storage import load_detector, save_detector
@@ -11,6 +13,8 @@ __all__ = [
     "DetectorConfig",
     "LossOptions",
     "Objects",
+    "PointPillars",
+    "PointPillarsConfig",
     "Second",
     "SecondConfig",
     "load_detector",

@@ -5,8 +5,7 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field, model_validator
-from typing_extensions import Self
+from pydantic import Field
 
 from v2x_fl.common.settings import Count, PositiveCount, Share
 from v2x_fl.detector.base_config import DetectorConfig
@@ -80,8 +79,8 @@ class AnchorDetectorConfig(DetectorConfig):
     # The option that sets the size of a voxel.
     SIZE_OPTION: ClassVar[str]
 
-    @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _require_fitting_grid(self) -> None:
+        """For a subclass's validator, once its own options agree with each other."""
         blocks = self.bev_blocks
         multiple = self.stride * (blocks[-1].upsampling or 1)
         cells = np.ptp(self.bounds_m, axis=0) / self.grid_step_m
@@ -95,7 +94,6 @@ class AnchorDetectorConfig(DetectorConfig):
             raise ValueError(
                 f"the bird's-eye map is over {_MAX_MAP_CELLS:,} cells; raise {self.SIZE_OPTION}"
             )
-        return self
 
     def meaning(self) -> dict[str, Any]:
         """The base's options, and the two that define the first layer's input."""

@@ -12,11 +12,15 @@ from v2x_fl.common.tensors import read_tensors, write_tensors
 from v2x_fl.detector.anchor_config import BackendName
 from v2x_fl.detector.base_config import AnchorShape, DetectorConfig
 from v2x_fl.detector.interface import Detector
+from v2x_fl.detector.pointpillars.config import PointPillarsConfig
 from v2x_fl.detector.second.config import SecondConfig
 from v2x_fl.errors import DamagedError, UserError
 
 # Ours are stored under names that outlive a move. A user's own is named by its import path.
-_KINDS: dict[str, type[DetectorConfig]] = {"second": SecondConfig}
+_KINDS: dict[str, type[DetectorConfig]] = {
+    "second": SecondConfig,
+    "pointpillars": PointPillarsConfig,
+}
 _SAME_HEIGHT_M = 0.15
 
 
@@ -37,7 +41,7 @@ def load_detector(path: Path | str, sparse_backend: BackendName = "auto") -> Det
     """A detector from a run's `models` folder, on the CPU and in evaluation mode.
 
     Args:
-        sparse_backend: what runs a SECOND's sparse convolutions.
+        sparse_backend: what runs the layers of a SECOND or a PointPillars.
     """
     tensors, record = read_tensors(path := Path(path))
     if "anchors" not in record:

@@ -36,6 +36,7 @@ TARGETS = {
     "regression": "v2x_fl.tasks.regression.Regression",
     "training": "v2x_fl.tasks.detection.recipe.Training",
     "second": "v2x_fl.detector.second.config.SecondConfig",
+    "pointpillars": "v2x_fl.detector.pointpillars.config.PointPillarsConfig",
     "dataset": "v2x_fl.kitti.conventions.DatasetOptions",
     "region": "v2x_fl.kitti.region.Region",
 }

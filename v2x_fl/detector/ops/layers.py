@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
@@ -100,6 +100,24 @@ def voxel_features(means: Tensor, cells: Tensor, config: AnchorDetectorConfig) -
     return torch.cat([offsets, height_m, occupied], dim=1)
 
 
+class Pillars(NamedTuple):
+    """The points of a batch of scans, grouped by pillar.
+
+    Attributes:
+        points: (points, 4) with each pillar's points together, in the pillars' order.
+        owners: (points,) each one's pillar.
+        counts: (pillars,) how many points each has, at least 1.
+        means_m: (pillars, 3) their mean x, y and z.
+        cells: (pillars, 4) of batch, 0, y and x.
+    """
+
+    points: Tensor
+    owners: Tensor
+    counts: Tensor
+    means_m: Tensor
+    cells: Tensor
+
+
 class Backend(Protocol):
     """An implementation of the layers for some device. Each has its own form of `x`."""
 
@@ -115,6 +133,22 @@ class Backend(Protocol):
 
     def birds_eye(self, x: Any, batch_size: int) -> Any:
         """A 2D map from a volume, with height folded in: channel c at z becomes c·depth + z."""
+
+    def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
+        """The points in each occupied voxel of a grid that is one deep, under the same caps."""
+        ...
+
+    def pillar_maxima(
+        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    ) -> Tensor:
+        """(pillars, out): the largest of `features @ weight.T` over each pillar's points.
+
+        It is at least 0 where `padded` (pillars,) is true. Only `weight` gets a gradient.
+        """
+        ...
+
+    def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Any:
+        """A 2D map from (pillars, channels) features."""
 
     def plane_unit(self, x: Any, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Any:
         """A 2D convolution, plain or transposed, then batch norm and ReLU."""

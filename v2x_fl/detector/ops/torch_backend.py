@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx, strided_shape
-from v2x_fl.detector.ops.layers import Norm, SparseConv, voxel_features
+from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv, voxel_features
 
 
 @dataclass(frozen=True)
@@ -72,11 +72,8 @@ class TorchBackend:
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
         """The features of each occupied voxel of a batch of scans, and their sites."""
-        parts = [
-            self._means(index, torch.tensor(scan, device=self._device), max_voxels)
-            for index, scan in enumerate(scans)
-        ]
-        means, cells = map(torch.cat, zip(*parts, strict=True))
+        members, used, cells = self._voxelise(scans, max_voxels)
+        means = _means(members, used)
         return voxel_features(means, cells, self._config), Sites(cells, self._config.sparse_shape)
 
     def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
@@ -93,11 +90,28 @@ class TorchBackend:
 
     def birds_eye(self, x: Any, batch_size: int) -> Tensor:
         """Scatter a volume into a dense (batch, channels × depth, y, x) map."""
-        features, sites = x
-        (depth, *size), (batch, z, y, column) = sites.shape, sites.cells.T
-        dense = features.new_zeros(batch_size, *size, features.shape[1], depth, dtype=self._dtype)
-        dense[batch, y, column, :, z] = features.to(self._dtype)
-        return dense.flatten(3).permute(0, 3, 1, 2)  # channels last
+        return self._dense(*x, batch_size)
+
+    def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
+        """The points in each occupied pillar of a batch of scans."""
+        members, used, cells = self._voxelise(scans, max_voxels)
+        owners, ranks = used.nonzero().T
+        means_m = _means(members, used)[:, :3]
+        return Pillars(members[owners, ranks], owners, used.sum(dim=1), means_m, cells)
+
+    def pillar_maxima(
+        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    ) -> Tensor:
+        """The largest of `features @ weight.T` in each pillar, and at least 0 in a padded one."""
+        products = features @ weight.T
+        floor = torch.where(padded, 0.0, -torch.inf)[:, None].expand(-1, len(weight))
+        return floor.scatter_reduce(
+            0, pillars.owners[:, None].expand_as(products), products, "amax"
+        )
+
+    def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Tensor:
+        """Scatter pillars into a dense (batch, channels, y, x) map."""
+        return self._dense(features, Sites(pillars.cells, self._config.grid_shape), batch_size)
 
     def plane_unit(self, x: Tensor, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Tensor:
         """Dense 2D convolution, batch norm and ReLU."""
@@ -114,7 +128,21 @@ class TorchBackend:
             torch.cat(list(scales), dim=1).permute(0, 2, 3, 1).float(), weight, bias
         )
 
-    def _means(self, index: int, points: Tensor, max_voxels: int) -> tuple[Tensor, Tensor]:
+    def _dense(self, features: Tensor, sites: Sites, batch_size: int) -> Tensor:
+        (depth, *size), (batch, z, y, column) = sites.shape, sites.cells.T
+        dense = features.new_zeros(batch_size, *size, features.shape[1], depth, dtype=self._dtype)
+        dense[batch, y, column, :, z] = features.to(self._dtype)
+        return dense.flatten(3).permute(0, 3, 1, 2)  # channels last
+
+    def _voxelise(self, scans: Sequence[FloatArray], max_voxels: int) -> list[Tensor]:
+        """Each voxel's points (voxels, places, 4), which places are used, and its cell."""
+        parts = [
+            self._members(index, torch.tensor(scan, device=self._device), max_voxels)
+            for index, scan in enumerate(scans)
+        ]
+        return [torch.cat(own) for own in zip(*parts, strict=True)]
+
+    def _members(self, index: int, points: Tensor, max_voxels: int) -> tuple[Tensor, ...]:
         config, shape = self._config, self._config.grid_shape
         steps = (points[:, :3] - points.new_tensor(config.bounds_m[0])) / points.new_tensor(
             config.grid_step_m
@@ -128,9 +156,11 @@ class TorchBackend:
         ranks = torch.arange(config.max_points_per_voxel, device=points.device)
         used = ranks < counts[kept, None]
         members = points[inside][order[starts[kept, None] + ranks * used]]
-        return (members * used[..., None]).sum(dim=1) / used.sum(dim=1, keepdim=True), _cells_of(
-            keys[kept], shape
-        )
+        return members, used, _cells_of(keys[kept], shape)
+
+
+def _means(members: Tensor, used: Tensor) -> Tensor:
+    return (members * used[..., None]).sum(dim=1) / used.sum(dim=1, keepdim=True)
 
 
 def _keys_of(cells: Tensor, shape: Zyx) -> Tensor:

@@ -44,7 +44,8 @@ class SecondConfig(AnchorDetectorConfig):
     SIZE_OPTION: ClassVar[str] = "voxel_m"
 
     @model_validator(mode="after")
-    def _fits_in_z(self) -> Self:
+    def _fits(self) -> Self:
+        self._require_fitting_grid()
         if self.map_depth < 1:
             raise ValueError("z_m spans too few voxels for the strides; use a finer voxel_m in z")
         if self.grid_shape[0] > _MAX_DEPTH:

@@ -9,11 +9,12 @@ from torch import Tensor, nn
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.ops.cpu.maps import Map
+from v2x_fl.detector.ops.cpu.maxima import pillar_maxima
 from v2x_fl.detector.ops.cpu.norm import norm_relu
 from v2x_fl.detector.ops.cpu.products import convolve
 from v2x_fl.detector.ops.cpu.sites import Sites
 from v2x_fl.detector.ops.cpu.voxels import voxelise
-from v2x_fl.detector.ops.layers import Norm, SparseConv, voxel_features
+from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv, voxel_features
 
 Volume = tuple[Tensor, Sites]
 Plane = tuple[Tensor, Map]
@@ -29,7 +30,7 @@ class NumbaBackend:
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Volume:
         """The features of each occupied voxel of a batch of scans, and their sites."""
-        means, cells = voxelise(scans, self._config, max_voxels)
+        means, cells, *_ = voxelise(scans, self._config, max_voxels)
         features = voxel_features(torch.from_numpy(means), torch.from_numpy(cells), self._config)
         return features, Sites(cells, self._config.sparse_shape)
 
@@ -55,6 +56,25 @@ class NumbaBackend:
         stacked = features.new_zeros(count, features.shape[1], depth)
         stacked[torch.from_numpy(rows[batch, y, column]), :, torch.from_numpy(z.copy())] = features
         return stacked.flatten(1), Map(rows, np.ones(count, np.float32))
+
+    def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
+        """The points in each occupied pillar of a batch of scans."""
+        means, cells, counts, points = voxelise(scans, self._config, max_voxels)
+        owners = np.arange(len(counts)).repeat(counts)
+        return Pillars(*map(torch.from_numpy, (points, owners, counts, means[:, :3], cells)))
+
+    def pillar_maxima(
+        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    ) -> Tensor:
+        """The largest of `features @ weight.T` in each pillar, and at least 0 in a padded one."""
+        return pillar_maxima(features, weight, pillars.counts, padded)
+
+    def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Plane:
+        """A map whose rows are the pillars' own."""
+        batch, _, y, x = pillars.cells.numpy().T
+        rows = np.full((batch_size, *self._config.grid_shape[1:]), -1, np.int32)
+        rows[batch, y, x] = np.arange(len(features))
+        return features, Map(rows, np.ones(len(features), np.float32))
 
     def plane_unit(self, x: Plane, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Plane:
         """2D convolution, batch norm and ReLU, computed once for each distinct window."""

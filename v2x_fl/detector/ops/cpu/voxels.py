@@ -1,7 +1,8 @@
-"""From points to the mean of each occupied voxel."""
+"""From points to the occupied voxels: the points in each, and their mean."""
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +10,24 @@ from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
 
 
-def voxelise(
-    scans: Sequence[FloatArray], config: AnchorDetectorConfig, max_voxels: int
-) -> tuple[FloatArray, IntArray]:
-    """Each occupied voxel's mean point (voxels, 4), and its batch, z, y and x (voxels, 4).
+class Voxels(NamedTuple):
+    """The occupied voxels of a batch of scans.
+
+    Attributes:
+        means: (voxels, 4) each one's mean point.
+        cells: (voxels, 4) its batch, z, y and x.
+        counts: (voxels,) how many points it keeps.
+        points: (points, 4) those points, voxel after voxel.
+    """
+
+    means: FloatArray
+    cells: IntArray
+    counts: IntArray
+    points: FloatArray
+
+
+def voxelise(scans: Sequence[FloatArray], config: AnchorDetectorConfig, max_voxels: int) -> Voxels:
+    """Group the points of (points, 4) scans by voxel.
 
     Under the caps on voxels and on points in a voxel, earlier points win.
     """
@@ -23,9 +38,8 @@ def voxelise(
         assert math.prod(config.grid_shape) << bits < 2**63
         entries = _entries(points, low_m, voxel_m, config.grid_shape, bits)
         entries.sort()  # by NumPy's vectorised sort; neighbours in space become so in memory
-        parts.append(_means(points, entries, bits, config.grid_shape, batch_index, *caps))
-    means, sites = zip(*parts, strict=True)
-    return np.concatenate(means), np.concatenate(sites)
+        parts.append(_grouped(points, entries, bits, config.grid_shape, batch_index, *caps))
+    return Voxels(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 @kernel
@@ -45,7 +59,7 @@ def _entries(
 
 
 @kernel
-def _means(
+def _grouped(
     points: FloatArray,
     entries: IntArray,
     bits: int,
@@ -53,7 +67,7 @@ def _means(
     batch_index: int,
     max_voxels: int,
     max_points: int,
-) -> tuple[FloatArray, IntArray]:
+) -> tuple[FloatArray, IntArray, IntArray, FloatArray]:
     starts, voxels, mask = np.zeros(len(entries) + 1, np.uint64), 0, (1 << bits) - 1
     for i in range(len(entries)):
         starts[voxels] = i
@@ -66,6 +80,7 @@ def _means(
 
     means = np.empty((min(voxels, max_voxels), 4), np.float32)
     sites, row = np.empty((len(means), 4), np.int32), 0
+    counts, members, kept = np.empty(len(means), np.int64), np.empty_like(points), 0
     for voxel in range(voxels):
         first = entries[starts[voxel]]
         if first & mask > last:
@@ -73,11 +88,14 @@ def _means(
         line, x = divmod(np.uint64(first >> bits), np.uint64(shape[2]))
         z, y = divmod(line, np.uint64(shape[1]))
         sites[row, 0], sites[row, 1], sites[row, 2], sites[row, 3] = batch_index, z, y, x
+        counts[row] = min(int(starts[voxel + 1] - starts[voxel]), max_points)
         for column in range(4):
-            means[row, column] = points[np.uint64(first & mask), column]
-        for count in range(2, min(int(starts[voxel + 1] - starts[voxel]), max_points) + 1):
+            members[kept, column] = means[row, column] = points[np.uint64(first & mask), column]
+        for count in range(2, counts[row] + 1):
             p = np.uint64(entries[starts[voxel] + np.uint64(count - 1)] & mask)
             for column in range(4):
+                members[kept + count - 1, column] = points[p, column]
                 means[row, column] += (points[p, column] - means[row, column]) / count
+        kept += counts[row]
         row += 1
-    return means, sites
+    return means, sites, counts, members[:kept]

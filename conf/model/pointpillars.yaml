@@ -1,0 +1,25 @@
+# The published network, as OpenPCDet configures it for KITTI. Its range, x_m=[0,69.12] and
+# y_m=[-39.68,39.68], is widened by whole cells of the coarsest map, to cover the scored region.
+_target_: v2x_fl.detector.pointpillars.config.PointPillarsConfig
+name: pointpillars
+classes: [Car, Pedestrian, Cyclist]
+x_m: null # null is [0, 70.4], or [-70.4, 70.4] where the region reaches behind in data labelled all round
+y_m: [-40.96, 40.96]
+z_m: [-3, 1]
+pillar_m: [0.16, 0.16]
+max_points_per_voxel: 32 # a pillar is a voxel that spans all of z_m
+max_voxels_train: null # null is 16000, or four times that all round
+max_voxels_test: null # null is 40000, or four times that all round
+shift_invariant: false
+pillar_channels: 64
+bev_channels: [64, 128, 256]
+bev_layers: [3, 5, 5]
+head_block: 0 # the head works on this block's map, and reads no block before it
+upsampled_channels: 128
+norm_momentum: 0.01
+min_score: 0.1
+nms_candidates: 4096
+nms_iou: 0.01
+vote_iou: null # else each kept box becomes the mean of the candidates that overlap it this much
+max_detections: 500
+sparse_backend: auto # ours: Numba on a CPU, torch elsewhere; or torch

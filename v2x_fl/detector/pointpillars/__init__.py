@@ -1,0 +1,1 @@
+"""PointPillars, which reads columns of points and has only 2D convolutions."""
