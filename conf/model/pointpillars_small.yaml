@@ -6,14 +6,12 @@ defaults:
 name: pointpillars_small
 classes: [Car]
 y_m: [-40, 40]
-pillar_m: [0.2, 0.2]
+pillar_m: [0.4, 0.4]
 max_points_per_voxel: 100
 max_voxels_train: 40000
 shift_invariant: true
-pillar_channels: 32
-bev_channels: [32, 64, 64]
-bev_layers: [1, 2, 2]
-head_block: 1
+bev_channels: [96, 96]
+bev_layers: [3, 2]
 upsampled_channels: 64
 norm_momentum: 0.05
 min_score: 0.05

@@ -10,6 +10,7 @@ PARTS = (
     "entries",
     "peers",
     "detector",
+    "pillars",
     "simulators",
     "solvers",
     "links",

@@ -1,9 +1,9 @@
-"""Exchange weights with OpenPCDet's SECOND."""
+"""Exchange weights with OpenPCDet's SECOND and PointPillars."""
 
 import io
 import logging
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,22 +12,54 @@ from v2x_fl.common.files import write_whole
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.detector.interface import Detector
+from v2x_fl.detector.pointpillars.config import PointPillarsConfig
 from v2x_fl.detector.second.config import SecondConfig
-from v2x_fl.detector.second.network import Second
 from v2x_fl.detector.storage import load_state, road_under
 from v2x_fl.errors import UserError
 
 log = logging.getLogger(__name__)
 
+
+class _Network(NamedTuple):
+    """One of OpenPCDet's networks for KITTI.
+
+    Attributes:
+        name: the `model` that it is.
+        first_key: its first layer's weight, by which a checkpoint is known.
+        fixed: the options that no config of OpenPCDet changes.
+        configured: the values in its config of options that a checkpoint does not hold, and whose
+            tensors may fit whatever they were.
+    """
+
+    name: str
+    first_key: str
+    fixed: dict[str, Any]
+    configured: dict[str, Any]
+
+
 _STEP_KEY = "global_step"
-# A checkpoint holds none of these, and its shapes may fit whatever they were.
-_SECOND_YAML = {
-    "classes": ("Car", "Pedestrian", "Cyclist"),
-    "x_m": (0, 70.4),
-    "y_m": (-40, 40),
-    "z_m": (-3, 1),
-    "voxel_m": (0.05, 0.05, 0.1),
-}
+_KITTI = {"classes": ("Car", "Pedestrian", "Cyclist"), "z_m": (-3, 1)}
+_SECOND = _Network(
+    "second",
+    "backbone_3d.conv_input.0.weight",
+    {"shift_invariant": False, "sparse_channels": (16, 32, 64, 64), "sparse_layers": 2},
+    _KITTI | {"x_m": (0, 70.4), "y_m": (-40, 40), "voxel_m": (0.05, 0.05, 0.1)},
+)
+_POINTPILLARS = _Network(
+    "pointpillars",
+    "vfe.pfn_layers.0.linear.weight",
+    {"shift_invariant": False, "head_block": 0},
+    _KITTI
+    | {
+        "x_m": (0, 69.12),
+        "y_m": (-39.68, 39.68),
+        "pillar_m": (0.16, 0.16),
+        "max_points_per_voxel": 32,
+    },
+)
+_NETWORKS: dict[type, _Network] = {SecondConfig: _SECOND, PointPillarsConfig: _POINTPILLARS}
+# The range of model=pointpillars, which has the published grid and covers the scored region.
+_WIDENED = {"x_m": (0, 70.4), "y_m": (-40.96, 40.96)}
 # By the shape of the first layer, 4 → 16 channels: the axes that give (out, z, y, x, in).
 _SPCONV_LAYOUTS = {
     (16, 3, 3, 3, 4): (0, 1, 2, 3, 4),  # 2.2 and later
@@ -44,54 +76,83 @@ _NUMPY_FLOATS: list[Any] = [
 ]
 
 
-def import_checkpoint(path: Path, config: DetectorConfig) -> Second:
-    """A SECOND with the weights of an OpenPCDet .pth file.
+def import_checkpoint(path: Path, config: DetectorConfig) -> Detector:
+    """A SECOND or a PointPillars with the weights of an OpenPCDet .pth file.
 
     It is taken to have the published anchors, and the range and voxels of `config`.
     """
-    if not isinstance(config, SecondConfig) or config.shift_invariant:
-        raise UserError(f"{path} is read as an OpenPCDet checkpoint, which needs model=second.")
-    try:
-        with torch.serialization.safe_globals(_NUMPY_FLOATS):
-            stored = torch.load(path, map_location="cpu", weights_only=True)
-        state = {k: v for k, v in stored.get("model_state", stored).items() if k != _STEP_KEY}
-        axes = _SPCONV_LAYOUTS[tuple(state["backbone_3d.conv_input.0.weight"].shape)]
-    except Exception:  # unpickling a file of another kind raises almost anything
-        raise UserError(
-            f"{path} is not a checkpoint of OpenPCDet's SECOND that holds only tensors and "
-            "numbers. Give such a .pth file, or a .safetensors file from a run's models folder."
-        ) from None
-    state = {key: value.permute(axes) if value.ndim == 5 else value for key, value in state.items()}
-    model = Second(config, PUBLISHED_SHAPES)
+    network, state = _read(path)
+    if _network_of(config) is not network:
+        raise UserError(f"{path} is an OpenPCDet checkpoint that needs model={network.name}.")
+    model = config.build(PUBLISHED_SHAPES)
     model.road_z_m = road_under(PUBLISHED_SHAPES)
     load_state(model, state, path)
-    _warn_unless_published(config, path)
+    changes = _changes(config, network)
+    if network is _POINTPILLARS and changes == _WIDENED:
+        log.info(
+            "If %s has the range of pointpillar.yaml, its anchors move by under 1 cm in this wider "
+            "one. If it has another, set model.x_m and model.y_m to that.",
+            path,
+        )
+    else:
+        _warn_of(changes, path)
     return model.eval()
 
 
 def export_checkpoint(model: Detector, path: Path) -> None:
-    """Write a SECOND as an OpenPCDet .pth file.
+    """Write a SECOND or a PointPillars as an OpenPCDet .pth file.
 
-    In spconv 2's layout, and for the published anchors, so second.yaml reads it as it is.
+    In spconv 2's layout, and for the published anchors. A warning names what else OpenPCDet's
+    config must change.
     """
-    config = model.config
-    if not isinstance(config, SecondConfig) or (
-        (config.shift_invariant, config.sparse_channels, config.sparse_layers)
-        != (False, (16, 32, 64, 64), 2)
-    ):
-        raise UserError(f"OpenPCDet has no network like {config.name}. Train with model=second.")
+    if not (network := _network_of(config := model.config)):
+        raise UserError(
+            f"OpenPCDet has no network like {config.name}. "
+            "Train with model=second or model=pointpillars."
+        )
     state = dict(model.with_anchors(PUBLISHED_SHAPES).state_dict())
     state[_STEP_KEY] = torch.zeros(1, dtype=torch.int64)
     encoded = io.BytesIO()
     torch.save({"model_state": state}, encoded)
     write_whole(path, encoded.getvalue())
-    _warn_unless_published(config, path)
+    _warn_of(_changes(config, network), path)
 
 
-def _warn_unless_published(config: SecondConfig, path: Path) -> None:
-    if changes := [
-        f"{key}={list(getattr(config, key))}"
-        for key, value in _SECOND_YAML.items()
-        if getattr(config, key) != value
-    ]:
-        log.warning("%s is right only if OpenPCDet's config also has %s.", path, ", ".join(changes))
+def _read(path: Path) -> tuple[_Network, dict[str, torch.Tensor]]:
+    """Which network a checkpoint holds, and its tensors in our layout."""
+    try:
+        with torch.serialization.safe_globals(_NUMPY_FLOATS):
+            stored = torch.load(path, map_location="cpu", weights_only=True)
+        state = {k: v for k, v in stored.get("model_state", stored).items() if k != _STEP_KEY}
+        (network,) = (own for own in _NETWORKS.values() if own.first_key in state)
+        first = tuple(state[network.first_key].shape)
+        return network, {
+            key: value.permute(_SPCONV_LAYOUTS[first]) if value.ndim == 5 else value
+            for key, value in state.items()
+        }
+    except Exception:  # unpickling a file of another kind raises almost anything
+        raise UserError(
+            f"{path} is not a checkpoint of OpenPCDet's SECOND or PointPillars that holds only "
+            "tensors and numbers. Give such a .pth file, or a .safetensors file from a run's "
+            "models folder."
+        ) from None
+
+
+def _network_of(config: DetectorConfig) -> _Network | None:
+    for kind, network in _NETWORKS.items():
+        if isinstance(config, kind) and all(
+            getattr(config, k) == v for k, v in network.fixed.items()
+        ):
+            return network
+    return None
+
+
+def _changes(config: DetectorConfig, network: _Network) -> dict[str, Any]:
+    ours = {key: getattr(config, key) for key in network.configured}
+    return {key: value for key, value in ours.items() if value != network.configured[key]}
+
+
+def _warn_of(changes: dict[str, Any], path: Path) -> None:
+    if changes:
+        listed = ", ".join(f"{key}={np.array(value).tolist()}" for key, value in changes.items())
+        log.warning("%s is right only if OpenPCDet's config also has %s.", path, listed)

@@ -34,6 +34,7 @@ class PointPillarsConfig(AnchorDetectorConfig):
     bev_layers: tuple[Layers, ...]
     head_block: Count
     SIZE_OPTION: ClassVar[str] = "pillar_m"
+    WINOGRAD: ClassVar[bool] = True
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

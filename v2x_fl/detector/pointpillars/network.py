@@ -9,16 +9,19 @@ from torch import Tensor, nn
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.anchor_detector import AnchorDetector
 from v2x_fl.detector.base_config import AnchorShape
+from v2x_fl.detector.interface import POINT_FEATURES
 from v2x_fl.detector.ops.layers import Backend, Norm, Pillars
 from v2x_fl.detector.pointpillars.config import PointPillarsConfig
 
-_PUBLISHED_FEATURES, _SHIFT_INVARIANT_FEATURES = 10, 7
+_OFFSETS, _LEVELS = 6, 9
 
 
 def point_features(pillars: Pillars, config: PointPillarsConfig) -> Tensor:
     """(points, 10): each point, its offset from its pillar's mean, and that from its centre.
 
-    With `shift_invariant` it is (points, 7): a 1, and the offsets, with x and y in pillars.
+    With `shift_invariant` it is (points, 15). The offsets in x and y are in pillars, and the point
+    gives way to its nearness to each of 9 levels that span `z_m`. A maximum of linear functions of
+    z would find only a pillar's top and bottom, and not what lies between them.
     """
     points, owners = pillars.points, pillars.owners
     xyz_m, step_m = points[:, :3], points.new_tensor(config.grid_step_m)
@@ -30,7 +33,9 @@ def point_features(pillars: Pillars, config: PointPillarsConfig) -> Tensor:
     if not config.shift_invariant:
         return torch.cat([points, offsets_m.flatten(1)], dim=1)
     offsets = offsets_m / points.new_tensor([*config.pillar_m, 1])
-    return torch.cat([torch.ones_like(points[:, :1]), offsets.flatten(1)], dim=1)
+    level = (offsets_m[:, 1, 2:] / step_m[2] + 0.5) * (_LEVELS - 1)
+    nearness = (1 - (level - torch.arange(_LEVELS, device=points.device)).abs()).relu()
+    return torch.cat([nearness, offsets.flatten(1)], dim=1)
 
 
 class PillarEncoder(nn.Module):
@@ -43,7 +48,7 @@ class PillarEncoder(nn.Module):
     def __init__(self, config: PointPillarsConfig) -> None:
         super().__init__()
         self._places = config.max_points_per_voxel
-        width = _SHIFT_INVARIANT_FEATURES if config.shift_invariant else _PUBLISHED_FEATURES
+        width = (_LEVELS if config.shift_invariant else POINT_FEATURES) + _OFFSETS
         self.linear = nn.Linear(width, config.pillar_channels, bias=False)
         self.norm = Norm(config.pillar_channels, config.norm_momentum)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
+from v2x_fl.detector.ops.cpu import winograd
 from v2x_fl.detector.ops.cpu.maps import Map
 from v2x_fl.detector.ops.cpu.maxima import pillar_maxima
 from v2x_fl.detector.ops.cpu.norm import norm_relu
@@ -78,12 +79,16 @@ class NumbaBackend:
 
     def plane_unit(self, x: Plane, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Plane:
         """2D convolution, batch norm and ReLU, computed once for each distinct window."""
-        features, plane = x
+        features, source = x
         if isinstance(conv, nn.Conv2d):
-            (plane, rules), order = plane.convolved(conv.stride[0]), (2, 1, 0)
+            (plane, rules), order = source.convolved(conv.stride[0]), (2, 1, 0)
         else:
-            (plane, rules), order = plane.upsampled(conv.stride[0]), (2, 0, 1)
-        features = convolve(features, conv.weight.flatten(2).permute(order), rules, self._dtype)
+            (plane, rules), order = source.upsampled(conv.stride[0]), (2, 0, 1)
+        # Winograd's transforms would magnify the rounding of bfloat16.
+        if self._config.WINOGRAD and self._dtype == torch.float32 and winograd.suits(conv):
+            features = winograd.convolve_in_patches(features, conv.weight, source, plane)
+        else:
+            features = convolve(features, conv.weight.flatten(2).permute(order), rules, self._dtype)
         return norm_relu(features, plane.cells_per_row, norm), plane
 
     def head(self, scales: Sequence[Plane], weight: Tensor, bias: Tensor) -> Tensor:

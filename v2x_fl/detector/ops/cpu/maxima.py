@@ -50,7 +50,7 @@ def _maxima(
                 for c in range(width):
                     products[c] += value * weight[d, c]
             for c in range(width):
-                wins = not products[c] <= best[c]  # NaN wins
+                wins = not products[c] <= best[c]  # so that NaN weights give NaN
                 best[c] = products[c] if wins else best[c]
                 winner[c] = np.int32(point) if wins else winner[c]
             point += 1

@@ -65,6 +65,16 @@ def load(typing_context: Any, array: Any, offset: Any) -> Any:
 
 
 @intrinsic
+def store(typing_context: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """array[offset : offset + LANES] = vector"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, signature, args, _LLVM_VECTOR), align=4)
+
+    return types.void(array, types.intp, _VECTOR), emit
+
+
+@intrinsic
 def add_into(typing_context: Any, array: Any, offset: Any, vector: Any) -> Any:
     """array[offset : offset + LANES] += vector"""
 

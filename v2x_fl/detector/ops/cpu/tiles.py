@@ -22,7 +22,9 @@ _SKEW = 16  # words between rows, which a power of two apart would evict each ot
 
 
 @kernel
-def _tile(a: Words, rows: Any, a_step: int, b: Words, b_at: int, b_step: int, depth: int) -> Any:
+def tile_product(
+    a: Words, rows: Any, a_step: int, b: Words, b_at: int, b_step: int, depth: int
+) -> Any:
     """For each of 8 rows, Σ_d a[row + d·a_step] · b[b_at + d·b_step :][:LANES].
 
     Written out, because only named values stay in registers.
@@ -82,7 +84,9 @@ def products(
             s = sources[p : p + ROWS]
             rows = (s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7])
             for tile in range(tiles):
-                sums = _tile(x, rows, 1, panels, (k * tiles + tile) * depth * LANES, LANES, depth)
+                sums = tile_product(
+                    x, rows, 1, panels, (k * tiles + tile) * depth * LANES, LANES, depth
+                )
                 for row in range(ROWS):
                     if p + row < count:
                         add_into(out, targets[p + row] + tile * LANES, sums[row])
@@ -115,7 +119,9 @@ def outer_products(
             for column in range(0, width, LANES):
                 for c in range(0, depth, ROWS):
                     rows = (c, c + 1, c + 2, c + 3, c + 4, c + 5, c + 6, c + 7)
-                    sums = _tile(left, rows, depth + _SKEW, right, column, width + _SKEW, words)
+                    sums = tile_product(
+                        left, rows, depth + _SKEW, right, column, width + _SKEW, words
+                    )
                     for row in range(ROWS):
                         at = ((part * offsets + k) * depth + c + row) * width + column
                         add_into(out, at, sums[row])
