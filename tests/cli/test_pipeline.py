@@ -63,7 +63,13 @@ def test_score_repeats_evaluate_from_its_files(smoke_run, tmp_path):
     files = [f"labels={root}/training/label_2", f"detections={smoke_run}/detections/vehicle_0"]
     succeed("score", *files, f"ids={root}/ImageSets/val.txt", f"out={tmp_path}")
     own = [row for row in read_csv(smoke_run / "ap.csv") if row["vehicle"] == "vehicle_0"]
+    assert read_csv(tmp_path / "ap.csv") == own
+    labels = shutil.copytree(root / "training/label_2", tmp_path / "alone/labels")
+    succeed(
+        "score", f"labels={labels}", files[1], f"ids={root}/ImageSets/val.txt", f"out={tmp_path}"
+    )
     assert read_csv(tmp_path / "ap.csv") == [row for row in own if row["difficulty"] != "all"]
+    assert not (tmp_path / "errors.csv").exists()
 
 
 @pytest.mark.parametrize("change", ["link.power_dbm=0", "scenario.vehicles=2", "calib"])

@@ -23,7 +23,10 @@ def labels(name="Car", y_m=0.0, x_m=15.0, heading=0.0, score=None):
 def frame(truth, detections, counts=True, in_region=True):
     distances_m = (np.hypot(*rows.camera_boxes[:, [3, 5]].T) for rows in (truth, detections))
     view = LidarView(
-        np.full(len(truth.names), counts), np.full(len(detections.names), in_region), *distances_m
+        np.full(len(truth.names), counts),
+        np.full(len(detections.names), in_region),
+        *distances_m,
+        np.full(len(truth.names), 50),
     )
     return ScoredFrame(truth, detections, view)
 

@@ -10,6 +10,7 @@ from v2x_fl.common.files import EVALUATION_FILE, read_record
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import read_ap
 from v2x_fl.kitti.layout import DATASET_FILE
+from v2x_fl.report.lost_ap import headline_table, lost_ap_tables
 from v2x_fl.runs.components import name_of
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.results import Evaluation
@@ -21,6 +22,9 @@ if TYPE_CHECKING:  # some of these bring in torch or Matplotlib
     from v2x_fl.pipeline.inspect import Inspection
     from v2x_fl.pipeline.report import Report
     from v2x_fl.pipeline.view import FrameList
+
+# errors.csv and the report also have the misses by distance, points and occlusion.
+_PRINTED_ERRORS = ("missed:", "false alarm", "box made right", "facing backwards", "scores")
 
 
 def _run(options: Any, run: Run) -> None:
@@ -69,12 +73,22 @@ def _evaluate(options: Any, scores: Evaluation) -> None:
             f"device {how['device']} ({how['precision']})",
             scores.reasons,
         )
+    _lost_ap(scores)
     print(f"Results: {scores.path}")
+
+
+def _lost_ap(scores: Evaluation) -> None:
+    if rows := headline_table(scores.path):
+        print_rows("Car, with an interval over stretches of the drive", rows)
+    for name, lines in lost_ap_tables(scores.path).items():
+        shown = [line for line in lines if line["error"].startswith(_PRINTED_ERRORS)]
+        print_rows(f"{name}: where 3d AP is lost, and what mending each alone would gain", shown)
 
 
 def _score(options: Any, scores: Evaluation) -> None:
     origin = "detection files name no simulator, model or device"
     print_ap(read_ap(scores.path), origin, scores.reasons)
+    _lost_ap(scores)
     print(f"Every AP: {scores.path / 'ap.csv'}")
 
 

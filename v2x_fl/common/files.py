@@ -18,7 +18,15 @@ FORMAT_VERSION = 1
 RUN_FORMAT_VERSION = 3
 RUN_FILE = "run.json"  # marks a run's folder
 EVALUATION_FILE = "evaluation.json"  # marks a folder of scores
-SCORE_FILES = ("detections", "ap.csv", "ap_by_distance.csv", "precision.csv", "reasons.txt")
+SCORE_TABLES = (
+    "ap.csv",
+    "ap_by_distance.csv",
+    "ap_heading.csv",
+    "ap_intervals.csv",
+    "errors.csv",
+    "precision.csv",
+)
+SCORE_FILES = ("detections", *SCORE_TABLES, "reasons.txt")
 _GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 

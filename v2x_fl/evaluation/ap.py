@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
 from itertools import pairwise, product
 from pathlib import Path
-from typing import Any
 
-from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.files import read_csv, write_csv
 from v2x_fl.errors import DamagedError
-from v2x_fl.evaluation.devkit import DIFFICULTIES, RECALL_STEPS, DevkitCurves
+from v2x_fl.evaluation.devkit import DIFFICULTIES, RECALL_STEPS, Curve, DevkitCurves
 from v2x_fl.evaluation.frames import Comparison
 from v2x_fl.evaluation.lidar import LidarCurves
 
@@ -18,10 +16,10 @@ from v2x_fl.evaluation.lidar import LidarCurves
 MIN_IOU = {"Car": (0.7, 0.5), "Pedestrian": (0.5, 0.25), "Cyclist": (0.5, 0.25)}
 _COLUMNS = ("vehicle", "class", "metric", "iou", "difficulty", "recall_points", "ap", "objects")
 HEADLINE = {"class": "Car", "metric": "3d", "iou": 0.5, "difficulty": "all", "recall_points": 40}
-_BAND_EDGES_M = (0, 15, 30, 50, math.inf)
+BAND_EDGES_M = (0, 15, 30, 50, math.inf)
 _SPATIAL = ("3d", "bev")
 _NO_ALPHA = -10
-_Curve = tuple[str, float, str, int, FloatArray]  # metric, IoU, difficulty, objects, precision
+_Curve = tuple[str, float, str, int, Curve]  # metric, IoU, difficulty, objects, curve
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,7 @@ class ApRow:
         recall_points: 40 or 11.
         ap_percent: None without objects.
         objects: how many labels count.
+        half_width_percent: of its 95% interval over stretches of the drive. None for too few.
     """
 
     vehicle: str
@@ -47,6 +46,7 @@ class ApRow:
     recall_points: int
     ap_percent: float | None
     objects: int
+    half_width_percent: float | None = None
 
     @property
     def is_headline(self) -> bool:
@@ -74,10 +74,34 @@ def ap_by_distance(
     return [
         (near_m, far_m, row)
         for name in classes
-        for near_m, far_m in pairwise(_BAND_EDGES_M)
+        for near_m, far_m in pairwise(BAND_EDGES_M)
         for curve in _lidar_curves(LidarCurves(comparison, name, (near_m, far_m)), name)
         for row in _rows(vehicle, name, *curve)
     ]
+
+
+def heading_weighted_ap(
+    vehicle: str, comparison: Comparison, classes: Sequence[str]
+) -> list[ApRow]:
+    """The AP at difficulty `all` when a match earns 1 − |error of its heading|/π."""
+    return [
+        row
+        for name in classes
+        for curve in _lidar_curves(LidarCurves(comparison, name), name, by_heading=True)
+        for row in _rows(vehicle, name, *curve)
+    ]
+
+
+def write_with_intervals(path: Path, rows: Sequence[ApRow]) -> None:
+    """The columns of ap.csv, then `low` and `high` of each 95% interval."""
+
+    def ends(row: ApRow) -> dict[str, object]:
+        if row.ap_percent is None or row.half_width_percent is None:
+            return {}
+        low, high = (row.ap_percent + sign * row.half_width_percent for sign in (-1, 1))
+        return {"low": round(max(low, 0), 2), "high": round(min(high, 100), 2)}
+
+    write_csv(path, (*_COLUMNS, "low", "high"), (_cells(row) | ends(row) for row in rows))
 
 
 def write_ap(out: Path, rows: Sequence[ApRow]) -> None:
@@ -99,40 +123,41 @@ def precision_rows(
         {"vehicle": vehicle, "class": name, "metric": metric, "iou": iou}
         | {"recall": slot / RECALL_STEPS, "precision": value}
         for name in classes
-        for metric, iou, _, objects, precision in _lidar_curves(LidarCurves(comparison, name), name)
+        for metric, iou, _, objects, (precision, _) in _lidar_curves(
+            LidarCurves(comparison, name), name
+        )
         for slot, value in enumerate(precision.round(6).tolist() if objects else ())
     ]
 
 
 def read_ap(folder: Path) -> list[ApRow]:
     """The rows of a folder's ap.csv."""
-    kinds: tuple[Any, ...] = (
-        str,
-        str,
-        str,
-        float,
-        str,
-        int,
-        lambda cell: float(cell) if cell else None,
-        int,
-    )
     try:
         return [
-            ApRow(*(kind(row[column]) for kind, column in zip(kinds, _COLUMNS, strict=True)))
+            ApRow(
+                row["vehicle"],
+                row["class"],
+                row["metric"],
+                float(row["iou"]),
+                row["difficulty"],
+                int(row["recall_points"]),
+                float(row["ap"]) if row["ap"] else None,
+                int(row["objects"]),
+            )
             for row in read_csv(folder / "ap.csv")
         ]
     except (KeyError, ValueError):
         raise DamagedError(f"{folder / 'ap.csv'} is damaged. Score the run again.") from None
 
 
-def read_headline(folder: Path) -> list[dict[str, str]]:
-    """The headline's row of ap.csv for each vehicle."""
+def read_headline(folder: Path, name: str = "ap.csv") -> list[dict[str, str]]:
+    """The headline's row for each vehicle, of ap.csv or another file with its columns."""
     wanted = {column: str(value) for column, value in HEADLINE.items()}
-    return [row for row in read_csv(folder / "ap.csv") if wanted.items() <= row.items()]
+    return [row for row in read_csv(folder / name) if wanted.items() <= row.items()]
 
 
 def _cells(row: ApRow) -> dict[str, object]:
-    return dict(zip(_COLUMNS, astuple(row), strict=True))
+    return dict(zip(_COLUMNS, astuple(row), strict=False))
 
 
 def _rows(
@@ -142,16 +167,17 @@ def _rows(
     min_iou: float,
     difficulty: str,
     objects: int,
-    precision: FloatArray,
+    curve: Curve,
 ) -> Iterator[ApRow]:
+    precision, half_width = curve
     for points, slots in ((40, precision[1:]), (11, precision[::4])):
         ap = round(100 * float(slots.mean()), 4) if objects else None
-        yield ApRow(vehicle, name, metric, min_iou, difficulty, points, ap, objects)
+        yield ApRow(vehicle, name, metric, min_iou, difficulty, points, ap, objects, half_width)
 
 
-def _lidar_curves(lidar: LidarCurves, name: str) -> Iterator[_Curve]:
+def _lidar_curves(lidar: LidarCurves, name: str, by_heading: bool = False) -> Iterator[_Curve]:
     for metric, min_iou in product(_SPATIAL, MIN_IOU[name]):
-        yield metric, min_iou, "all", lidar.objects, lidar.precision(metric, min_iou)
+        yield metric, min_iou, "all", lidar.objects, lidar.curve(metric, min_iou, by_heading)
 
 
 def _curves(comparison: Comparison, name: str) -> Iterator[_Curve]:

@@ -1,13 +1,23 @@
 """Precision at easy, moderate and hard, by the rules of the KITTI devkit."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray, kernel
 from v2x_fl.evaluation.frames import Comparison, Pairs
+from v2x_fl.evaluation.intervals import STRETCHES, by_stretch, half_width_percent
 
 # Image height above (px), occlusion at most, truncation at most.
 DIFFICULTIES = {"easy": (40, 0, 0.15), "moderate": (25, 1, 0.30), "hard": (25, 2, 0.50)}
 RECALL_STEPS = 40
+
+
+class Curve(NamedTuple):
+    """Precision at recalls 0, 1/40, …, 1, and half of the 95% interval of its mean, in percent."""
+
+    precision: FloatArray
+    half_width_percent: float | None
 
 
 class DevkitCurves:
@@ -37,7 +47,7 @@ class DevkitCurves:
         self._detection_counts = (detections.names == name) & ~self._too_low
         self.objects = int(self._object_counts.sum())
 
-    def curves(self, metric: str, min_iou: float) -> tuple[FloatArray, FloatArray]:
+    def curves(self, metric: str, min_iou: float) -> tuple[Curve, Curve]:
         """Precision and orientation similarity at recalls 0, 1/40, …, 1. Unreached ones are 0."""
         comparison, scores = self._comparison, self._comparison.scores
         # Pass one: each object, in file order, takes its highest-scoring detection.
@@ -57,20 +67,27 @@ class DevkitCurves:
         )
         turn_rad = comparison.truth.alpha_rad[i] - comparison.detections.alpha_rad[j]
         credit = self._object_counts[i] * np.array([np.ones(len(i)), (1 + np.cos(turn_rad)) / 2])
-        curves, pair_scores, may_be_false_scores = (
-            np.zeros((2, RECALL_STEPS + 1)),
-            scores[j],
-            scores[may_be_false],
-        )
+        stretches, pair_scores = comparison.detection_stretches, scores[j]
+        alarm_scores, alarm_stretches = scores[may_be_false], stretches[may_be_false]
+        # For each threshold and stretch: true positives, their orientation's credit, false ones.
+        tallies = np.zeros((3, len(thresholds), STRETCHES))
         for slot, threshold in enumerate(thresholds):
             above = np.flatnonzero(pair_scores >= threshold)
             matched = above[greedy_matches(i[above], j[above])]
-            false = np.count_nonzero(may_be_false_scores >= threshold) - np.count_nonzero(
-                may_be_false[j[matched]]
+            sums = (*credit[:, matched], may_be_false[j[matched]])
+            tallies[:, slot] = [by_stretch(stretches[j[matched]], weights) for weights in sums]
+            tallies[2, slot] = (
+                by_stretch(alarm_stretches[alarm_scores >= threshold]) - tallies[2, slot]
             )
-            gains = credit.take(matched, axis=1).sum(axis=1)
-            curves[:, slot] = gains / max(gains[0] + false, 1)
-        precision, orientation = np.maximum.accumulate(curves[:, ::-1], axis=1)[:, ::-1]
+        found, _, false = totals = tallies.sum(axis=2)
+        curves = np.zeros((2, RECALL_STEPS + 1))
+        curves[:, : len(thresholds)] = totals[:2] / np.maximum(found + false, 1)
+        best = np.maximum.accumulate(curves[:, ::-1], axis=1)[:, ::-1]
+        objects = by_stretch(comparison.truth_stretches[self._object_counts])
+        precision, orientation = (
+            Curve(best[k], half_width_percent(objects, tallies[0], tallies[2], tallies[k]))
+            for k in (0, 1)
+        )
         return precision, orientation
 
 

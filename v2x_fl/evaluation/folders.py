@@ -1,19 +1,28 @@
 """Score a folder of detection files against a folder of labels."""
 
+import logging
 from pathlib import Path
 
 from v2x_fl.errors import UserError
-from v2x_fl.evaluation.ap import MIN_IOU, ApRow, average_precision
-from v2x_fl.evaluation.diagnostics import explanations
-from v2x_fl.evaluation.frames import Comparison, ScoredFrame
+from v2x_fl.evaluation.ap import MIN_IOU
+from v2x_fl.evaluation.frames import Comparison, LidarView, ScoredFrame
+from v2x_fl.evaluation.scores import Scores
 from v2x_fl.kitti.diagnosis import label_faults
+from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import read_labels
+from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.text import files_in, ids_in, read_ids
+
+log = logging.getLogger(__name__)
 
 
 def score_folders(
-    labels: Path, detections: Path, ids_file: Path | None = None, check: bool = True
-) -> tuple[list[ApRow], list[str]]:
+    labels: Path,
+    detections: Path,
+    ids_file: Path | None = None,
+    check: bool = True,
+    scans: tuple[KittiFolder, Region] | None = None,
+) -> Scores:
     """KITTI's AP of a folder of detection files, and the reasons for any that is 0.
 
     There are rows for each class that was detected at all, or for Car if none was.
@@ -21,6 +30,7 @@ def score_folders(
     Args:
         ids_file: lists the frames to score. None is all of them.
         check: refuse implausible angles, sizes and locations.
+        scans: the folder that holds these frames' scans, and a region. They add difficulty `all`.
     """
     for key, folder in (("labels", labels), ("detections", detections)):
         if not ids_in(folder, ".txt"):
@@ -42,11 +52,15 @@ def score_folders(
                 f"{absent} is missing. List the frames to score with ids=FILE; "
                 "a frame with nothing in it needs an empty file."
             )
-        frames.append(ScoredFrame(read_labels(truth_path), read_labels(detected_path, scored=True)))
+        rows, view = (read_labels(truth_path), read_labels(detected_path, scored=True)), None
+        if scans and scans[0].layout.has("velodyne", frame_id):
+            view = LidarView.of(scans[0], frame_id, scans[0].scan(frame_id), rows, scans[1])
+        frames.append(ScoredFrame(*rows, view))
+    if scans and (lacking := sum(frame.lidar_view is None for frame in frames)):
+        log.warning("%d frames have no scan, so difficulty `all` is left out.", lacking)
     comparison = Comparison(frames)
     for folder, own in ((labels, comparison.truth), (detections, comparison.detections)):
         if check and (fault := next(label_faults(own.names, own.camera_boxes), None)):
             raise UserError(f"{folder}: {fault} To score all the same, pass check_data=false.")
     classes = [name for name in MIN_IOU if name in comparison.detections.names] or ["Car"]
-    rows = average_precision(detections.name, comparison, classes)
-    return rows, list(explanations(comparison, rows))
+    return Scores.of(detections.name, comparison, classes)

@@ -5,11 +5,16 @@ from dataclasses import dataclass, fields
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.evaluation.intervals import stretch_numbers
+from v2x_fl.geometry.boxes import count_inside, wrap_angle
 from v2x_fl.geometry.overlap import paired_iou
 from v2x_fl.kitti.calibration import CAMERA_AXES
+from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import LOOKALIKES, Labels
+from v2x_fl.kitti.region import MIN_POINTS, Region
 
 _FRAMES_AT_ONCE = 64  # bounds the memory that all pairs take
 
@@ -23,12 +28,35 @@ class LidarView:
         detection_in_region: (detections,) true for those that are scored.
         truth_distance_m: (objects,) from the LiDAR, along the ground.
         detection_distance_m: (detections,) the same.
+        truth_points: (objects,) how many points each box holds.
     """
 
     truth_counts: BoolArray
     detection_in_region: BoolArray
     truth_distance_m: FloatArray
     detection_distance_m: FloatArray
+    truth_points: IntArray
+
+    @classmethod
+    def of(
+        cls,
+        folder: KittiFolder,
+        frame_id: str,
+        scan: FloatArray,
+        rows: tuple[Labels, Labels],
+        region: Region,
+    ) -> Self:
+        """Of a frame's labels and detections, with its whole scan."""
+        camera_from_lidar = folder.annotations[frame_id].calibration.camera_from_lidar
+        truth, found = (own.boxes(camera_from_lidar) for own in rows)
+        points = count_inside(truth, scan)
+        return cls(
+            region.holds(truth) & folder.labelled(frame_id, truth) & (points >= MIN_POINTS),
+            region.holds(found) & folder.labelled(frame_id, found),
+            np.hypot(*truth[:, :2].T),
+            np.hypot(*found[:, :2].T),
+            points,
+        )
 
 
 @dataclass(frozen=True)
@@ -50,6 +78,11 @@ class Pairs(NamedTuple):
     detections: IntArray
     overlaps: FloatArray
 
+    def above(self, min_iou: float) -> "Pairs":
+        """Those that overlap by more."""
+        kept = self.overlaps > min_iou
+        return Pairs(self.objects[kept], self.detections[kept], self.overlaps[kept])
+
 
 class Comparison:
     """The labels and detections of many frames, joined, with the overlaps within each frame.
@@ -59,6 +92,10 @@ class Comparison:
         detections: every frame's detections.
         scores: (detections,) their confidences.
         lidar_view: None unless every frame has one.
+        truth_boxes: (labels, 7) about the camera, with x forward and z up.
+        detection_boxes: (detections, 7) the same.
+        truth_stretches: (labels,) the stretch of the drive that each lies in, by the frames' order.
+        detection_stretches: (detections,) the same.
     """
 
     def __init__(self, frames: Sequence[ScoredFrame]) -> None:
@@ -70,9 +107,17 @@ class Comparison:
         self.scores = self.detections.scores
         # The most of each detection's image box that one DontCare region covers.
         self.dont_care_share = np.zeros(len(self.scores))
-        self._pairs = self._overlapping(
-            np.array([[len(f.truth.names), len(f.detections.names)] for f in frames])
+        self.truth_boxes = self.truth.boxes(CAMERA_AXES)
+        self.detection_boxes = self.detections.boxes(CAMERA_AXES)
+        counts = np.array([[len(f.truth.names), len(f.detections.names)] for f in frames])
+        self.truth_stretches, self.detection_stretches = (
+            np.repeat(stretch_numbers(len(frames)), own) for own in counts.T
         )
+        self._pairs = self._overlapping(counts)
+
+    def heading_errors_rad(self, objects: IntArray, detections: IntArray) -> FloatArray:
+        """From −π to π, for these pairs of rows."""
+        return wrap_angle(self.detection_boxes[detections, 6] - self.truth_boxes[objects, 6])
 
     def pairs(
         self, metric: str, min_iou: float, objects: BoolArray, detections: BoolArray
@@ -90,7 +135,7 @@ class Comparison:
         return (self.truth.names == name) | (self.truth.names == LOOKALIKES.get(name, name))
 
     def _overlapping(self, counts: IntArray) -> dict[str, Pairs]:
-        boxes = self.truth.boxes(CAMERA_AXES), self.detections.boxes(CAMERA_AXES)
+        boxes = self.truth_boxes, self.detection_boxes
         starts, is_object = counts.cumsum(axis=0) - counts, self.truth.is_object
         found: dict[str, list[Pairs]] = {"2d": [], "bev": [], "3d": []}
         for first in range(0, len(counts), _FRAMES_AT_ONCE):

@@ -1,10 +1,56 @@
 """Precision at difficulty `all`: the LiDAR's own view, from the full curve."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from v2x_fl.common.arrays import BoolArray, FloatArray
-from v2x_fl.evaluation.devkit import RECALL_STEPS, greedy_matches
-from v2x_fl.evaluation.frames import Comparison
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
+from v2x_fl.evaluation.devkit import RECALL_STEPS, Curve, greedy_matches
+from v2x_fl.evaluation.frames import Comparison, Pairs
+from v2x_fl.evaluation.intervals import STRETCHES, by_stretch, half_width_percent
+
+
+@dataclass(frozen=True)
+class Matching:
+    """What became of each detection. One that is neither true nor false is ignored.
+
+    Attributes:
+        scores: (detections,)
+        object_of: (detections,) the row of the object that it took, or -1.
+        is_true: (detections,) true positives.
+        is_false: (detections,) false positives.
+        objects: how many count.
+    """
+
+    scores: FloatArray
+    object_of: IntArray
+    is_true: BoolArray
+    is_false: BoolArray
+    objects: int
+
+    def precision(self, credit: FloatArray | None = None) -> FloatArray:
+        """(41,) interpolated precision: the best at a recall of at least 0, 1/40, …, 1.
+
+        Args:
+            credit: (detections,) what each true positive earns in place of 1.
+        """
+        rows = np.flatnonzero(self.is_true | self.is_false)
+        order = rows[np.argsort(-self.scores[rows])]
+        # No threshold parts equal scores, so they enter the curve together.
+        last_of_score = np.diff(self.scores[order], append=-np.inf) < 0
+        earned = self.is_true if credit is None else self.is_true * credit
+        true, false, gained = (
+            np.cumsum(flags[order], dtype=float)[last_of_score]
+            for flags in (self.is_true, self.is_false, earned)
+        )
+        best = np.maximum.accumulate((gained / (true + false))[::-1])[::-1]
+        first = np.searchsorted(true * RECALL_STEPS, np.arange(RECALL_STEPS + 1) * self.objects)
+        return np.append(best, 0)[first]
+
+    @property
+    def ap_percent(self) -> float:
+        """At 40 recall points."""
+        return 100 * float(self.precision()[1:].mean())
 
 
 class LidarCurves:
@@ -13,6 +59,9 @@ class LidarCurves:
     A match belongs to its object's band, and a false positive to its own.
 
     Attributes:
+        relevant: (labels,) those on which a detection of the class is no false positive.
+        counts: (labels,) those that count.
+        kept: (detections,) those of the class that lie in the region.
         objects: how many labels count.
     """
 
@@ -24,27 +73,43 @@ class LidarCurves:
 
         view = comparison.lidar_view
         assert view is not None
-        self._comparison, self._relevant = comparison, comparison.relevant(name)
-        self._counts = (
+        self._comparison, self.relevant = comparison, comparison.relevant(name)
+        self.counts = (
             (comparison.truth.names == name) & view.truth_counts & in_band(view.truth_distance_m)
         )
-        self._kept = (comparison.detections.names == name) & view.detection_in_region
-        self._may_be_false = self._kept & in_band(view.detection_distance_m)
-        self.objects = int(self._counts.sum())
+        self.kept = (comparison.detections.names == name) & view.detection_in_region
+        self._may_be_false = self.kept & in_band(view.detection_distance_m)
+        self.objects = int(self.counts.sum())
 
-    def precision(self, metric: str, min_iou: float) -> FloatArray:
-        """(41,) interpolated precision: the best at a recall of at least 0, 1/40, …, 1."""
-        scores = self._comparison.scores
-        # By falling score, each detection takes the closest free object, a counted one if it can.
-        i, j, overlaps = self._comparison.pairs(metric, min_iou, self._relevant, self._kept)
-        order = np.lexsort((-overlaps, ~self._counts[i], j, -scores[j]))
+    def match(self, pairs: Pairs, scores: FloatArray) -> Matching:
+        """By falling score, each detection takes its closest free object, a counted one first."""
+        i, j, overlaps = pairs
+        order = np.lexsort((-overlaps, ~self.counts[i], j, -scores[j]))
         matched = order[greedy_matches(i[order], j[order])]
-        is_true, is_false = np.zeros(len(scores), bool), self._may_be_false.copy()
-        is_true[j[matched]], is_false[j[matched]] = self._counts[i[matched]], False
+        object_of, is_true = np.full(len(scores), -1), np.zeros(len(scores), bool)
+        object_of[j[matched]], is_true[j[matched]] = i[matched], self.counts[i[matched]]
+        is_false = self._may_be_false & (object_of < 0)
+        return Matching(scores, object_of, is_true, is_false, self.objects)
 
-        order = np.argsort(-scores)
-        # No threshold parts equal scores, so they enter the curve together.
-        last_of_score = np.diff(scores[order], append=-np.inf) < 0
-        true, false = (np.cumsum(flags[order])[last_of_score] for flags in (is_true, is_false))
-        reached = true * RECALL_STEPS >= np.arange(RECALL_STEPS + 1)[:, None] * self.objects
-        return (reached * true / np.maximum(true + false, 1)).max(axis=1, initial=0)
+    def matching(self, metric: str, min_iou: float) -> Matching:
+        """Of the detections as they are, in `3d` or `bev`."""
+        pairs = self._comparison.pairs(metric, min_iou, self.relevant, self.kept)
+        return self.match(pairs, self._comparison.scores)
+
+    def curve(self, metric: str, min_iou: float, by_heading: bool = False) -> Curve:
+        """With `by_heading`, a true positive earns 1 − |error of its heading|/π."""
+        comparison, found = self._comparison, self.matching(metric, min_iou)
+        true, credit = np.flatnonzero(found.is_true), found.is_true.astype(float)
+        if by_heading:
+            turn_rad = comparison.heading_errors_rad(found.object_of[true], true)
+            credit[true] = 1 - np.abs(turn_rad) / np.pi
+        # Precision can peak only at the score of a true positive.
+        rising = np.unique(found.scores[true])
+        level = len(rising) - np.searchsorted(rising, found.scores, "right")
+        cells, size = level * STRETCHES + comparison.detection_stretches, len(rising) * STRETCHES
+        tallies = (
+            np.bincount(cells, weights, size)[:size].reshape(-1, STRETCHES).cumsum(axis=0)
+            for weights in (found.is_true, found.is_false, credit)
+        )
+        objects = by_stretch(comparison.truth_stretches[self.counts])
+        return Curve(found.precision(credit), half_width_percent(objects, *tallies))

@@ -1,22 +1,25 @@
 """One model's scores, and the files that `evaluate` writes them to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from typing_extensions import Self
 
-from v2x_fl.common.files import write_csv, write_whole
+from v2x_fl.common.files import write_csv
 from v2x_fl.evaluation.ap import (
     ApRow,
     ap_by_distance,
     average_precision,
+    heading_weighted_ap,
     precision_rows,
     write_ap,
     write_ap_by_distance,
+    write_with_intervals,
 )
 from v2x_fl.evaluation.diagnostics import explanations
-from v2x_fl.evaluation.frames import Comparison, ScoredFrame
+from v2x_fl.evaluation.errors import error_rows, write_errors
+from v2x_fl.evaluation.frames import Comparison
 
 
 @dataclass(frozen=True)
@@ -25,33 +28,41 @@ class Scores:
 
     Attributes:
         rows: of ap.csv.
-        by_distance: of ap_by_distance.csv.
-        precision: of precision.csv.
         reasons: why an AP is 0 or undefined.
+        by_distance: of ap_by_distance.csv.
+        by_heading: of ap_heading.csv.
+        precision: of precision.csv.
+        errors: of errors.csv.
     """
 
     rows: list[ApRow]
-    by_distance: list[tuple[float, float, ApRow]]
-    precision: list[dict[str, object]]
     reasons: list[str]
+    by_distance: list[tuple[float, float, ApRow]] = field(default_factory=list)
+    by_heading: list[ApRow] = field(default_factory=list)
+    precision: list[dict[str, object]] = field(default_factory=list)
+    errors: list[dict[str, object]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, vehicle: str, frames: Sequence[ScoredFrame], classes: Sequence[str]) -> Self:
-        """Score one vehicle's frames, which must each have a `lidar_view`."""
-        job = vehicle, (comparison := Comparison(frames)), classes
-        rows = average_precision(*job)
-        return cls(
-            rows, ap_by_distance(*job), precision_rows(*job), list(explanations(comparison, rows))
-        )
+    def of(cls, vehicle: str, comparison: Comparison, classes: Sequence[str]) -> Self:
+        """Without the frames' LiDAR view, there are only KITTI's rows and their reasons."""
+        rows = average_precision(*(job := (vehicle, comparison, classes)))
+        reasons = list(explanations(comparison, rows))
+        if comparison.lidar_view is None:
+            return cls(rows, reasons)
+        parts = ap_by_distance(*job), heading_weighted_ap(*job), precision_rows(*job)
+        return cls(rows, reasons, *parts, error_rows(*job))
 
 
 def write_scores(out: Path, scores: Sequence[Scores]) -> None:
-    """Write ap.csv, ap_by_distance.csv, precision.csv and any reasons.txt into `out`."""
-    if not scores:
-        return
-    write_ap(out, [row for own in scores for row in own.rows])
-    write_ap_by_distance(out, [row for own in scores for row in own.by_distance])
+    """Write ap.csv and each other table that has rows into `out`."""
+    if rows := [row for own in scores for row in own.rows]:
+        write_ap(out, rows)
+        write_with_intervals(out / "ap_intervals.csv", rows)
+    if bands := [row for own in scores for row in own.by_distance]:
+        write_ap_by_distance(out, bands)
+    if rows := [row for own in scores for row in own.by_heading]:
+        write_with_intervals(out / "ap_heading.csv", rows)
     if curves := [row for own in scores for row in own.precision]:
         write_csv(out / "precision.csv", list(curves[0]), curves)
-    if reasons := [reason for own in scores for reason in own.reasons]:
-        write_whole(out / "reasons.txt", "".join(f"{reason}\n" for reason in reasons))
+    if errors := [row for own in scores for row in own.errors]:
+        write_errors(out, errors)

@@ -18,6 +18,7 @@ from v2x_fl.detector.config import BackendName
 from v2x_fl.detector.interface import Detector
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
+from v2x_fl.evaluation.frames import Comparison
 from v2x_fl.evaluation.scores import Scores, write_scores
 from v2x_fl.federated.executors.interface import Executor
 from v2x_fl.kitti.conventions import DatasetOptions
@@ -121,6 +122,8 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         )
         scores = job.score(staging / "detections", _trained_scans(run), progress)
         write_scores(staging, scores)
+        if reasons := [reason for own in scores for reason in own.reasons]:
+            write_whole(staging / "reasons.txt", "".join(f"{reason}\n" for reason in reasons))
     if out == run.path:
         with locked(out):
             refresh_run_page(run)
@@ -215,7 +218,7 @@ class _Job:
                         seen += bool(frame) and scan in trained
                     report(done := done + len(detected), total)
                 if frames:
-                    scores.append(Scores.of(vehicle, frames, self.classes))
+                    scores.append(Scores.of(vehicle, Comparison(frames), self.classes))
                 if seen:
                     note = (
                         f"{vehicle}: {seen} of {len(frames)} scored frames were trained on, "

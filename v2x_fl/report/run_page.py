@@ -12,6 +12,7 @@ from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record, read_tex
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, read_ap
 from v2x_fl.kitti.folder import fleet_fingerprint
+from v2x_fl.report.lost_ap import headline_table, lost_ap_tables
 from v2x_fl.report.page import Page
 from v2x_fl.report.plots import literal
 from v2x_fl.report.scenes import (
@@ -50,6 +51,7 @@ def write_run_page(run: Run, out: Path) -> Path:
         page.add("p", f"An earlier v2x-fl began this run, and its numbers keep a fault: {fault}.")
     if scored:
         _add_ap(page, folder)
+        _add_lost_ap(page, folder)
     elif record.complete and record.metrics and not record.trains_detector and rounds:
         page.add("h2", "Scores")
         page.table(
@@ -123,6 +125,25 @@ def _add_ap(page: Page, run: Path) -> None:
                 _lines(axes, rows, "recall", "precision")
                 axes.set(title=title, xlabel="Recall", ylabel="Precision", ylim=(-0.02, 1.02))
             _legend(axes)
+
+
+def _add_lost_ap(page: Page, run: Path) -> None:
+    if rows := headline_table(run):
+        page.add("h2", "How sure the headline is")
+        page.add(
+            "p",
+            "The interval comes from leaving out each tenth of the drive in turn. It does not "
+            "cover the luck of training. Weighted by heading, a box that faces backwards earns nothing.",
+        )
+        page.table(rows)
+    for name, lines in lost_ap_tables(run).items():
+        page.add("h2", f"Where {name} AP is lost")
+        page.add(
+            "p",
+            "Over the whole fleet, for 3d AP at difficulty all. A gain is the points that mending "
+            "that error alone would add, so gains do not add up.",
+        )
+        page.table(lines)
 
 
 def _column_order(key: str) -> tuple[bool, bool, bool, str]:

@@ -54,5 +54,7 @@ def replacing(out: Path, scoring: dict[str, Any]) -> Iterator[Path]:
         yield Path(staging)
         write_whole(out / EVALUATION_FILE, dump_record(scoring))
         shutil.rmtree(out / "detections", ignore_errors=True)
+        for name in set(SCORE_FILES[1:]) - {path.name for path in Path(staging).iterdir()}:
+            (out / name).unlink(missing_ok=True)
         for path in Path(staging).iterdir():
             path.replace(out / path.name)

@@ -11,7 +11,19 @@ from v2x_fl.evaluation.ap import HEADLINE
 if TYPE_CHECKING:
     import pandas as pd
 
-_TEXT_COLUMNS = ("vehicle", "class", "metric", "difficulty", "tensor", "solver", "settings", "run")
+_TEXT_COLUMNS = (
+    "vehicle",
+    "class",
+    "metric",
+    "difficulty",
+    "tensor",
+    "solver",
+    "settings",
+    "run",
+    "group",
+    "kind",
+    "unit",
+)
 
 
 def read_table(path: Path) -> "pd.DataFrame":
@@ -54,6 +66,21 @@ class Evaluation:
     def ap_by_distance(self) -> "pd.DataFrame":
         """The rows of difficulty `all` for each band of distance, `from_m` to `to_m`."""
         return self._table("ap_by_distance.csv")
+
+    @property
+    def ap_intervals(self) -> "pd.DataFrame":
+        """The rows of `ap`, with `low` and `high` of a 95% interval over stretches of the drive."""
+        return self._table("ap_intervals.csv")
+
+    @property
+    def ap_heading(self) -> "pd.DataFrame":
+        """The same for difficulty `all`, with each match weighted by its heading's error."""
+        return self._table("ap_heading.csv")
+
+    @property
+    def errors(self) -> "pd.DataFrame":
+        """Where the AP is lost: a row for each kind of error, and what mending it would gain."""
+        return self._table("errors.csv")
 
     @property
     def precision(self) -> "pd.DataFrame":

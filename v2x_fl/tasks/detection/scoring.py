@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
 import torch
 
 from v2x_fl.common.compute import Compute
@@ -63,15 +62,10 @@ def detect_frames(
         if frame_id in folder.unlabelled:
             yield Detected(frame_id, text, None, scan_digest(scan))
             continue
-        view = LidarView(
-            region.counts(truth.boxes_lidar, scan) & folder.labelled(frame_id, truth.boxes_lidar),
-            region.holds(boxes) & folder.labelled(frame_id, boxes),
-            np.hypot(*truth.boxes_lidar[:, :2].T),
-            np.hypot(*boxes[:, :2].T),
-        )
         # Score the rounded text, so that any other evaluator gets the same digits from its file.
         place = f"The detections on frame {frame_id} of {folder.name}"
         detections = parse_labels(((place, line) for line in text.splitlines()), scored=True)
+        view = LidarView.of(folder, frame_id, scan, (truth.labels, detections), region)
         yield Detected(
             frame_id, text, ScoredFrame(truth.labels, detections, view), scan_digest(scan)
         )
