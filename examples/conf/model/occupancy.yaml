@@ -1,0 +1,3 @@
+_target_: my_detector.OccupancyConfig
+name: occupancy
+channels: 32

@@ -1,0 +1,2 @@
+_target_: my_payload.Sparse
+share: 0.25

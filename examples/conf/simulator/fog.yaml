@@ -1,0 +1,2 @@
+_target_: my_simulator.Fog
+mean_range_m: 30
