@@ -11,6 +11,8 @@ theme:
   font: false
   features: [content.code.copy, navigation.footer]
 
+extra_css: [site.css]
+
 validation:
   omitted_files: warn
   absolute_links: warn

@@ -35,9 +35,12 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
-    """Links are written for a clone. On the site they lead to the pages made here."""
+    """The pages are written for GitHub's Markdown, with links into a clone."""
     markdown = re.sub(r"(\]\(tutorials/\w+)\.ipynb", r"\1.md", markdown)
-    return re.sub(r"\]\((?:\.\./)?(examples/\w+)\.py", r"](\1.md", markdown)
+    markdown = re.sub(r"\]\((?:\.\./)?(examples/\w+)\.py", r"](\1.md", markdown)
+    # Here a table's code needs no escapes, and a list's blocks are indented in fours.
+    markdown = re.sub(r"`[^`\n]+`", lambda code: code[0].replace("\\|", "|"), markdown)
+    return re.sub(r"(?<=\n\n)((?: {4})*) {2,3}(?=\S)", r"\1    ", markdown)
 
 
 def _read(path: Path) -> str:

@@ -54,6 +54,13 @@ def test_the_documented_experiment_sets_its_options():
     assert (record.setting("solver.most_starts"), record.setting("training.steps")) == (16, 2)
 
 
+def test_a_run_repeats_with_one_change_on_its_own_frames(smoke_run):
+    stored = "--config-dir", smoke_run, "--config-name", "config"
+    succeed("train", *stored, "rounds=1", f"data={smoke_run}/data", "out=new")
+    old, new = (v2x_fl.open_run(path).record for path in (smoke_run, "new"))
+    assert (new.settings, new.fingerprint) == (old.settings | {"rounds": 1}, old.fingerprint)
+
+
 def test_the_documented_vehicle_file_is_obeyed(smoke_data):
     (stated,) = documented_code("data.md", "Your own KITTI folders")
     Path("car").mkdir()
