@@ -1,9 +1,9 @@
 """A scenario of your own: the fleet crawls, each vehicle along a random route."""
 
 import numpy as np
-from v2x_fl.data_tools.scenarios import Drive, Town
 
 import v2x_fl
+from v2x_fl.data_tools.scenarios import Drive, Town
 
 
 class Crawl(Town):

@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from v2x_fl.data_tools.embedded import Embedded
 
 import v2x_fl
 from v2x_fl.common import generator
+from v2x_fl.data_tools.embedded import Embedded
 
 
 class Fog(v2x_fl.Settings):
