@@ -133,7 +133,7 @@ def _add_lost_ap(page: Page, run: Path) -> None:
         page.add(
             "p",
             "The interval comes from leaving out each tenth of the drive in turn. It does not "
-            "cover the luck of training. Weighted by heading, a box that faces backwards earns nothing.",
+            "cover the luck of training. Weighted by heading, a backwards box earns nothing.",
         )
         page.table(rows)
     for name, lines in lost_ap_tables(run).items():
