@@ -14,7 +14,6 @@ shift_invariant: false
 pillar_channels: 64
 bev_channels: [64, 128, 256]
 bev_layers: [3, 5, 5]
-head_block: 0 # the head works on this block's map, and reads no block before it
 upsampled_channels: 128
 norm_momentum: 0.01
 min_score: 0.1

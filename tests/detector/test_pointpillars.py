@@ -16,7 +16,7 @@ from v2x_fl.detector.anchors import PUBLISHED_SHAPES, Anchors, decode
 from v2x_fl.detector.openpcdet import export_checkpoint
 from v2x_fl.detector.ops.cpu.maps import Map
 from v2x_fl.detector.ops.cpu.winograd import convolve_in_patches
-from v2x_fl.detector.ops.layers import Norm
+from v2x_fl.detector.ops.layers import Norm, units
 from v2x_fl.detector.storage import load_initial
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.region import Region
@@ -73,14 +73,16 @@ def test_outputs_gradients_and_statistics_equal_the_plain_forms(backend):
     """Rounding can flip a ReLU, which moves gradients by 1%. A fault would spoil every try."""
     gradient_errors = []
     for seed in range(4):
-        model = network(changed(NEAR, sparse_backend=backend, max_voxels_train=60))
+        model = network(changed(NEAR, sparse_backend=backend, max_voxels_train=50))
         for norm in model.modules():
             if isinstance(norm, Norm):
                 norm.num_batches_tracked += 100  # past the plain mean that ours starts with
+        for _, norm in units(model.backbone_2d):  # so that fewer values lie near a ReLU's bend
+            norm.bias.data += 2.5 * norm.weight.data * norm.bias.data.sign()
         plain, scans = PlainPointPillars(NEAR_M).double(), [clumps(seed), clumps(seed + 9)]
         plain.load_state_dict(model.state_dict(), strict=False)
-        pillars = plain.pillars(scans, most=60)
-        assert (len(pillars[1]), *pillars[1].aminmax()) == (120, 1, 32)
+        pillars = plain.pillars(scans, most=50)
+        assert (len(pillars[1]), *pillars[1].aminmax()) == (100, 1, 32)
         outputs = torch.cat(model(scans), dim=-1), torch.cat(plain(*pillars), dim=-1)
         assert error(*outputs) < 1e-5
         for own in outputs:
@@ -196,7 +198,6 @@ def test_the_default_range_extends_the_published_grid_over_the_scored_region():
         ({"y_m": (-40, 40)}, "y_m spans 500 voxels, and the strides need a multiple of 8"),
         ({"pillar_m": (0.02, 0.02)}, "over 4,000,000 cells; raise pillar_m"),
         ({"bev_layers": (3, 5)}, "bev_layers needs a number for each"),
-        ({"head_block": 3}, "head_block must be below 3"),
         ({"max_points_per_voxel": 1025}, "less than or equal to 1024"),
     ],
 )

@@ -1,3 +1,5 @@
+from pkgutil import resolve_name
+
 import numpy as np
 import pytest
 import torch
@@ -18,6 +20,7 @@ from v2x_fl.detector.storage import load_detector, save_detector
 from v2x_fl.geometry.boxes import contain
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.geometry.pose import Pose
+from v2x_fl.runs.migrations import upgrade_config
 
 PUBLISHED, SMALL = build("model", "model=second"), build("model")
 ANCHORS = Anchors(PUBLISHED, PUBLISHED_SHAPES)
@@ -211,3 +214,9 @@ def test_a_saved_detector_gives_the_same_boxes(tmp_path):
     before, after = (m.detect(cloud()) for m in (model, load_detector(tmp_path / "m.safetensors")))
     assert len(before.boxes) > 10
     np.testing.assert_array_equal(before.boxes, after.boxes)
+
+
+def test_a_config_yaml_of_todays_format_may_name_the_former_module():
+    former = {"_target_": "v2x_fl.detector.config.SecondConfig"}
+    config = upgrade_config({"algorithm": {}, "model": former})
+    assert resolve_name(config["model"]["_target_"]) is type(SMALL)

@@ -26,14 +26,13 @@ class BevBlock(NamedTuple):
         channels: its width.
         stride: of its first convolution.
         layers: convolutions after the first.
-        upsampling: the factor that brings its output to the head's map. None if only the next
-            block reads it.
+        upsampling: the factor that brings its output to the head's map.
     """
 
     channels: int
     stride: int
     layers: int
-    upsampling: int | None
+    upsampling: int
 
 
 class AnchorDetectorConfig(DetectorConfig):
@@ -84,7 +83,7 @@ class AnchorDetectorConfig(DetectorConfig):
     def _require_fitting_grid(self) -> None:
         """For a subclass's validator, once its own options agree with each other."""
         blocks = self.bev_blocks
-        multiple = self.stride * (blocks[-1].upsampling or 1)
+        multiple = self.stride * blocks[-1].upsampling
         cells = np.ptp(self.bounds_m, axis=0) / self.grid_step_m
         for axis, count, step in zip("xyz", cells, (multiple, multiple, 1), strict=True):
             if abs(count / step - max(round(count / step), 1)) > 1e-6:

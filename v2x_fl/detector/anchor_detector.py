@@ -41,7 +41,8 @@ class AnchorDetector(Detector):
         for name, module in encoder.items():
             self.add_module(name, module)
         self.backbone_2d = BevBackbone(config, channels)
-        self.dense_head = AnchorHead(self.backbone_2d.channels_out, len(config.classes))
+        stacked = config.upsampled_channels * len(config.bev_channels)
+        self.dense_head = AnchorHead(stacked, len(config.classes))
 
     @abstractmethod
     def birds_eye(self, scans: Sequence[FloatArray], max_voxels: int, backend: Backend) -> Any:

@@ -9,11 +9,7 @@ from v2x_fl.detector.ops.layers import Backend, Norm, units
 
 
 class BevBackbone(nn.Module):
-    """Blocks of convolutions at falling resolution, each then brought to the head's.
-
-    Attributes:
-        channels_out: the width of all its outputs together.
-    """
+    """Blocks of convolutions at falling resolution, each then brought to the head's."""
 
     def __init__(self, config: AnchorDetectorConfig, channels: int) -> None:
         def unit(conv: nn.Conv2d | nn.ConvTranspose2d) -> list[nn.Module]:
@@ -22,23 +18,17 @@ class BevBackbone(nn.Module):
 
         super().__init__()
         self.blocks, self.deblocks = nn.ModuleList(), nn.ModuleList()
-        self.channels_out = 0
         for width, stride, depth, factor in config.bev_blocks:
             layers = [nn.Identity(), *unit(nn.Conv2d(channels, width, 3, stride, 1, bias=False))]
             for _ in range(depth):
                 layers += unit(nn.Conv2d(width, width, 3, padding=1, bias=False))
             self.blocks.append(nn.ModuleList(layers))
-            self.deblocks.append(deblock := nn.ModuleList())
-            if factor:
-                up = nn.ConvTranspose2d(
-                    width, config.upsampled_channels, factor, factor, bias=False
-                )
-                deblock.extend(unit(up))
-                self.channels_out += up.out_channels
+            up = nn.ConvTranspose2d(width, config.upsampled_channels, factor, factor, bias=False)
+            self.deblocks.append(nn.ModuleList(unit(up)))
             channels = width
 
     def forward(self, x: Any, backend: Backend) -> list[Any]:
-        """The feature maps that the head reads, all of one size, in the backend's form."""
+        """One feature map for each block, all of one size, in the backend's form."""
         scales = []
         for block, deblock in zip(self.blocks, self.deblocks, strict=True):
             for conv, norm in units(block):

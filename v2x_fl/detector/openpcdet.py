@@ -48,7 +48,7 @@ _SECOND = _Network(
 _POINTPILLARS = _Network(
     "pointpillars",
     "vfe.pfn_layers.0.linear.weight",
-    {"shift_invariant": False, "head_block": 0},
+    {"shift_invariant": False},
     _KITTI
     | {
         "x_m": (0, 69.12),

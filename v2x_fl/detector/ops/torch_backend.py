@@ -90,7 +90,8 @@ class TorchBackend:
 
     def birds_eye(self, x: Any, batch_size: int) -> Tensor:
         """Scatter a volume into a dense (batch, channels × depth, y, x) map."""
-        return self._dense(*x, batch_size)
+        features, sites = x
+        return self._dense(features, sites, batch_size)
 
     def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
         """The points in each occupied pillar of a batch of scans."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field, model_validator
 from typing_extensions import Self
 
-from v2x_fl.common.settings import Count, Positive, PositiveCount
+from v2x_fl.common.settings import Positive, PositiveCount
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig, BevBlock, Channels, Layers
 from v2x_fl.detector.base_config import AnchorShape
 
@@ -24,15 +24,12 @@ class PointPillarsConfig(AnchorDetectorConfig):
         pillar_channels: the width of a pillar's features.
         bev_layers: for each block of the 2D backbone, the convolutions after its first, which
             halves the map.
-        head_block: the block, counted from 0, on whose map the head works. The head reads it and
-            those after it.
     """
 
     pillar_m: tuple[Positive, Positive]
     max_points_per_voxel: Annotated[PositiveCount, Field(le=1024)]
     pillar_channels: Channels
     bev_layers: tuple[Layers, ...]
-    head_block: Count
     SIZE_OPTION: ClassVar[str] = "pillar_m"
     WINOGRAD: ClassVar[bool] = True
 
@@ -40,8 +37,6 @@ class PointPillarsConfig(AnchorDetectorConfig):
     def _fits(self) -> Self:
         if len(self.bev_layers) != (blocks := len(self.bev_channels)):
             raise ValueError(f"bev_layers needs a number for each of bev_channels' {blocks} blocks")
-        if self.head_block >= blocks:
-            raise ValueError(f"head_block must be below {blocks}, the length of bev_channels")
         self._require_fitting_grid()
         return self
 
@@ -59,13 +54,10 @@ class PointPillarsConfig(AnchorDetectorConfig):
     @property
     def stride(self) -> int:
         """The width of a cell of the head's map, in pillars."""
-        return 2 ** (self.head_block + 1)
+        return 2
 
     @property
     def bev_blocks(self) -> list[BevBlock]:
-        """Every block halves the map."""
+        """Every block halves the map, and each is brought back to the size of the first."""
         sizes = zip(self.bev_channels, self.bev_layers, strict=True)
-        return [
-            BevBlock(channels, 2, layers, 2**level if level >= 0 else None)
-            for level, (channels, layers) in enumerate(sizes, start=-self.head_block)
-        ]
+        return [BevBlock(width, 2, layers, 2**level) for level, (width, layers) in enumerate(sizes)]

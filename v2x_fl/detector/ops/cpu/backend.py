@@ -60,7 +60,7 @@ class NumbaBackend:
 
     def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
         """The points in each occupied pillar of a batch of scans."""
-        means, cells, counts, points = voxelise(scans, self._config, max_voxels)
+        means, cells, counts, points = voxelise(scans, self._config, max_voxels, with_points=True)
         owners = np.arange(len(counts)).repeat(counts)
         return Pillars(*map(torch.from_numpy, (points, owners, counts, means[:, :3], cells)))
 

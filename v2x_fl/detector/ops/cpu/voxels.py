@@ -17,7 +17,7 @@ class Voxels(NamedTuple):
         means: (voxels, 4) each one's mean point.
         cells: (voxels, 4) its batch, z, y and x.
         counts: (voxels,) how many points it keeps.
-        points: (points, 4) those points, voxel after voxel.
+        points: (points, 4) those points, voxel after voxel. Empty unless asked for.
     """
 
     means: FloatArray
@@ -26,7 +26,12 @@ class Voxels(NamedTuple):
     points: FloatArray
 
 
-def voxelise(scans: Sequence[FloatArray], config: AnchorDetectorConfig, max_voxels: int) -> Voxels:
+def voxelise(
+    scans: Sequence[FloatArray],
+    config: AnchorDetectorConfig,
+    max_voxels: int,
+    with_points: bool = False,
+) -> Voxels:
     """Group the points of (points, 4) scans by voxel.
 
     Under the caps on voxels and on points in a voxel, earlier points win.
@@ -38,7 +43,9 @@ def voxelise(scans: Sequence[FloatArray], config: AnchorDetectorConfig, max_voxe
         assert math.prod(config.grid_shape) << bits < 2**63
         entries = _entries(points, low_m, voxel_m, config.grid_shape, bits)
         entries.sort()  # by NumPy's vectorised sort; neighbours in space become so in memory
-        parts.append(_grouped(points, entries, bits, config.grid_shape, batch_index, *caps))
+        parts.append(
+            _grouped(points, entries, bits, config.grid_shape, batch_index, *caps, with_points)
+        )
     return Voxels(*map(np.concatenate, zip(*parts, strict=True)))
 
 
@@ -67,6 +74,7 @@ def _grouped(
     batch_index: int,
     max_voxels: int,
     max_points: int,
+    with_points: bool,
 ) -> tuple[FloatArray, IntArray, IntArray, FloatArray]:
     starts, voxels, mask = np.zeros(len(entries) + 1, np.uint64), 0, (1 << bits) - 1
     for i in range(len(entries)):
@@ -80,7 +88,11 @@ def _grouped(
 
     means = np.empty((min(voxels, max_voxels), 4), np.float32)
     sites, row = np.empty((len(means), 4), np.int32), 0
-    counts, members, kept = np.empty(len(means), np.int64), np.empty_like(points), 0
+    counts, members, kept = (
+        np.empty(len(means), np.int64),
+        np.empty((len(points) * with_points, 4), np.float32),
+        0,
+    )
     for voxel in range(voxels):
         first = entries[starts[voxel]]
         if first & mask > last:
@@ -90,12 +102,15 @@ def _grouped(
         sites[row, 0], sites[row, 1], sites[row, 2], sites[row, 3] = batch_index, z, y, x
         counts[row] = min(int(starts[voxel + 1] - starts[voxel]), max_points)
         for column in range(4):
-            members[kept, column] = means[row, column] = points[np.uint64(first & mask), column]
+            means[row, column] = points[np.uint64(first & mask), column]
         for count in range(2, counts[row] + 1):
             p = np.uint64(entries[starts[voxel] + np.uint64(count - 1)] & mask)
             for column in range(4):
-                members[kept + count - 1, column] = points[p, column]
                 means[row, column] += (points[p, column] - means[row, column]) / count
-        kept += counts[row]
+        for rank in range(counts[row] * with_points):
+            p = np.uint64(entries[starts[voxel] + np.uint64(rank)] & mask)
+            for column in range(4):
+                members[kept, column] = points[p, column]
+            kept += 1
         row += 1
     return means, sites, counts, members[:kept]
