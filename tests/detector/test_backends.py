@@ -13,7 +13,6 @@ from support import build, oracle
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.ops.cpu.maps import Map
 from v2x_fl.detector.ops.layers import Norm
-from v2x_fl.detector.second.network import Second
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 
@@ -31,7 +30,7 @@ def scans(smoke_data):
 
 def network(*overrides):
     torch.manual_seed(0)
-    model = Second(build("model", *overrides), PUBLISHED_SHAPES)
+    model = build("model", *overrides).build(PUBLISHED_SHAPES)
     for norm in model.modules():
         if isinstance(norm, Norm):
             norm.weight.data.uniform_(0.5, 1.5)
@@ -63,7 +62,10 @@ def error(ours, theirs):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("overrides", [["model=second", *NEAR], ["model=second_small"]])
+@pytest.mark.parametrize(
+    "overrides",
+    [["model=second", *NEAR], ["model=second_small"], ["model=pointpillars_small", *NEAR]],
+)
 def test_shared_rows_equal_the_dense_map_in_outputs_gradients_and_statistics(
     overrides, device, scans
 ):

@@ -97,11 +97,11 @@ def test_outputs_gradients_and_statistics_equal_the_plain_forms(backend):
     assert min(gradient_errors) < 3e-4
 
 
-def test_the_small_network_is_the_same_on_both_backends():
-    config, scans = changed(SMALL, x_m=(9.6, 16), y_m=(-3.2, 3.2)), [clumps(0), clumps(1)]
-    models = [network(changed(config, sparse_backend=name)) for name in ("auto", "torch")]
-    for mode, dtype, bound in ((True, torch.float32, 1e-4), (False, torch.bfloat16, 0.02)):
-        assert error(*(torch.cat(m.train(mode)(scans, dtype), dim=-1) for m in models)) < bound
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_bfloat16_stays_near_float32(backend):
+    model = network(changed(NEAR, sparse_backend=backend))
+    outputs = (model([clumps(0), clumps(1)], dtype) for dtype in (torch.bfloat16, torch.float32))
+    assert 1e-5 < error(*(torch.cat(own, dim=-1) for own in outputs)) < 0.02
 
 
 def test_the_small_network_sees_the_same_wherever_a_scene_lies():

@@ -73,15 +73,8 @@ class _Transform(torch.autograd.Function):
         ctx.transposed = matrix.T, targets, sources, len(x)
         out, tall = torch.zeros(rows, x.shape[1]), np.zeros((ROWS, matrix.shape[1]), np.float32)
         tall[: len(matrix)] = matrix
-        arguments = (
-            x.detach().contiguous().numpy(),
-            tall,
-            len(matrix),
-            sources,
-            targets,
-            out.numpy(),
-        )
-        in_parts(_transform, _transform_in_parts, *arguments)
+        arguments = x.detach().contiguous().numpy(), tall, len(matrix), sources, targets
+        in_parts(_transform, _transform_in_parts, *arguments, out.numpy())
         return out
 
     @staticmethod
