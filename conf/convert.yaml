@@ -1,6 +1,7 @@
 defaults:
   - base
   - _self_
+  - dataset: auto
 
 data: null # a KITTI dataset to split, or one in another layout to import
 vehicles: null # null is 4 for a KITTI dataset. Any other keeps the vehicles that it has

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from v2x_fl.common.files import dump_record, write_whole
 from v2x_fl.errors import UserError
+from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.folder import KittiFolder, open_fleet
 from v2x_fl.kitti.layout import VEHICLE_FILE
 from v2x_fl.kitti.splitting import split_dataset
@@ -24,7 +25,13 @@ _OTHER_LAYOUTS = (
 
 
 def convert_dataset(
-    data: Path, out: Path, vehicles: int | None, skew: float, seed: int, classes: Mapping[str, str]
+    data: Path,
+    out: Path,
+    vehicles: int | None,
+    skew: float,
+    seed: int,
+    classes: Mapping[str, str],
+    dataset: DatasetOptions,
 ) -> Iterator[tuple[int, int]]:
     """Yields frames done and in all.
 
@@ -32,14 +39,19 @@ def convert_dataset(
     layout is split only if `vehicles` is given.
     """
     source = Source(data, classes)
-    if is_opv2v(data):
+    is_recording, found = is_opv2v(data), dict[Path, list[Part]]()
+    if not is_recording:
+        found = find_vehicles(data)
+    is_kitti = not is_recording and all(part.is_kitti for own in found.values() for part in own)
+    if dataset != DatasetOptions() and (is_recording or not (is_kitti or vehicles)):
+        raise UserError("dataset.* would do nothing: it acts where a dataset is split.")
+    if is_recording:
         if skew:
             raise UserError("skew is for splitting one dataset. Recordings keep their cars.")
         yield from import_opv2v(source, out, vehicles)
         return
-    found = find_vehicles(data)
-    if all(part.is_kitti for parts in found.values() for part in parts):
-        kitti = _open_kitti(data, hint="" if found else f" {_OTHER_LAYOUTS}")
+    if is_kitti:
+        kitti = _open_kitti(data, dataset, hint="" if found else f" {_OTHER_LAYOUTS}")
         if classes:
             raise UserError("classes would do nothing: a KITTI dataset is split as it is.")
         yield from split_dataset(kitti, out, vehicles or _KITTI_VEHICLES, skew, seed)
@@ -53,16 +65,18 @@ def convert_dataset(
         for done, total in _import(source, found, whole):
             yield done // 2, total
         try:
-            for done, total in split_dataset(open_fleet(whole)[0], out, vehicles, skew, seed):
+            for done, total in split_dataset(
+                open_fleet(whole, dataset)[0], out, vehicles, skew, seed
+            ):
                 yield (total + done) // 2, total
         except UserError as error:
             raise UserError(str(error).replace(str(whole), str(data))) from None
         shutil.rmtree(whole)
 
 
-def _open_kitti(data: Path, hint: str) -> KittiFolder:
+def _open_kitti(data: Path, dataset: DatasetOptions, hint: str) -> KittiFolder:
     try:
-        fleet = open_fleet(data)
+        fleet = open_fleet(data, dataset)
     except UserError as error:
         raise UserError(f"{error}{hint}") from None
     _require_one(data, len(fleet))

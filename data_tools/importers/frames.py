@@ -9,11 +9,11 @@ from typing import TypeVar
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, read_calibration
 from v2x_fl.kitti.labels import DONT_CARE, NO_LABELS, parse_labels
+from v2x_fl.kitti.split_lists import find_lists
 from v2x_fl.kitti.text import read_ids
 from v2x_fl.kitti.writer import Contents, write_frame, write_splits
 
 from .cloud_files import READERS
-from .listing import child
 from .source import Source, some_of
 
 log = logging.getLogger(__name__)
@@ -71,9 +71,9 @@ def cut_last_fifth(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
 
 def listed_splits(source: Source, root: Path, known: Sequence[str], unit: str) -> Splits:
     """The frames or sequences in ImageSets. A split without a list gets those in no list."""
-    splits, present = Splits(), set(known)
+    splits, present, lists = Splits(), set(known), find_lists([root, root / "training"])
     for split in ("train", "val"):
-        if path := child(child(root, "imagesets"), f"{split}.txt"):
+        if path := lists.get(split):
             splits[split] = read_ids(source.use(path))
             if absent := [name for name in splits[split] if name not in present]:
                 raise UserError(
@@ -82,7 +82,7 @@ def listed_splits(source: Source, root: Path, known: Sequence[str], unit: str) -
                 )
     listed = {name for names in splits.values() for name in names}
     rest = [name for name in known if name not in listed]
-    if test := child(child(root, "imagesets"), "test.txt"):
+    if test := lists.get("test"):
         held_out = set(read_ids(source.use(test)))
         # KITTI's own test.txt numbers other frames, in testing/, with the same ids.
         if held_out < set(rest):

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from v2x_fl.errors import UserError
+
 from .frames import SCAN_SUFFIXES, Dataset
 from .listing import child, files_by_stem, subfolders
 from .single_frames import read_single_frames
@@ -10,6 +12,7 @@ from .source import Source
 from .tracking import read_tracking
 
 SPLIT_FOLDERS = {"train": ("train", "training"), "val": ("val", "validate", "validation", "valid")}
+_MOST_DEPTH = 4
 _SCAN_FOLDERS = ("velodyne", "points", "lidar", "pcd")
 
 
@@ -33,13 +36,20 @@ class Part:
 
 
 def find_vehicles(data: Path) -> dict[Path, list[Part]]:
-    """The folder itself, or each one in it. Loose scans count only where nothing else is found."""
+    """The folder itself, or those under it. Loose scans count only where nothing else is found."""
     for loose in (False, True):
-        if parts := _parts(data, loose):
-            return {data: parts}
-        if found := {root: parts for root in subfolders(data) if (parts := _parts(root, loose))}:
+        if found := _vehicles_under(data, loose, 1 if loose else _MOST_DEPTH):
+            if len({root.name for root in found}) < len(found):
+                raise UserError(f"Two vehicles in {data} have the same name. Rename a folder.")
             return found
     return {}
+
+
+def _vehicles_under(folder: Path, loose: bool, depth: int) -> dict[Path, list[Part]]:
+    if parts := _parts(folder, loose):
+        return {folder: parts}
+    inner = (_vehicles_under(own, loose, depth - 1) for own in subfolders(folder) if depth)
+    return {root: parts for found in inner for root, parts in found.items()}
 
 
 def read_vehicle(source: Source, parts: list[Part]) -> Dataset:

@@ -15,7 +15,8 @@ from v2x_fl.geometry import Pose, boxes, contain, road_z_m
 from v2x_fl.kitti import Calibration, Labels
 
 STRAY = "Misc 0 0 0 0 0 0 0 1 1 1 0 1.7 -20 0\n"
-ODD_ROWS = "Marking 0 0 0 1 1 2 2 0 0.2 3 0 1.7 20 0\nTraffic Sign 0 0 0 1 1 2 2 1 1 nan 0 1 9 0\n"
+ODD_ROWS = "TrafficLight 0 0 0 1 1 2 2\nDontCare -1 -1 -10 5 5 9 9\n"
+ODD_ROWS += "Marking 0 0 0 1 1 2 2 0 0.2 3 0 1.7 20 0\nTraffic Sign 0 0 0 1 1 2 2 1 1 nan 0 1 9 0\n"
 VAL = [f"{i:06d}" for i in range(8, 14)]
 
 
@@ -95,7 +96,7 @@ def test_five_and_six_floats_read_as_their_first_four(extra, root):
     np.testing.assert_allclose(folder.scan("000003"), clean, rtol=1e-6)
 
 
-@pytest.mark.parametrize("padding", [(0, 0), (-1, 1), (0, 255)])
+@pytest.mark.parametrize("padding", [(0, 0), (-1, 1), (0, 255), (-9, 9)])
 def test_eight_floats_are_named_and_then_read_on_request(padding, root):
     clean, rng = folder_of(root).scan("000003"), np.random.default_rng(0)
     change_scans(root, lambda p: np.c_[p, rng.uniform(*padding, p.shape)])
@@ -195,6 +196,12 @@ LAYOUTS = {
         root, "ImageSets/*", lambda n: n.title().replace("Txt", "TXT")
     ),
     "valid.txt": lambda root: rename(root, "ImageSets/val.txt", lambda _: "valid.txt"),
+    "other names": lambda root: (
+        (root / "ImageSets")
+        .rename(root / "splits")
+        .joinpath("val.txt")
+        .rename(root / "splits/val.lst")
+    ),
     "lists inside": lambda root: (root / "ImageSets").rename(root / "training/ImageSets"),
     "labels": lambda root: rename(root, "training/label_2", lambda _: "labels"),
     "linked": link_training,
@@ -251,6 +258,51 @@ def test_a_dangling_link_is_named(link, root):
         v2x_fl.open_dataset(root.parent)
 
 
+def test_lists_at_the_fleets_root_hold_for_each_vehicle(root):
+    (root / "ImageSets").rename(root.parent / "ImageSets")
+    assert folder_of(root.parent).ids("val") == VAL
+    (root.parent / "ImageSets/val.txt").rename(root.parent / "ImageSets/val_split.txt")
+    with pytest.raises(UserError, match=r"val_split\.txt seems to list a split"):
+        folder_of(root.parent)
+
+
+def test_val_folders_are_never_trained_on(root):
+    into_split_folders(root)
+    for split in ("train", "val"):
+        (root / split).rename(root / f"mini_{split}")
+    assert (len(folder_of(root).ids("train")), folder_of(root).ids("val")) == (8, VAL)
+    for split, scene in (("train", "a"), ("val", "b")):
+        (root / split).mkdir()
+        (root / f"mini_{split}").rename(root / split / scene)
+    with pytest.raises(UserError, match="val/b holds val frames"):
+        folder_of(root)
+
+
+def test_a_view_wider_than_the_cameras_is_found(root):
+    turn = Pose.upright(0, 0, 0, np.radians(25))
+    for frame in v2x_fl.open_dataset(root).frames("car"):
+        labels = Labels.from_boxes(
+            frame.names, turn.apply_to_boxes(frame.boxes), Calibration.virtual()
+        )
+        frame.folder.path("label_2", frame.id).write_text(labels.text())
+    assert folder_of(root).labelled_fov_deg == pytest.approx(2 * (45 + 25), abs=10)
+
+
+def test_a_road_that_is_missing_tilted_or_at_two_heights_is_named(root, tmp_path):
+    cut, mixed = (shutil.copytree(root, tmp_path / name) for name in ("cut", "mixed"))
+    change_scans(cut, lambda p: p[p[:, 2] > -1.4])
+    assert folder_of(cut).conventions.sensor_height_m is None
+    change_scans(mixed, lambda p: p + np.array([0, 0, 1.7, 0]), "00000[0-5].bin")
+    assert "one sensor height" in v2x_fl.inspect(data=mixed).errors[0]
+    pitch, camera = Rotation.from_euler("y", 3, True).as_matrix(), Calibration.virtual()
+    change_scans(root, lambda p: np.c_[p[:, :3] @ pitch.T, p[:, 3]])
+    pitched = replace(
+        camera, camera_from_lidar=camera.camera_from_lidar @ Pose(pitch.T, np.zeros(3))
+    )
+    change_text(root, "calib", lambda _: pitched.text())
+    assert "The road slopes by" in v2x_fl.inspect(data=root).errors[0]
+
+
 def test_vehicles_are_found_at_any_depth(root):
     for place in ("day_1/north/bus", "day_2/van", "day_2/old/van"):
         shutil.copytree(root, root.parent / place)
@@ -288,7 +340,7 @@ def test_frames_that_were_trained_on_are_known_under_other_ids_and_splits(
             root / f"training/{kind}/000050.{suffix}"
         )
     shutil.rmtree(root / "ImageSets")
-    change_scans(root, lambda p: p * [1, 1, 1, 255])
+    change_scans(root, lambda p: p[::-1] * [1, 1, 1, 255])
     reasons = v2x_fl.evaluate(run=smoke_run, data=root, out=tmp_path / "ap").reasons
     assert "vehicle_3: 1 of 2 scored frames were trained on" in " ".join(reasons)
     assert "trained on" not in " ".join(v2x_fl.open_run(smoke_run).reasons)

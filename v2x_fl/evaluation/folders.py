@@ -7,8 +7,8 @@ from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU
 from v2x_fl.evaluation.frames import Comparison, LidarView, ScoredFrame
 from v2x_fl.evaluation.scores import Scores
-from v2x_fl.kitti.diagnosis import label_faults
 from v2x_fl.kitti.folder import KittiFolder
+from v2x_fl.kitti.label_checks import label_faults
 from v2x_fl.kitti.labels import read_labels
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.text import files_in, ids_in, read_ids

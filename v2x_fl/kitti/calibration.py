@@ -50,6 +50,11 @@ class Calibration:
         return (depth > 0) & (scaled_u >= 0) & (scaled_u <= self.image_px[0] * depth)
 
     @property
+    def looks_forward(self) -> bool:
+        """Whether the camera faces within 45° of the scans' x."""
+        return bool(self.camera_from_lidar.rotation[2, 0] > 0.7)
+
+    @property
     def tilt_deg(self) -> float:
         """Between the camera's y and straight down. Labels can only turn about that axis."""
         return float(np.degrees(np.arccos(np.clip(-self.camera_from_lidar.rotation[1, 2], -1, 1))))

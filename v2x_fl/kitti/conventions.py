@@ -15,7 +15,7 @@ from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import Positive, PositiveCount, Real, Settings
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.road import road_z_m
-from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, read_calibration
+from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, Calibration, read_calibration
 from v2x_fl.kitti.labels import SCORED, read_labels
 from v2x_fl.kitti.layout import Layout
 from v2x_fl.kitti.scans import MOST_FLOATS, check_scan, count_floats, read_scan
@@ -105,14 +105,23 @@ def decide_conventions(layout: Layout, stated: Mapping[str, Any]) -> Conventions
         pairs = [(full_scale(scan[:, 3]), road_z_m(scan)) for scan in scans if len(scan)]
         return [scale for scale, _ in pairs], [road_m for _, road_m in pairs]
 
-    fov = choose("labelled_fov_deg", lambda: _labelled_view(sample("label_2", _LABEL_FILES)))
-    cameras = sample("image_2", _SCANS), sample("calib", _SCANS)
+    cameras = sample("calib", _SCANS)
+    image_px = choose("image_px", lambda: _image_px(sample("image_2", _SCANS), cameras))
+    camera = read_calibration(cameras[0], image_px) if cameras and image_px else None
+    fov = choose(
+        "labelled_fov_deg", lambda: _labelled_view(sample("label_2", _LABEL_FILES), camera)
+    )
+    if fov == "camera" and image_px is None:
+        raise UserError(
+            f"P2 in {cameras[0]} is a placeholder, so the camera's view is unknown. Say what "
+            "was labelled, such as dataset.labelled_fov_deg=90."
+        )
     return Conventions(
         floats,
         choose("intensity_scale", lambda: _commonest(measured()[0], 1)),
-        choose("sensor_height_m", lambda: sensor_height_m(measured()[1])),
+        choose("sensor_height_m", lambda: _sensor_height_m(measured()[1])),
         fov,
-        tuple(choose("image_px", lambda: _image_px(*cameras, is_needed=fov == "camera"))),
+        (image_px[0], image_px[1]) if image_px else KITTI_IMAGE_PX,
     )
 
 
@@ -128,10 +137,10 @@ def full_scale(intensities: FloatArray) -> int:
     return next((scale for scale in _FULL_SCALES if high <= 1.5 * scale), _FULL_SCALES[-1])
 
 
-def sensor_height_m(roads_z_m: Sequence[float | None]) -> float | None:
+def _sensor_height_m(roads_z_m: Sequence[float | None]) -> float | None:
     """From the road's z in some scans, to the nearest 2 cm, which is about a LiDAR's noise."""
     seen = [z_m for z_m in roads_z_m if z_m is not None]
-    return round(-50 * float(np.median(seen))) / 50 if seen else None
+    return round(-50 * float(np.median(seen))) / 50 if 2 * len(seen) > len(roads_z_m) else None
 
 
 def _commonest(votes: Sequence[Any], default: Any) -> Any:
@@ -152,40 +161,47 @@ def _floats_per_point(scans: Sequence[Path]) -> int:
     return count
 
 
-def _labelled_view(label_files: Sequence[Path]) -> float | str:
-    """All round if a fair share of the objects lie wholly behind the camera.
+def _labelled_view(label_files: Sequence[Path], camera: Calibration | None) -> float | str:
+    """The camera's view, unless several different objects lie wholly behind it or beside it.
 
     A stray row, or one that every frame repeats, is too little to go by.
     """
     boxes: list[FloatArray] = [np.empty((0, 7))]
     for labels in map(read_labels, label_files):
-        boxes.append(labels.camera_boxes[np.isin(labels.names, SCORED)])
-    length_m, _, _, depth_m = np.unique(np.concatenate(boxes)[:, 2:6].round(1), axis=0).T
-    behind = np.count_nonzero(depth_m < -length_m)
-    return 360.0 if behind >= max(2, 0.1 * len(depth_m)) else "camera"
+        boxes.append(labels.camera_boxes[np.isin(labels.names, (*SCORED, "Van", "Truck"))])
+    length_m, right_m, _, depth_m = np.unique(np.concatenate(boxes)[:, 2:6].round(1), axis=0).T
+    behind = depth_m < -length_m
+    if behind.sum() >= max(3, 0.1 * len(depth_m)):
+        return 360.0
+    if camera is None or not camera.looks_forward:
+        return "camera"
+    focal_px, _, centre_px, _ = camera.pixel_from_camera[0]
+    edge = max(centre_px, camera.image_px[0] - centre_px) / focal_px  # tan of half the view
+    beside = ~behind & (np.abs(right_m) - edge * depth_m > length_m / 2 * np.hypot(1, edge))
+    if beside.sum() < max(3, 0.03 * len(depth_m)):
+        return "camera"
+    # The second widest, so that one stray row does not set it.
+    widest_deg = np.sort(np.degrees(np.arctan2(np.abs(right_m), depth_m))[beside])[-2]
+    return float(min(10 * np.ceil(widest_deg / 5), 180))
 
 
-def _image_px(
-    images: Sequence[Path], calibrations: Sequence[Path], is_needed: bool
-) -> tuple[int, int]:
-    """The images' size, if P2 is of such an image. Otherwise twice P2's principal point."""
+def _image_px(images: Sequence[Path], calibrations: Sequence[Path]) -> tuple[int, int] | None:
+    """The images' size, unless P2 is plainly of another. Then twice P2's principal point.
+
+    None if P2 is a placeholder.
+    """
     if not calibrations:
         return KITTI_IMAGE_PX  # the missing files are named later
     projections = [read_calibration(p, KITTI_IMAGE_PX).pixel_from_camera for p in calibrations]
     (focal_px, _, centre_u, _), (_, _, centre_v, _), _ = np.median(projections, axis=0)
     size = _commonest([_size_of(path) for path in images], None)
-    if size and 0.4 < centre_u / size[0] < 0.6:
+    if size and 0.3 < centre_u / size[0] < 0.7:
         return size
     if 700 < focal_px < 725 and 595 < centre_u < 615:  # KITTI's own, which is off centre
         return KITTI_IMAGE_PX
     if min(centre_u, centre_v) >= 8:
         return round(2 * centre_u), round(2 * centre_v)
-    if is_needed:
-        raise UserError(
-            f"P2 in {calibrations[0]} is a placeholder, so the camera's view is unknown. Say what "
-            "was labelled, such as dataset.labelled_fov_deg=90."
-        )
-    return KITTI_IMAGE_PX
+    return None
 
 
 def _size_of(image: Path) -> tuple[int, int]:

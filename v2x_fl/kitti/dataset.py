@@ -13,9 +13,10 @@ from v2x_fl.common.settings import validated
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.conventions import DatasetOptions
+from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.kitti.folder import KittiFolder, log_conventions, open_fleet
 from v2x_fl.kitti.labels import Names
-from v2x_fl.kitti.layout import Split, resolve_data
+from v2x_fl.kitti.layout import Split
 from v2x_fl.kitti.states import read_origin
 
 

@@ -6,20 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import KittiFolder
-from v2x_fl.kitti.labels import CLASSES, DONT_CARE, SCORED, Names
+from v2x_fl.kitti.label_checks import ENOUGH_BOXES, label_faults
+from v2x_fl.kitti.labels import CLASSES, DONT_CARE, SCORED
 from v2x_fl.kitti.region import MIN_POINTS, Region
 from v2x_fl.kitti.survey import REMEDIES, Survey, survey
 
 log = logging.getLogger(__name__)
 
 _CHECKED_FRAMES = 30
-_ENOUGH_BOXES = 3  # to judge their fit
 _RECALL_POINTS = 40
-_MOST_TILT_DEG = 8
-_CAR_SIZES_M = (1.0, 1.2, 2.2), (3.0, 3.0, 7.5)  # height, width and length: least, and most
+_MOST_TILT_DEG, _LEVEL_DEG = 8, 1.5  # of a camera, and of a LiDAR
 
 
 class Finding(NamedTuple):
@@ -33,6 +31,7 @@ def quick_findings(found: Survey) -> Iterator[Finding]:
     if faults := [*_camera(found), *label_faults(found.names, found.camera_boxes)]:
         yield Finding(True, faults[0])
     else:
+        yield from _sensor(found)
         yield from _fit(found)
     yield from _labels(found)
     if len(found.names) and (unseen := np.mean(~found.in_view)) > 0.2:
@@ -50,76 +49,60 @@ def quick_findings(found: Survey) -> Iterator[Finding]:
         )
 
 
-def label_faults(names: Names, camera_boxes: FloatArray) -> Iterator[str]:
-    """What is implausible in many labels or detections, from their numbers alone.
-
-    Args:
-        camera_boxes: (rows, 7) fields 9 to 15: height, width, length, location and rotation_y.
-    """
-    boxes = camera_boxes[np.isin(names, SCORED) & (camera_boxes[:, :3] > 0).all(axis=1)]
-    cars_m = camera_boxes[(names == "Car") & (camera_boxes[:, :3] > 0).all(axis=1), :3]
-    # In radians, even an angle that was never wrapped stays within two turns.
-    if len(boxes) and np.mean(np.abs(boxes[:, 6]) > 4 * np.pi) > 0.1:
-        yield (
-            f"rotation_y (field 15) reaches {np.abs(boxes[:, 6]).max():.0f}, so it is in degrees. "
-            "Multiply it by π/180."
-        )
-    if len(boxes) >= _ENOUGH_BOXES:
-        _, down_m, depth_m = np.abs(boxes[:, 3:6] - np.median(boxes[:, 3:6], axis=0)).mean(axis=0)
-        if down_m > max(1, 2 * depth_m):
-            yield (
-                "The locations vary in y and hardly in z, so the labels are in the LiDAR's frame. "
-                "KITTI's are in the camera's frame, with y down and z forward: move them by "
-                "Tr_velo_to_cam."
-            )
-    if fault := _size_fault(cars_m):
-        yield fault
-
-
-def _size_fault(cars_m: FloatArray) -> str | None:
-    """Of (cars, 3) heights, widths and lengths."""
-    distinct_m = np.unique(cars_m, axis=0)
-    # Either is plausible alone, but few cars are higher than they are wide.
-    is_upended = len(distinct_m) >= 8 and np.mean(distinct_m[:, 0] > distinct_m[:, 1]) > 0.8
-    is_odd = ~_is_car_sized(cars_m) | is_upended
-    if len(cars_m) < _ENOUGH_BOXES or is_odd.mean() <= 0.4:
-        return None
-    height_m, width_m, length_m = typical_m = np.median(cars_m[is_odd], axis=0)
-    order = np.argsort(typical_m)  # a car's height is least, and its length most
-    cause = "Sizes are whole extents in metres, and two-wheelers and lorries are no Cars."
-    if _is_car_sized(cars_m[:, order]).mean() > 0.7:
-        given = ", ".join(("height", "width", "length")[i] for i in np.argsort(order))
-        cause = (
-            f"The sizes seem to be swapped, into the order {given}. Fields 9 to 11 are height, "
-            "width, length. If rotation_y is along the width, also give each box a quarter turn."
-        )
-    return (
-        f"{is_odd.mean():.0%} of the Cars have no car's size: they are about {height_m:.3g} m "
-        f"high, {width_m:.3g} m wide and {length_m:.3g} m long. {cause}"
-    )
-
-
-def _is_car_sized(sizes_m: FloatArray) -> BoolArray:
-    low, high = _CAR_SIZES_M
-    return ((sizes_m >= low) & (sizes_m <= high)).all(axis=1) & (sizes_m[:, 2] > sizes_m[:, 1])
-
-
 def _camera(found: Survey) -> Iterator[str]:
-    if found.tilt_deg > _MOST_TILT_DEG:
-        is_lidars = abs(found.tilt_deg - 90) < 5
+    if (tilt_deg := max((own.tilt_deg for own in found.cameras), default=0)) > _MOST_TILT_DEG:
+        is_lidars = abs(tilt_deg - 90) < 5
         yield (
-            f"By Tr_velo_to_cam the camera's y is {found.tilt_deg:.0f}° from vertical, and KITTI's "
+            f"By Tr_velo_to_cam the camera's y is {tilt_deg:.0f}° from vertical, and KITTI's "
             "boxes stand on that axis. "
             + "The labels seem to be in the LiDAR's frame, not in a camera's. "
             * is_lidars
             + "Give labels in a level camera frame (x right, y down, z forward), scans with z up, "
             "and the transform between them."
         )
-    if not found.folder.labelled_fov_deg and found.focal_px.max() > 1.15 * found.focal_px.min():
+    centres_px = [own.pixel_from_camera[0, 2] for own in found.cameras] or [0]
+    if not found.folder.labelled_fov_deg and max(centres_px) > 1.15 * min(centres_px):
         yield (
-            f"The focal length in P2 runs from {found.focal_px.min():.0f} to "
-            f"{found.focal_px.max():.0f} pixels, so one image size cannot suit every frame. Put "
-            "each camera's frames in a folder of their own, or state dataset.labelled_fov_deg."
+            f"The principal point in P2 runs from {min(centres_px):.0f} to {max(centres_px):.0f} "
+            "pixels, so one image size cannot suit every frame. Put each camera's frames in a "
+            "folder of their own, or state dataset.labelled_fov_deg."
+        )
+
+
+def _sensor(found: Survey) -> Iterator[Finding]:
+    """A vehicle pitches with a hill, so a slope that most scans share is the sensor's own."""
+    slopes, roads_z_m = found.road_slopes, found.roads_z_m
+    slope = np.median(slopes, axis=0) if len(slopes) >= ENOUGH_BOXES else np.zeros(2)
+    slope_deg = np.degrees(np.arctan(np.hypot(*slope)))
+    # A hill ahead can look like a tilt. But then the camera is level with the LiDAR.
+    is_tilted = (
+        slope_deg > _LEVEL_DEG and np.median([c.tilt_deg for c in found.cameras]) > _LEVEL_DEG
+    )
+    if is_tilted or slope_deg > 2 * _LEVEL_DEG:
+        yield Finding(
+            bool(is_tilted),
+            f"The road slopes by {slope_deg:.1f}° in most scans. If the LiDAR is tilted, a model "
+            "from level scans misses far objects: turn the scans and Tr_velo_to_cam so that z "
+            "points straight up.",
+        )
+    elif len(roads_z_m) and np.mean(np.abs(roads_z_m - np.median(roads_z_m)) > 0.4) > 0.25:
+        yield Finding(
+            True,
+            f"The road lies at z = {roads_z_m.min():.1f} m in some scans and "
+            f"{roads_z_m.max():.1f} m in others. "
+            "A folder has one sensor height: give each sensor its own.",
+        )
+    if found.folder.conventions.sensor_height_m is None:
+        yield Finding(
+            False,
+            "No road is seen in the scans, so they are taken to be at the model's sensor height. "
+            "If they are not, state dataset.sensor_height_m.",
+        )
+    if not found.folder.labelled_fov_deg and not all(own.looks_forward for own in found.cameras):
+        yield Finding(
+            False,
+            "The camera does not look along the scans' x, so a region ahead holds only part of "
+            "the labels. Turn the scans and Tr_velo_to_cam so that x points forward.",
         )
 
 
@@ -205,10 +188,10 @@ def _fit(found: Survey) -> Iterator[Finding]:
         -changes.clip(max=0).sum(axis=0),
     )
     clearances = found.clearances[np.isfinite(found.clearances)]
-    clearance = float(np.median(clearances)) if len(clearances) >= _ENOUGH_BOXES else 0.0
+    clearance = float(np.median(clearances)) if len(clearances) >= ENOUGH_BOXES else 0.0
     empty = np.mean(found.points[found.in_region] == 0) if found.in_region.any() else 0.0
     told = f"{empty:.0%} of the boxes in range hold no points"
-    if (convincing := (wins >= max(_ENOUGH_BOXES, 0.2 * len(given))) & (gains > 4 * losses)).any():
+    if (convincing := (wins >= max(ENOUGH_BOXES, 0.2 * len(given))) & (gains > 4 * losses)).any():
         best = int(np.argmax(convincing * (gains - losses)))
         yield Finding(
             True,
@@ -244,7 +227,7 @@ def _labels(found: Survey) -> Iterator[Finding]:
             "Pedestrian or Cyclist.",
         )
     labelled, projected = found.image_heights_px[found.image_heights_px[:, 1] > 0].T
-    alike = len(labelled) >= _ENOUGH_BOXES and np.ptp(labelled) == 0 < np.ptp(projected)
+    alike = len(labelled) >= ENOUGH_BOXES and np.ptp(labelled) == 0 < np.ptp(projected)
     if alike or (len(labelled) and np.mean(labelled < 0.1 * projected) > 0.5):
         yield Finding(
             False,

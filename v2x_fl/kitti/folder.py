@@ -18,8 +18,9 @@ from v2x_fl.common.files import read_record
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import Calibration, read_calibration
 from v2x_fl.kitti.conventions import DatasetOptions, decide_conventions
+from v2x_fl.kitti.discovery import find_fleet
 from v2x_fl.kitti.labels import NO_LABELS, Labels, read_labels
-from v2x_fl.kitti.layout import DATASET_FILE, VEHICLE_FILE, Layout, Split, find_fleet
+from v2x_fl.kitti.layout import DATASET_FILE, VEHICLE_FILE, Layout, Split
 from v2x_fl.kitti.region import within_fov
 from v2x_fl.kitti.scans import check_scan, read_scan
 
@@ -86,8 +87,7 @@ class KittiFolder:
         """Whether the labelled view reaches x < 0: all round, or by a camera that looks aside."""
         if self.labelled_fov_deg or not self._ids["all"]:
             return (self.labelled_fov_deg or 0) > 180
-        camera = self.annotations[self._ids["all"][0]].calibration
-        return bool(camera.camera_from_lidar.rotation[2, 0] < 0.7)
+        return not self.annotations[self._ids["all"][0]].calibration.looks_forward
 
     def __getstate__(self) -> tuple[dict[str, Any], str]:
         return vars(self) | {"annotations": None}, self.fingerprint()

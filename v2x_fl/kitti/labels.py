@@ -1,5 +1,6 @@
 """Label and detection files, and their conversion to and from our boxes."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ LOOKALIKES = {"Car": "Van", "Pedestrian": "Person_sitting"}
 
 _SPELLINGS = {name.lower(): name for name in (*CLASSES, DONT_CARE)}
 _MOST_OBJECTS, _MOST_DETECTIONS, _FARTHEST_M = 2000, 20_000, 10_000
+_WORD = re.compile(r"[^\W\d][\w./()-]*")
 _NEAREST_DEPTH_M = 0.1
 # OpenPCDet crashes on an empty label file, so such a frame gets a region of no area.
 _NO_OBJECTS = f"{DONT_CARE} -1 -1 -10 0.00 0.00 0.00 0.00 -1 -1 -1 -1000 -1000 -1000 -10\n"
@@ -120,15 +122,9 @@ def parse_labels(lines: Iterable[tuple[str, str]], *, scored: bool) -> Labels:
             raise UserError(f"{place}: a frame may have at most {most:,} rows. Remove the rest.")
         while len(fields) > 14 + scored and _is_word(fields[0]) and _is_unused(name):
             name += "_" + fields.pop(0)  # such as Traffic Cone
-        if len(fields) != 15 if scored else len(fields) < 14:
-            wanted = "a detection has 16, the last its score" if scored else "a label has 15"
-            raise UserError(
-                f"{place}: found {len(fields) + 1} fields between spaces; {wanted}. Write a class "
-                "name without spaces, then the numbers in KITTI's order."
-            )
         name = _SPELLINGS.get(name.lower(), name)
         try:
-            rows.append(_row(name, fields[: 14 + scored], place, scored))
+            rows.append(_row(name, fields, place, scored))
         except UserError:
             if scored or not _is_unused(name):
                 raise
@@ -147,9 +143,19 @@ def parse_labels(lines: Iterable[tuple[str, str]], *, scored: bool) -> Labels:
 
 
 def _row(name: str, fields: list[str], place: str, scored: bool) -> list[float]:
-    row = parse_numbers(fields, place)
+    if name == DONT_CARE and not scored and len(fields) >= 7:  # only its 2D box is real
+        return [*parse_numbers(fields[:7], place), -1, -1, -1, -1000, -1000, -1000, -10]
+    if len(fields) != 15 if scored else len(fields) < 14:
+        wanted = "a detection has 16, the last its score" if scored else "a label has 15"
+        raise UserError(
+            f"{place}: found {len(fields) + 1} fields between spaces; {wanted}. Write a class "
+            "name without spaces, then the numbers in KITTI's order."
+        )
+    row = parse_numbers(fields[: 14 + scored], place)
     # A detector of 2D boxes alone writes -1 for its sizes.
-    if not scored and name != DONT_CARE and min(row[7:10]) <= 0:
+    # Simulators give some walkers and cycles no width. Such a box holds nothing, and harms nothing.
+    may_be_flat = name != "Car" and not _is_unused(name)
+    if not scored and (min(row[7:10]) < 0 or (min(row[7:10]) == 0 and not may_be_flat)):
         raise UserError(f"{place}: height, width and length (fields 9 to 11) must be above 0.")
     if not scored and max(map(abs, row[7:14])) > _FARTHEST_M:
         raise UserError(
@@ -167,7 +173,7 @@ def _is_unused(name: str) -> bool:
 
 
 def _is_word(field: str) -> bool:
-    return field[0].isalpha() and field.lower() not in ("nan", "inf")
+    return bool(_WORD.fullmatch(field)) and field.lower() not in ("nan", "inf")
 
 
 def _image_boxes(boxes_lidar: FloatArray, camera: Calibration) -> tuple[FloatArray, FloatArray]:

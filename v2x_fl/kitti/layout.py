@@ -1,13 +1,12 @@
-"""Find each vehicle's files and splits in a dataset. Names are matched in any case."""
+"""One vehicle's files and splits. Names are matched in any case."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.text import entries_of, files_in, read_ids, require_target
+from v2x_fl.kitti.split_lists import SPLIT_NAMES, find_lists
+from v2x_fl.kitti.text import entries_of, files_in, read_ids
 
 Split = Literal["train", "val", "all"]
 
@@ -40,14 +39,8 @@ _FOLDERS = {
     "label_2": ("label_all", "label_2", "labels", "label"),
     "image_2": ("image_2", "image_0", "images", "image"),
 }
-_MARKS = {"velodyne", "calib", "points", *_FOLDERS["label_2"][:2]}  # of a folder of frames
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
-_NO_FOLDERS = (".md", ".zip", ".pkl", ".log", ".pdf", *_IMAGE_SUFFIXES)  # a broken link is harmless
-_MOST_DEPTH, _MOST_FOLDERS = 8, 20_000
+SCAN_SUFFIXES = (".bin", *_OTHER_SCAN_SUFFIXES)
+FRAME_FOLDERS = ("velodyne", "label", "calib", "image", "planes", "state")  # how their names begin
 _CONVERT = "Bring it in with `v2x-fl convert data=DIR out=NEW_DIR`."
 
 
@@ -95,9 +88,10 @@ class Layout:
         notes: what the folder holds that is in no split.
     """
 
-    def __init__(self, name: str, root: Path, folders: dict[str, Path]) -> None:
+    def __init__(self, name: str, root: Path, folders: dict[str, Path], data: Path) -> None:
         """`folders` has the frames under "train", and under "val" if those lie apart."""
         self.name, self.root, self.notes = name, root, list[str]()
+        self._data = data
         self.frames_dir = folders.get("train") or next(iter(folders.values()))
         self._val_dir = folders.get("val", self.frames_dir)
         if folders.get("test", self.frames_dir) != self.frames_dir:
@@ -162,32 +156,10 @@ class Layout:
         return "train_" * (self._val_dir != self.frames_dir and not train.isdisjoint(val))
 
     def _lists(self) -> dict[str, Path]:
-        """From the first place that has any: the root, the frames, or a link's target."""
+        """From the root, the frames, a link's target, or a folder between the root and `data`."""
         linked = self.frames_dir.resolve()
-        for base in (self.root, self.frames_dir, *[linked.parent] * _is_split(linked)):
-            sets = entries_of(base).get("imagesets", base / "ImageSets")
-            places = [sets, entries_of(sets).get("main", sets), base]
-            found = [
-                (_SPLIT_NAMES.get(stem.lower(), stem), place / name)
-                for place in dict.fromkeys(places)
-                for stem, name in files_in(place, (".txt",), strict=place != base).items()
-                if place != base or stem.lower() in _SPLIT_NAMES
-            ]
-            lists: dict[str, Path] = {}
-            for split, path in found:
-                if lists.setdefault(split, path).read_bytes() != path.read_bytes():
-                    raise UserError(
-                        f"{lists[split]} and {path} both list {split} frames. Keep one."
-                    )
-            if lists.keys() & {"train", "val"}:
-                return lists
-            if unknown := lists.keys() - {"test", "trainval"}:
-                raise UserError(
-                    f"{lists[min(unknown)]} names no split. Call the lists train.txt and val.txt."
-                )
-            if lists:
-                return lists
-        return {}
+        above = [folder for folder in self.root.parents if folder.is_relative_to(self._data)]
+        return find_lists([self.root, self.frames_dir, *[linked.parent] * is_split(linked), *above])
 
     def _read_list(self, path: Path | None, split: str) -> list[str] | None:
         if path is None:
@@ -202,89 +174,6 @@ class Layout:
         return ids
 
 
-def resolve_data(data: Path) -> Path:
-    """An absolute path. A link named `training` is kept, because its ImageSets lie beside it."""
-    return data.parent.resolve() / data.name if _is_split(data) else data.resolve()
-
-
-def find_fleet(data: Path) -> dict[str, Layout]:
-    """Each vehicle in a folder, at any depth, by name. Folders named for splits are no vehicles."""
-    if not (data := resolve_data(data)).is_dir():
-        raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
-    if any((data / STAGING).glob("*")):
-        raise UserError(
-            f"`v2x-fl convert` was cut short in {data}. Empty that folder and convert again."
-        )
-    vehicles: dict[tuple[str, ...], dict[str, Path]] = defaultdict(dict)
-    for path in _frames_dirs(data):
-        parts = path.relative_to(data).parts
-        splits = [split for part in parts if (split := _SPLIT_NAMES.get(part.lower()))]
-        key = tuple(part for part in parts if part.lower() not in _SPLIT_NAMES)
-        # In val/CAR/training, the outer name is the split.
-        if (twin := vehicles[key].setdefault([*splits, "train"][0], path)) != path:
-            raise UserError(f"{twin} and {path} hold the same split of one vehicle. Keep one.")
-    if not vehicles:
-        raise UserError(
-            f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "
-            "training/calib in it, or in a folder for each vehicle inside it. For PCD, PLY or "
-            "other layouts, see `v2x-fl convert`."
-        )
-    # A KITTI root may hold other things, such as runs with data of their own.
-    trained = [key for key, folders in vehicles.items() if set(folders) != {"test"}]
-    kept = [()] if () in trained else trained or list(vehicles)
-    fleet = {
-        name: Layout(name, _root(vehicles[key]), vehicles[key])
-        for key, name in zip(kept, _names(kept, _root(vehicles[kept[0]]), data), strict=True)
-    }
-    next(iter(fleet.values())).notes += [
-        f"{_root(folders)} is left out. Name it as data=DIR, or move it beside the vehicles."
-        for key, folders in vehicles.items()
-        if key not in kept
-    ]
-    return fleet
-
-
-def _frames_dirs(data: Path) -> Iterator[Path]:
-    waiting, seen = [data], dict[Path, Path]()
-    while waiting:
-        folder = waiting.pop()
-        inside = {name: p for name, p in entries_of(folder).items() if not name.startswith(".")}
-        is_frames = bool(_MARKS & inside.keys())
-        if (twin := seen.setdefault(folder.resolve(), folder)) != folder:
-            if is_frames:
-                raise UserError(f"{twin} and {folder} are the same frames. Remove one link.")
-            if twin in folder.parents:
-                continue
-        if len(seen) > _MOST_FOLDERS or len(folder.parts) - len(data.parts) > _MOST_DEPTH:
-            raise UserError(
-                f"data={data} holds over {_MOST_FOLDERS:,} folders, or some over {_MOST_DEPTH} "
-                "deep. Name the folder that holds the vehicles."
-            )
-        if is_frames:
-            yield folder
-        for name, path in sorted(inside.items(), key=lambda item: item[1], reverse=True):
-            if is_frames and name not in _SPLIT_NAMES:
-                continue
-            if path.suffix.lower() not in _NO_FOLDERS:
-                require_target(path)
-            waiting += [path] * path.is_dir()
-
-
-def _names(keys: Sequence[tuple[str, ...]], first_root: Path, data: Path) -> list[str]:
-    """Each folder's own, with as many of its parents' as it takes to tell them apart."""
-    if keys == [()]:
-        return [first_root.name]
-    for depth in range(1, _MOST_DEPTH + 1):
-        if len(set(names := ["_".join(key[-depth:]) for key in keys])) == len(keys):
-            return names
-    raise UserError(f"Two vehicles in {data} would have the same name. Rename a folder.")
-
-
-def _root(folders: dict[str, Path]) -> Path:
-    path = folders.get("train") or next(iter(folders.values()))
-    is_part = path.name.lower() == "training" or (_is_split(path) and len(folders) > 1)
-    return path.parent if is_part else path
-
-
-def _is_split(path: Path) -> bool:
-    return path.name.lower() in _SPLIT_NAMES
+def is_split(path: Path) -> bool:
+    """Whether a folder is named for a split, as `training` is."""
+    return path.name.lower() in SPLIT_NAMES

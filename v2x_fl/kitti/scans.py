@@ -1,6 +1,5 @@
 """LiDAR scans: rows of little-endian float32 that begin with x, y, z and intensity."""
 
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -37,9 +36,9 @@ def read_scan(
 
 
 def scan_digest(points: FloatArray) -> int:
-    """Names a scan by its points' x and y, so that it is known under another id or file format."""
-    sample = np.ascontiguousarray(points[:: 1 + len(points) // 4096, :2])
-    return zlib.crc32(sample.tobytes()) + (len(points) << 32)
+    """Names a scan by its points' x and y, whatever their order, its id or its file's format."""
+    x, y = points[:, :2].view(np.uint32).T.astype(np.uint64)
+    return int((x * (y | np.uint64(1)) + y).sum())  # modulo 2⁶⁴
 
 
 def check_scan(path: Path, floats_per_point: int = 4) -> None:
@@ -104,10 +103,21 @@ def _contrast(rows: FloatArray) -> float:
     return float(np.mean([f.mean(axis=0).var() / (f.var() or 1) for f in features]))
 
 
+def _are_intensities(groups: FloatArray) -> bool:
+    """Whether the fourth floats of each group, (groups, rows), agree in sign and in scale."""
+    peaks = np.quantile(np.abs(groups), 0.8, axis=1)
+    is_one_scale = peaks.max() <= max(1.5, 20 * peaks[0])
+    return bool(is_one_scale and np.ptp((groups < 0).mean(axis=1)) < 0.15)
+
+
 def _are_alike(points: FloatArray) -> bool:
     """Whether each group of (rows, groups, floats) has the ranges and bearings of the first."""
     with np.errstate(all="ignore"):
         groups = [xy[np.isfinite(xy)] for xy in (points[..., 0] + 1j * points[..., 1]).T]
+    if points.shape[2] > 3 and not _are_intensities(
+        np.nan_to_num(points[..., 3].T, posinf=0, neginf=0)
+    ):
+        return False
     # A dead laser's returns are all NaN, and tell nothing.
     groups = [xy[xy != 0] for xy in groups if len(xy) >= 0.1 * max(map(len, groups))]
     if min(map(len, groups)) <= 0.1 * max(map(len, groups)):

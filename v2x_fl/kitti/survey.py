@@ -8,6 +8,8 @@ import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.geometry.boxes import count_inside, enlarged, points_inside
+from v2x_fl.geometry.road import road_slope, road_z_m
+from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.conventions import full_scale, spaced
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels, Names
@@ -53,8 +55,9 @@ class Survey:
     points_per_scan: IntArray
     scanned_fov_deg: int
     odd_intensity_ids: list[str]  # of the fitted frames, those on another scale than the folder
-    tilt_deg: float  # of the cameras' y from straight down, at most
-    focal_px: FloatArray  # of each frame's camera
+    cameras: list[Calibration]  # of the fitted frames
+    roads_z_m: FloatArray  # of those that show a road
+    road_slopes: FloatArray  # (frames, 2) dz/dx and dz/dy
     # A row for each object.
     names: Names
     boxes_lidar: FloatArray
@@ -76,21 +79,14 @@ class Survey:
 
 def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) -> Survey:
     ids, val = spaced(folder.ids("all"), most_frames), folder.shared_ids("val", "all")
-    fitted, digests, objects, fits, sensors, sizes = (
-        set(spaced(ids, _FIT_FRAMES)),
-        {},
-        [],
-        [],
-        [],
-        [],
-    )
-    train, odd, cameras = folder.shared_ids("train", "all"), list[str](), []
+    fitted, train = set(spaced(ids, _FIT_FRAMES)), folder.shared_ids("train", "all")
+    digests, objects, fits, sizes = {}, [], [], []
+    fovs_deg, odd, cameras, roads_z_m, slopes = [], list[str](), [], [], []
     for frame_id in ids:
         scan, truth = folder.scan(frame_id), folder.annotations[frame_id]
         real = truth.labels.is_object
         names, boxes = truth.labels.names[real], truth.boxes_lidar[real]
         sizes.append(len(scan))
-        cameras.append([truth.calibration.tilt_deg, truth.calibration.pixel_from_camera[0, 0]])
         if len(scan):
             digests[frame_id] = scan_digest(scan)
         outlines = [truth.labels.image_boxes_px[real]]
@@ -109,13 +105,15 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
             )
         )
         if frame_id in fitted and len(scan):
-            near = boxes[
-                (np.hypot(*boxes[:, :2].T) < _FIT_WITHIN_M) & (boxes[:, 3:5].max(axis=1) > 2.5)
-            ]
+            is_large = np.isin(names, ("Car", "Van", "Truck")) & (boxes[:, 3:5].max(axis=1) > 2.5)
+            near = boxes[is_large & (np.hypot(*boxes[:, :2].T) < _FIT_WITHIN_M)]
             fits.append(
                 np.column_stack([near[:, :2].round(), _fits(near, scan), _clearances(near, scan)])
             )
-            sensors.append(_scanned_fov_deg(scan))
+            fovs_deg.append(_scanned_fov_deg(scan))
+            cameras.append(truth.calibration)
+            roads_z_m.append(road_z_m(scan))
+            slopes.append(road_slope(scan))
             odd += [frame_id] * _is_on_another_scale(folder, frame_id)
     table = np.concatenate([np.empty((0, len(REMEDIES) + 4)), *fits])
     # A parked fleet sees one car many times, which is one piece of evidence.
@@ -127,10 +125,11 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
         folder,
         digests,
         np.array(sizes),
-        round(np.median(sensors or [0])),
+        round(np.median(fovs_deg or [0])),
         odd,
-        max(tilt_deg for tilt_deg, _ in cameras),
-        np.array(cameras)[:, 1],
+        cameras,
+        np.array([z_m for z_m in roads_z_m if z_m is not None]),
+        np.reshape([slope for slope in slopes if slope is not None], (-1, 2)),
         *(names, boxes, camera_boxes, points, in_train, in_val, in_view, in_region, heights),
         fits=table[:, :-1].astype(int),
         clearances=table[:, -1],

@@ -12,7 +12,9 @@ from pydantic import Field
 from v2x_fl.common.files import require_empty
 from v2x_fl.common.settings import Count, NonNegative, PositiveCount
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.layout import STAGING, find_fleet
+from v2x_fl.kitti.conventions import DatasetOptions
+from v2x_fl.kitti.discovery import find_fleet
+from v2x_fl.kitti.layout import STAGING
 from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.runs.folder import Run
@@ -30,12 +32,13 @@ class ConvertOptions(Options):
     skew: Annotated[NonNegative, Field(le=100)]
     seed: Count
     classes: dict[str | int, str] | None
+    dataset: DatasetOptions
     run: Folder | None
     importer: Callable[..., Iterator[tuple[int, int]]]
 
     @classmethod
     def idle_options(cls, config: dict[str, Any], unresolved: dict[str, Any]) -> dict[str, str]:
-        idle = ("data", "vehicles", "skew", "seed", "classes") if config["run"] else ()
+        idle = ("data", "vehicles", "skew", "seed", "classes", "dataset") if config["run"] else ()
         return dict.fromkeys(idle, "run=DIR exports models")
 
 
@@ -63,7 +66,9 @@ def _make_fleet(options: ConvertOptions, data: Path, out: Path, progress: Progre
     require_empty(out)
     staging = out / STAGING
     classes = {str(old): new for old, new in (options.classes or {}).items()}
-    frames = options.importer(data, staging, options.vehicles, options.skew, options.seed, classes)
+    frames = options.importer(
+        data, staging, options.vehicles, options.skew, options.seed, classes, options.dataset
+    )
     shutil.rmtree(staging, ignore_errors=True)
     try:
         with progress("Convert", "frames") as report:

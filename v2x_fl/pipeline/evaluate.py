@@ -143,7 +143,11 @@ def _check(
     for folder in fleet if check else ():
         check_folder(folder, region)
     if region.x_m[0] >= 0 and (behind := [f.name for f in fleet if f.is_labelled_behind]):
-        log.info("%s: labelled all round, but only x %s m is scored.", behind[0], list(region.x_m))
+        log.info(
+            "%s: labelled behind the sensor too, but only x %s m is scored.",
+            behind[0],
+            list(region.x_m),
+        )
 
 
 def _is_own(frames_scored: dict[str, Any], run: Run, options: EvaluateOptions) -> bool:

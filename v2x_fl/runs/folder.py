@@ -24,8 +24,8 @@ from v2x_fl.common.files import (
 from v2x_fl.errors import DamagedError, UserError
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.dataset import Dataset
+from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.kitti.folder import open_fleet
-from v2x_fl.kitti.layout import resolve_data
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.runs.results import Evaluation, as_table

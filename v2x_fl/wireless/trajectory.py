@@ -9,7 +9,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.layout import find_fleet
+from v2x_fl.kitti.discovery import find_fleet
 from v2x_fl.kitti.states import read_state
 from v2x_fl.kitti.text import ids_in
 from v2x_fl.wireless.channels import Places

@@ -15,7 +15,7 @@ from typing_extensions import Self
 from v2x_fl.common.files import digest
 from v2x_fl.common.settings import Settings, refusal
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.layout import resolve_data
+from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.pipeline.config.overrides import escaped
 from v2x_fl.pipeline.config.request import Request, explaining_errors, our_keys, references
 from v2x_fl.pipeline.config.sources import OUR_CONFIGS
