@@ -1,3 +1,4 @@
+from .anchor_config import AnchorDetectorConfig
 from .base_config import AnchorShape, DetectorConfig, Objects
 from .interface import Detections, Detector, LossOptions
 from .pointpillars.config import PointPillarsConfig
@@ -7,6 +8,7 @@ from .second.network import Second
 from .storage import load_detector, save_detector
 
 __all__ = [
+    "AnchorDetectorConfig",
     "AnchorShape",
     "Detections",
     "Detector",
