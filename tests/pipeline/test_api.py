@@ -232,6 +232,7 @@ def test_a_task_is_refused_what_it_would_ignore_or_lose(words, cause):
 def test_a_score_may_not_replace_a_column():
     with pytest.raises(v2x_fl.UserError, match="loss is a column"):
         line("task.fault=name", rounds=1, out="a")
+    assert not Path("a").exists()
 
 
 class Halves(v2x_fl.Settings):
@@ -274,15 +275,66 @@ def test_words_act_on_a_component_that_is_given_as_an_object():
             v2x_fl.train(*SMALL, out="b", **options)
 
 
-def test_an_edit_to_a_notebooks_code_is_noticed():
+def test_an_edit_to_a_notebooks_code_is_noticed_and_a_loop_over_seeds_is_none():
     program = """
-import v2x_fl
+import numpy as np, torch, v2x_fl
 from v2x_fl.federated import Algorithm
-def train(gain):
-    exec(f"class Mine(Algorithm):\\n def server_step(self, u, s): return {gain} * u", globals())
-    v2x_fl.train("task=regression", rounds=1, algorithm=Mine, out="a")
-train(1); train(1); print("same"); train(2)
+CELL = '''
+GAINS, TABLE = {"step": 1.0}, np.ones(3)
+class Mine(Algorithm):
+    seed: int
+    @torch.no_grad()
+    def server_step(self, update, state, *, gain=2.0):
+        return 0.5 * gain * GAINS["step"] * TABLE[0] * update + 0 * self.seed
+'''
+def train(old="", new="", out="a", seed=0):
+    exec(CELL.replace(old, new), globals())
+    return v2x_fl.train("task=regression", rounds=1, algorithm=Mine, seed=seed, out=out)
+runs = []
+for seed in range(2):
+    runs.append(train(out=f"seed_{seed}", seed=seed))
+assert v2x_fl.write_report(runs=runs, out="both").summary.seeds.tolist() == [2]
+train(), train()
+for edit in [("1.0", "0.1"), ("ones", "zeros"), ("2.0", "3.0"), ("0.5 *", "0.5 +")]:
+    try: train(*edit)
+    except v2x_fl.UserError as error: print("sources.__main__.Mine" in str(error))
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
-    assert done.stdout == "same\n"
-    assert "was made with sources.__main__.Mine=" in done.stderr
+    assert done.stdout.split() == ["True"] * 4, done.stderr
+
+
+class Misspelt(Algorithm):
+    def serverstep(self, update, state):
+        return -update
+
+
+def forgetful(models, context, link_round, superpose):
+    return superpose(models)
+
+
+def test_a_users_slips_are_named(smoke_run):
+    cut = shutil.copytree(smoke_run, "cut", ignore=shutil.ignore_patterns("data", "checkpoints"))
+    Path("cut/ap.csv").write_text("".join(Path("cut/ap.csv").read_text().splitlines(True)[:89]))
+    for call, cause in (
+        (lambda: v2x_fl.train(*SMALL, algorithm=Misspelt), "overrides neither"),
+        (lambda: v2x_fl.train(*SMALL, payload=forgetful), r"superpose\(models\)\.parameters"),
+        (lambda: v2x_fl.train(*SMALL, rounds=2), "rounds is given twice"),
+        (lambda: v2x_fl.load_detector(smoke_run), "is no file"),
+        (lambda: v2x_fl.open_dataset(smoke_run / "data").frames("vehicle_0", "test"), "no split"),
+        (lambda: v2x_fl.open_run(cut).headline, "cut off"),
+    ):
+        with pytest.raises(v2x_fl.UserError, match=cause):
+            call()
+
+
+def test_a_detector_whose_code_has_changed_leaves_the_runs_scores_alone(smoke_data, monkeypatch):
+    Path("own_second.py").write_text(
+        "from v2x_fl.detector import SecondConfig\nclass Own(SecondConfig): pass\n"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    words = ["experiment=smoke", "rounds=1", "model._target_=own_second.Own", "~model.x_m"]
+    v2x_fl.train(*words, data=smoke_data / "vehicle_0", out="a")
+    run = v2x_fl.run(*words, data=smoke_data / "vehicle_0", out="a")
+    assert v2x_fl.evaluate(run=run).path == run.path
+    Path("own_second.py").write_text(Path("own_second.py").read_text() + "# edited")
+    assert v2x_fl.evaluate(run=run).path.parent == run.path / "evaluations"

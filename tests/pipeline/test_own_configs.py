@@ -54,6 +54,7 @@ def test_an_experiment_acts_however_it_is_saved(text):
         ("experiment/mine", "seed: 1\nseed: 2\n", "duplicate key"),
         ("experiment/mine", "training:\n", "training is a group of options"),
         ("experiment/mine", "solver: pam", "override /solver: NAME"),
+        ("experiment/mine", "# @package experiment\nseed: 1", "sets experiment"),
         ("link/mine", HEADER + "antennas: 8", "sets antennas"),
         ("link/weak", "defaults: [paper]\nantennas: 8", "name of one of ours"),
         ("solver/mine", "_target_: lost.solve", "No module named 'lost'. Is its module on"),
@@ -78,6 +79,14 @@ def test_an_override_on_a_runs_config_is_one_on_its_command(flag, word):
     succeed("train", flag, "first", "--config-name", "config", word, "out=again")
     first, direct, again = (v2x_fl.open_run(name).scores for name in ("first", "direct", "again"))
     assert (again.equals(direct), again.equals(first)) == (True, False)
+
+
+def test_what_an_experiment_sets_in_vain_is_said(capsys):
+    write("own/experiment/mine.yaml", "training: {steps: 3}\nlink: {power_dbm: -44}")
+    succeed("train", *SMALL, "aggregator=ideal", "--config-dir", "own", "experiment=mine", "out=a")
+    said = capsys.readouterr().err
+    assert "training.steps does nothing" in said
+    assert "link.power_dbm does nothing" in said
 
 
 def test_a_runs_own_data_folder_is_no_config_group(smoke_run):

@@ -120,6 +120,15 @@ def test_old_and_new_runs_are_compared():
     v2x_fl.train(*COMMAND, "aggregator=ideal", out="new")
     summary = v2x_fl.write_report(runs=["finished", "new"], out="both").summary
     assert summary.settings.tolist() == ["aggregator=digital", "aggregator=ideal"]
+    v2x_fl.train(*COMMAND, "seed=4", out="seed_4")
+    pooled = v2x_fl.write_report(runs=["finished", "seed_4"], out="seeds").summary
+    assert pooled.seeds.tolist() == [2]
+
+
+def test_a_users_own_metric_is_found():
+    path = Path("finished/rounds.csv")
+    path.write_text(path.read_text().replace("fleet_loss", "mae"))
+    assert list(v2x_fl.open_run("finished").scores) == ["mae", "excess_loss"]
 
 
 def test_a_record_names_no_module_of_ours_and_outlives_a_move(monkeypatch):

@@ -12,7 +12,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from v2x_fl.common.files import dump_record, parse_record, write_whole
-from v2x_fl.errors import DamagedError
+from v2x_fl.errors import DamagedError, UserError
 
 _RECORD_KEY = "v2x_fl"
 
@@ -24,6 +24,8 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    if not path.is_file():
+        raise UserError(f"{path} is no file. A run's models are in models/VEHICLE.safetensors.")
     try:
         with safe_open(path, "pt") as file:
             record = parse_record((file.metadata() or {}).get(_RECORD_KEY, ""), path)

@@ -6,7 +6,7 @@ from dataclasses import astuple, dataclass
 from itertools import pairwise, product
 from pathlib import Path
 
-from v2x_fl.common.files import read_csv, write_csv
+from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record, write_csv
 from v2x_fl.errors import DamagedError
 from v2x_fl.evaluation.devkit import DIFFICULTIES, RECALL_STEPS, Curve, DevkitCurves
 from v2x_fl.evaluation.frames import Comparison
@@ -130,6 +130,14 @@ def precision_rows(
     ]
 
 
+def read_ap_cells(folder: Path) -> list[dict[str, str]]:
+    """ap.csv as text. It must have as many rows as `evaluate` wrote."""
+    rows, marker = read_csv(folder / "ap.csv"), folder / EVALUATION_FILE
+    if marker.exists() and len(rows) < read_record(marker).get("ap_rows", 0):
+        raise DamagedError(f"{folder / 'ap.csv'} is cut off. Score the run again.")
+    return rows
+
+
 def read_ap(folder: Path) -> list[ApRow]:
     """The rows of a folder's ap.csv."""
     try:
@@ -144,7 +152,7 @@ def read_ap(folder: Path) -> list[ApRow]:
                 float(row["ap"]) if row["ap"] else None,
                 int(row["objects"]),
             )
-            for row in read_csv(folder / "ap.csv")
+            for row in read_ap_cells(folder)
         ]
     except (KeyError, ValueError):
         raise DamagedError(f"{folder / 'ap.csv'} is damaged. Score the run again.") from None
@@ -153,7 +161,8 @@ def read_ap(folder: Path) -> list[ApRow]:
 def read_headline(folder: Path, name: str = "ap.csv") -> list[dict[str, str]]:
     """The headline's row for each vehicle, of ap.csv or another file with its columns."""
     wanted = {column: str(value) for column, value in HEADLINE.items()}
-    return [row for row in read_csv(folder / name) if wanted.items() <= row.items()]
+    rows = read_ap_cells(folder) if name == "ap.csv" else read_csv(folder / name)
+    return [row for row in rows if wanted.items() <= row.items()]
 
 
 def _cells(row: ApRow) -> dict[str, object]:

@@ -1,6 +1,6 @@
 """The loop: the vehicles train, then the aggregator gives each a new model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from v2x_fl.federated.server import Server
 from v2x_fl.federated.variances import Variances
 from v2x_fl.tasks.interface import Task
 from v2x_fl.wireless.channels import Trajectory, no_trajectory
+from v2x_fl.wireless.ledger import Costs
 
 _LARGE_FLEET_BYTES = 256 << 20
 _IDLE = {"frames": 0, "loss": None, "train_s": 0.0}
@@ -70,7 +71,7 @@ class Federation:
         self.client_states = ClientStateStore(folder)
         self.variances = Variances(self.layout, self.names)
         self.log: list[dict[str, Any]] = []  # the rows of rounds.csv
-        self._own_columns = {"round", "vehicle", *_IDLE}
+        self._own_columns = {"round", "vehicle", *_IDLE, *Costs.__annotations__}
         self._scored = 0, list[str]()  # the last round that was, and the metrics
 
     @property
@@ -99,7 +100,7 @@ class Federation:
         costs = self.server.aggregate()
         self._make_room()
         self.variances.add(index, sample, sampled, np.stack(changes))
-        self._own_columns = {*rows[0], *costs[0]}
+        self._own_columns |= {*rows[0], *costs[0]}
         self.log += [row | cost for row, cost in zip(rows, costs, strict=True)]
 
     def score(self, parallel_map: Map = in_turn) -> list[str]:
@@ -108,13 +109,20 @@ class Federation:
             jobs = ((self._vehicle(number),) for number in range(len(self.names)))
             scores = list(parallel_map(LocalTrainer.score, self._trainer, jobs))
             self._scored = self.rounds_done, list({name: None for own in scores for name in own})
-            if taken := self._own_columns.intersection(self._scored[1]):
-                raise UserError(
-                    f"The task's score {min(taken)} is a column of rounds.csv already. Rename it."
-                )
+            self._require_free(self._scored[1])
             for row, own in zip(self.log[-len(self.names) :], scores, strict=True):
                 row |= dict.fromkeys(self._scored[1]) | own
         return self._scored[1]
+
+    def try_scoring(self) -> None:
+        """Score one model and keep nothing, so that a fault shows before any training."""
+        self._require_free(self._trainer.score(self._vehicle(0)))
+
+    def _require_free(self, metrics: Iterable[str]) -> None:
+        if taken := self._own_columns.intersection(metrics):
+            raise UserError(
+                f"The task's score {min(taken)} is a column of rounds.csv already. Rename it."
+            )
 
     def _vehicle(self, number: int) -> Vehicle:
         return Vehicle(

@@ -103,6 +103,8 @@ class KittiFolder:
             )
 
     def ids(self, split: Split) -> list[str]:
+        if split not in self._ids:
+            raise UserError(f"There is no split {split!r}, but train, val and all.")
         if not self._ids[split]:
             raise UserError(
                 f"{self.root} has no {split} frames. List some in ImageSets/{split}.txt."

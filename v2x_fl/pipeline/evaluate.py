@@ -32,6 +32,7 @@ from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.report import refresh_run_page
 from v2x_fl.runs.evaluations import choose_folder, replacing
 from v2x_fl.runs.folder import CONFIG_FILE, Run
+from v2x_fl.runs.plugins import plugin_sources
 from v2x_fl.runs.results import Evaluation
 from v2x_fl.tasks.detection.scoring import Evaluator
 
@@ -98,6 +99,7 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         "split": options.split,
         "region": region.model_dump(mode="json"),
         "common": common,
+        "sources": plugin_sources(record.settings["model"]),
     }
     scoring = frames_scored | {"run": record.id, **asdict(compute), **options.model.model_dump()}
     out = choose_folder(options.out, run.path, scoring, _is_own(frames_scored, run, options))
@@ -112,16 +114,17 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         or frames_scored["fingerprint"] != record.fingerprint
         or options.dataset.sensor_height_m is not None
     )
-    about = {
+    described = scoring | {
         "simulator": ", ".join(sorted({folder.simulator for folder in fleet})),
         "model": config.name,
     }
-    with replacing(out, scoring | about) as staging:
+    with replacing(out, described) as staging:
         job = _Job(
             load, config.classes, folders, Evaluator(by_name, region, compute, align), options
         )
         scores = job.score(staging / "detections", _trained_scans(run), progress)
         write_scores(staging, scores)
+        described["ap_rows"] = sum(len(own.rows) for own in scores)
         if reasons := [reason for own in scores for reason in own.reasons]:
             write_whole(staging / "reasons.txt", "".join(f"{reason}\n" for reason in reasons))
     if out == run.path:
@@ -165,7 +168,15 @@ def _is_own(frames_scored: dict[str, Any], run: Run, options: EvaluateOptions) -
         "common": set(record.vehicles) != set(record.fingerprint),  # a pooled run has one model
         **({"scans": record.scans["val"]} if record.scans else {}),
     }
-    return is_read_alike and all(frames_scored[key] == value for key, value in own.items())
+    if edited := dict(frames_scored["sources"].items() - (record.sources or {}).items()):
+        log.warning(
+            "%s has changed since training, so these are not the run's scores.", min(edited)
+        )
+    return (
+        is_read_alike
+        and not edited
+        and all(frames_scored[key] == value for key, value in own.items())
+    )
 
 
 def _trained_scans(run: Run) -> set[int]:

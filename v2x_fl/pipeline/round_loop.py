@@ -70,7 +70,10 @@ def run_rounds(
                     _write_rounds(run, federation)
                     if every_s:  # a large fleet's may take a tenth of the time at most
                         due_s = now_s + max(every_s, 10 * (time.monotonic() - now_s))
-            # After the checkpoint, so that a fault in a task's scoring loses no training.
+            (run.path / "models").mkdir(exist_ok=True)
+            for name, model in zip(federation.names, federation.models(), strict=True):
+                federation.task.save(model, run.model_file(name))
+            # Last, so that a fault in a task's scoring loses no model.
             if hasattr(federation.task, "score") and (
                 options.eval_every or not options.trains_detector
             ):
@@ -83,9 +86,6 @@ def run_rounds(
                 )
             _write_rounds(run, federation)
             federation.variances.write(run.path)
-            (run.path / "models").mkdir(exist_ok=True)
-            for name, model in zip(federation.names, federation.models(), strict=True):
-                federation.task.save(model, run.model_file(name))
             run.write_record(
                 record.model_copy(update={"complete": True, "metrics": tuple(metrics)})
             )

@@ -73,6 +73,8 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
                 run.write_record(earlier.model_copy(update={"data": record.data}))
             return run
     _try_saving(federation, run)
+    if hasattr(task, "score") and not options.trains_detector:
+        federation.try_scoring()
     if earlier:
         resume(run, federation, options.rounds, earlier)
     if options.rounds != federation.rounds:
@@ -115,6 +117,8 @@ def _record(
     task, out, server = federation.task, options.out_folder(), federation.server
     settings = options.settings(facts.decided)
     settings |= {"rounds": options.rounds, "init": options.init and str(options.init.absolute())}
+    if file := settings["channel"].get("file"):  # so that `resume` finds it from any folder
+        settings["channel"]["file"] = str(Path(file).absolute())
     has_radio = not {"link", "channel"} & set(options.unused)
     return RunRecord(
         id=digest([settings, task.fingerprint]),

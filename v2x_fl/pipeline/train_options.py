@@ -104,7 +104,7 @@ class TrainOptions(Options):
             record = Run(Path(str(config["out"]))).record
             for key in record.decided:
                 group, name = key.split(".")
-                if config[group].get(name, ...) is None:
+                if config[group].get(name) is None:
                     values[key] = record.setting(key)
             values |= former_defaults(record, request.keys)
         return values
@@ -138,6 +138,10 @@ class TrainOptions(Options):
     def settings(self, decided: dict[str, Any] | None = None) -> dict[str, Any]:
         """What shapes the result, as a run records it, with any values that the data decided."""
         config = with_names(with_references(self.config))
+        # A user's YAML file may leave these to its class.
+        config["model"] = (
+            self.model.model_dump(mode="json", include={"name", "classes"}) | config["model"]
+        )
         for key, value in (decided or {}).items():
             group, name = key.split(".")
             config[group][name] = value
@@ -165,7 +169,7 @@ class TrainOptions(Options):
             unused["channel.speed_mps"] = "without channel.delay_s"
         if is_sampled:
             unused["payload.feedback"] = unused["payload.max_drift"] = "where vehicles are sampled"
-        for key in self.request.keys:
+        for key in (*self.request.keys, *self.request.keys_in_experiment):
             if when := unused.get(key) or unused.get(key.partition(".")[0]):
                 log.warning("%s does nothing %s.", key, when)
 

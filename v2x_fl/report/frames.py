@@ -65,7 +65,8 @@ def draw_tick(
         found = _boxes_of((detections or {}).get(name), min_score)
         _draw_boxes(axes, frame, pose, found, labelled=number == len(tick) - 1)
     axes.set(aspect=1, xlabel="x (m)", ylabel="y (m)")
-    axes.legend(loc="upper left", bbox_to_anchor=(1, 1))
+    axes.set_adjustable("datalim")
+    axes.legend(loc="upper right")
     return axes
 
 

@@ -18,6 +18,7 @@ from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.runs.components import NAME_KEY
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.record import RunRecord
+from v2x_fl.wireless.link import default_noise_dbm
 
 METRICS = {
     "ap": "Car AP (%, 3d, IoU 0.5)",
@@ -40,6 +41,7 @@ class Outcome:
     values: dict[str, float]  # by vehicle
     by_round: dict[int, float]  # the fleet's mean, where it was scored
     caveats: Sequence[str]
+    trains_detector: bool
 
     @property
     def mean(self) -> float:
@@ -93,6 +95,9 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
     used = {key: value for key, value in record.settings.items() if key not in record.unused}
     facts = record.model_dump(include={"device", "precision", "init"})
     flat = dict(_flattened(used | data | facts | {"sources": record.sources or {}}))
+    for key in flat.keys() & {"link.server_noise_dbm", "link.vehicle_noise_dbm"}:
+        if flat[key] == default_noise_dbm(flat.get("link.bandwidth_hz", 1)):
+            flat[key] = None  # stated or not, it is the same link
     if record.scheduled_rounds != record.rounds:
         flat["scheduled_rounds"] = record.scheduled_rounds
     model = f"simulator {flat.get('simulator.name', 'external')}, model {flat.get('model.name')}"
@@ -106,6 +111,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
         {vehicle: float(cell) for vehicle, cell in cells.items()},
         {index: float(np.mean(values)) for index, values in by_round.items()},
         record.caveats,
+        record.trains_detector,
     )
 
 
@@ -114,7 +120,7 @@ def read_outcomes(runs: Sequence[Path], metric: str | None = None) -> list[Outco
     outcomes = [read_outcome(run, metric) for run in runs]
     # Data that was changed after it was made has the same settings, and must be told apart.
     fingerprints, scans = (defaultdict[str, set[str | None]](set) for _ in range(2))
-    for outcome in (outcome for outcome in outcomes if "model.name" in outcome.settings):
+    for outcome in (outcome for outcome in outcomes if outcome.trains_detector):
         keys = (key for key in outcome.settings if key.startswith((*_COLLECTION, "data")))
         made = json.dumps({key: outcome.settings[key] for key in keys})
         fingerprints[made].add(outcome.content[0])

@@ -62,7 +62,7 @@ class Run(Evaluation):
     @property
     def rounds(self) -> "pd.DataFrame":
         """rounds.csv: a row for each round and vehicle, with its loss, costs and scores."""
-        return as_table(self.round_rows())
+        return as_table(self.round_rows(), text=("vehicle",))
 
     def round_rows(self) -> list[dict[str, str]]:
         """rounds.csv as text. A finished run's must have every round."""

@@ -3,6 +3,7 @@
 Format 1 is of 0.1.0, and format 2 of 0.2.0.
 """
 
+import csv
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
@@ -50,6 +51,12 @@ _NULL_SINCE_3 = {
     "link.server_noise_dbm": -90,
     "link.vehicle_noise_dbm": -90,
 }
+_COLUMNS_UP_TO_2 = {
+    *("round", "vehicle", "frames", "loss", "train_s", "mse_predicted", "mse_realised"),
+    *("took_part", "unconstrained", "drift", "resynced", "modulo_share", "power_w", "energy_j"),
+    *("uplink_bits", "downlink_bits", "analog_uses", "channel_uses", "airtime_s"),
+    *("server_power_w", "server_energy_j"),
+}
 _DETECTORS_OPTIONS = ("model", "training", "init", "region", "dataset", "check_data")
 
 
@@ -63,8 +70,6 @@ def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[s
         config["dataset"] = {"_target_": TARGETS["dataset"], "intensity_scale": "raw"}
     taken = {"task", "aggregator", *config["task"], *config["aggregator"]}
     optional = ("link", "channel", "solver", "payload", *_DETECTORS_OPTIONS)
-    header = read_text(path).partition("\n")[0] if (path := folder / "rounds.csv").exists() else ""
-    scores = [c for c in ("test_error", "fleet_loss", "excess_loss") if c in header.split(",")]
     return stored | {
         "id": digest([stored["settings"], stored["fingerprint"]]),
         "settings": with_names(config),
@@ -75,7 +80,7 @@ def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[s
             if config[group].get(name) == default
         ],
         "unused": [key for key in optional if key not in taken],
-        "metrics": ["ap"] if "model" in taken else scores,
+        "metrics": ["ap"] if "model" in taken else _scores_in(folder / "rounds.csv"),
         "scheduled_rounds": stored.get("scheduled_rounds", config["rounds"]),
         "began_in_format": began,
         "caveats": _link_faults(config, began) if "link" in taken else [],
@@ -109,7 +114,7 @@ def former_defaults(record: RunRecord, overridden: Collection[str]) -> dict[str,
 
 def upgrade_scoring(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:
     """An evaluation.json is not held to what it did not yet record."""
-    return {key: wanted[key] for key in ("scans", "conventions")} | stored
+    return {key: wanted[key] for key in ("scans", "conventions", "sources")} | stored
 
 
 def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
@@ -131,6 +136,15 @@ def load_checkpoint_of_format_1(federation: "Federation", path: Path) -> None:
         federation.client_states[number] = pack(model, {"state": moments}, federation.layout)
     server.state = {key: tensor.numpy().copy() for key, tensor in owners["aggregator"].items()}
     server.rounds_done, federation.log = record["rounds_done"], record["log"]
+
+
+def _scores_in(rounds: Path) -> list[str]:
+    """The columns that are not ours. A task's are the ones that the first round may lack."""
+    lines = read_text(rounds).splitlines()[:2] if rounds.exists() else []
+    columns, first = [*csv.reader(lines), list[str](), list[str]()][:2]
+    filled = {name for name, cell in zip(columns, first, strict=False) if cell}
+    scores = [name for name in columns if name not in _COLUMNS_UP_TO_2]
+    return sorted(scores, key=lambda name: (name in filled, name != "test_error"))
 
 
 def _by_owner(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:

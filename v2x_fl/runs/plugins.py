@@ -1,14 +1,19 @@
 """Digests of the user's own code behind a config, so that an edit to it is noticed."""
 
 import ast
+import dis
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
+
+import numpy as np
 
 from v2x_fl.common.files import digest, file_digest
 
@@ -39,31 +44,51 @@ def _targets(config: Any) -> Iterator[str]:
 
 
 def _interactive_digest(target: str) -> str | None:
-    """Of a class or function in a notebook or a script, and of those there that it uses."""
+    """Of a class or function in a notebook or a script, and of all there that it reads."""
     if not target.startswith("__main__."):
         return None
     scope = vars(sys.modules["__main__"])
     waiting, seen, parts = [scope.get(target.split(".")[1])], dict[int, Any](), []
     while waiting:
-        if id(item := waiting.pop()) in seen:
-            continue
-        seen[id(item)] = item
-        if isinstance(item, CodeType):
-            parts.append([item.co_code.hex(), item.co_names])
-            waiting += [*item.co_consts, *(scope.get(name) for name in item.co_names)]
-        elif isinstance(item, bool | int | float | str):
-            parts.append([repr(item)])
-        elif isinstance(item, tuple | list):
-            waiting += item
-        elif isinstance(item, FunctionType) and item.__module__ == "__main__":
-            waiting += [item.__code__, item.__defaults__]
-        elif isinstance(item, property | staticmethod | classmethod):
-            waiting.append(item.fget if isinstance(item, property) else item.__func__)
-        elif isinstance(item, type) and item.__module__ == "__main__":
-            own = (v for k, v in vars(item).items() if k[:2] != "__" or isinstance(v, FunctionType))
-            defaults = (spec.default for spec in getattr(item, "model_fields", {}).values())
-            waiting += [*own, *defaults, *item.__bases__]
+        if isinstance(
+            item := waiting.pop(), bool | int | float | complex | str | bytes | Path | None
+        ):
+            parts.append(repr(item))
+        elif hasattr(item, "tolist") and not isinstance(item, type):  # an array or a tensor
+            values = item.detach().cpu().double() if hasattr(item, "detach") else item
+            parts.append(f"{np.shape(values)} {zlib.crc32(np.asarray(values).tobytes())}")
+        elif id(item) not in seen:
+            seen[id(item)] = item
+            waiting += _parts_of(item, scope)
     return digest(parts)
+
+
+def _parts_of(item: Any, scope: dict[str, Any]) -> list[Any]:
+    """What an object's behaviour depends on. Code from a module is known by its name alone."""
+    if isinstance(item, CodeType):
+        steps = dis.get_instructions(item)
+        read = (scope.get(s.argval) for s in steps if s.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
+        return [item.co_code, *item.co_names, *item.co_consts, *read]
+    if isinstance(item, tuple | list | set | frozenset):
+        return sorted(item, key=repr) if isinstance(item, set | frozenset) else list(item)
+    if isinstance(item, dict):
+        return list(item.items())
+    if isinstance(item, property | staticmethod | classmethod):
+        return [item.fget if isinstance(item, property) else item.__func__]
+    if isinstance(item, partial):
+        return [item.func, item.args, item.keywords]
+    if getattr(item, "__module__", None) != "__main__":
+        return [item.__qualname__] if isinstance(item, type | FunctionType) else []
+    if isinstance(item, FunctionType):
+        enclosed = [cell.cell_contents for cell in item.__closure__ or ()]
+        return [item.__code__, item.__defaults__, item.__kwdefaults__, enclosed]
+    if isinstance(item, type):
+        own = [
+            (k, v) for k, v in vars(item).items() if k[:2] != "__" or isinstance(v, FunctionType)
+        ]
+        defaults = [spec.default for spec in getattr(item, "model_fields", {}).values()]
+        return [*own, *defaults, *item.__bases__]
+    return [type(item), getattr(item, "__dict__", None)]
 
 
 def _specs(dotted: str) -> Iterator[ModuleSpec]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from v2x_fl.common.files import read_csv, read_text
 from v2x_fl.errors import UserError
-from v2x_fl.evaluation.ap import HEADLINE
+from v2x_fl.evaluation.ap import HEADLINE, read_ap_cells
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,12 +31,12 @@ def read_table(path: Path) -> "pd.DataFrame":
     return as_table(read_csv(path))
 
 
-def as_table(rows: list[dict[str, str]]) -> "pd.DataFrame":
+def as_table(rows: list[dict[str, str]], text: tuple[str, ...] = _TEXT_COLUMNS) -> "pd.DataFrame":
     """Names stay text, and an empty cell is NaN."""
     import pandas as pd  # slow to import
 
     table = pd.DataFrame(rows)
-    for column in table.columns.difference(_TEXT_COLUMNS):
+    for column in table.columns.difference(text):
         try:
             table[column] = pd.to_numeric(table[column])
         except ValueError:
@@ -99,4 +99,6 @@ class Evaluation:
                 f"{self.path} has no {name}. `evaluate` writes it for a detector's frames. "
                 "Other tasks have their scores in rounds.csv."
             )
-        return read_table(self.path / name)
+        return (
+            as_table(read_ap_cells(self.path)) if name == "ap.csv" else read_table(self.path / name)
+        )

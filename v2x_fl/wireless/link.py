@@ -112,7 +112,7 @@ class Link(Settings):
             )
         for name, channels in (("h", h), ("g", g)):
             check_channels(name, channels, (len(weights), self.antennas))
-        in_band_dbm = _NOISE_DBM_PER_HZ + 10 * math.log10(self.bandwidth_hz)
+        in_band_dbm = default_noise_dbm(self.bandwidth_hz)
         server_dbm = in_band_dbm if self.server_noise_dbm is None else self.server_noise_dbm
         vehicle_dbm = in_band_dbm if self.vehicle_noise_dbm is None else self.vehicle_noise_dbm
         noise_dbm = per_vehicle("link.vehicle_noise_dbm", vehicle_dbm, len(weights))
@@ -126,6 +126,11 @@ class Link(Settings):
             gamma=self.gamma,
             server_power_w=None if self.server_power_dbm is None else _watts(self.server_power_dbm),
         )
+
+
+def default_noise_dbm(bandwidth_hz: float) -> float:
+    """The noise over a band, where the link does not state it."""
+    return _NOISE_DBM_PER_HZ + 10 * math.log10(bandwidth_hz)
 
 
 def check_channels(name: str, channels: ComplexArray, shape: tuple[int, int]) -> None:

@@ -1,12 +1,14 @@
 """What the aggregators that use the radio share: channels, missed rounds and costs."""
 
 from abc import abstractmethod
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.settings import Settings
+from v2x_fl.errors import UserError
 from v2x_fl.federated.interface import Aggregation, Round, Rows
 from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene, draw_channels, of_vehicles
 from v2x_fl.wireless.ledger import Costs, Ledger
@@ -56,7 +58,7 @@ class OverTheLink(Settings):
         if sending.any():
             link, channels = self._link_of(context), self.channels(context)
             link_round = LinkRound(link, channels, context.weights, connected)
-            new = iter(self.exchange(models[sending], context, link_round))
+            new = _checked(self.exchange(models[sending], context, link_round), connected, models)
             models = np.stack([next(new) if connected[k] else old for k, old in enumerate(models)])
             costs = link_round.costs()
             columns["power_w"][sending], columns["server_power_w"][:] = link_round.powers_w()
@@ -72,3 +74,13 @@ class OverTheLink(Settings):
             return self.link
         own_dbm = per_vehicle("link.vehicle_noise_dbm", noise_dbm, context.fleet_size)
         return self.link.model_copy(update={"vehicle_noise_dbm": tuple(own_dbm[context.members])})
+
+
+def _checked(rows: Rows, connected: BoolArray, models: FloatArray) -> Iterator[FloatArray]:
+    new = list(rows) if isinstance(rows, Iterable) else []
+    if [np.shape(model) for model in new] != [models.shape[1:]] * int(connected.sum()):
+        raise UserError(
+            f"A payload must return a model of {models.shape[1]:,} values for each of the "
+            f"{connected.sum()} connected vehicles, such as superpose(models).parameters."
+        )
+    return iter(new)

@@ -2,6 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from pydantic import model_validator
+from typing_extensions import Self
+
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import Settings
 from v2x_fl.federated.interface import State
@@ -35,6 +38,14 @@ class Algorithm(Settings):
             state: arrays that are kept between rounds, and checkpointed. Empty at first.
         """
         return update
+
+    @model_validator(mode="after")
+    def _overrides_a_hook(self) -> Self:
+        """With a misspelt hook it would run as FedAvg, under its own name."""
+        hooks = ("begin_local_update", "server_step")
+        if all(getattr(type(self), name) is getattr(Algorithm, name) for name in hooks):
+            raise ValueError(f"{type(self).__name__} overrides neither {' nor '.join(hooks)}")
+        return self
 
     @property
     def has_server_step(self) -> bool:

@@ -1,6 +1,7 @@
 """A command's typed options. Building them checks them all, before any work starts."""
 
 import inspect
+import logging
 import re
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,8 @@ from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.pipeline.config.overrides import escaped
 from v2x_fl.pipeline.config.request import Request, explaining_errors, our_keys, references
 from v2x_fl.pipeline.config.sources import OUR_CONFIGS
+
+log = logging.getLogger(__name__)
 
 Folder = Annotated[Path, AfterValidator(Path.resolve)]
 DataFolder = Annotated[Path, AfterValidator(resolve_data)]
@@ -89,6 +92,10 @@ class Options(Settings):
         for key in request.keys:
             if reason := idle.get(key) or idle.get(_group(key)):
                 raise UserError(f"{key} would do nothing: {reason}.")
+        # One experiment may serve several commands, so what it sets in vain is not refused.
+        for key in request.keys_in_experiment:
+            if reason := idle.get(key) or idle.get(_group(key)):
+                log.warning("The experiment's %s does nothing: %s.", key, reason)
         try:
             # Single values first, because building a group can take seconds.
             for name in (name for name in names if not isinstance(plain[name], dict)):

@@ -29,6 +29,7 @@ from v2x_fl.pipeline.config.sources import (
     StoredConfig,
     UserConfigs,
     is_stored_config,
+    read_yaml,
     register_sources,
 )
 from v2x_fl.runs.folder import open_run
@@ -61,6 +62,24 @@ class Request:
     def keys(self) -> list[str]:
         """The options that it sets."""
         return [key for key in (*map(key_of, self.words), *self.values) if not _is_for_hydra(key)]
+
+    @property
+    def keys_in_experiment(self) -> list[str]:
+        """The options that the user's own experiment file sets, if it names one."""
+        chosen = dict(word.partition("=")[::2] for word in self.words).get("experiment")
+        paths = (
+            Path(f, "experiment", f"{chosen}.yaml")
+            for f in (self.config_path, self.config_dir)
+            if f
+        )
+        if not (path := next((path for path in paths if path.is_file()), None)):
+            return []
+        own: Any = OmegaConf.to_container(read_yaml(path))
+        entries = (entry for entry in own.pop("defaults", ()) if isinstance(entry, dict))
+        keys = [key.rpartition("/")[2] for entry in entries for key in entry]
+        for key, value in own.items():
+            keys += [f"{key}.{name}" for name in value] if isinstance(value, dict) else [key]
+        return keys
 
     def with_paths_as_given(self, words: Sequence[str]) -> list[str]:
         """Hydra's words for one job of a sweep, with this request's own for the paths."""
@@ -97,7 +116,7 @@ class Request:
             hydra, name, words = self.for_hydra()
             # Words for a component that is given as a value wait until it is in place.
             own = {k: v for k, v in self.values.items() if isinstance(v, dict) and "_target_" in v}
-            if twice := own.keys() & set(map(key_of, words)):
+            if twice := self.values.keys() & set(map(key_of, words)):
                 raise UserError(f"{min(twice)} is given twice. Leave one out.")
             later = [word for word in words if key_of(word).partition(".")[0] in own]
             first = [word for word in words if word not in later]
@@ -140,7 +159,11 @@ class Request:
         """Those of a user's files. One that another option refers to is a variable of theirs."""
         if not (self.config_dir or self.config_path):
             return
-        known = our_keys(self.command) | references(OmegaConf.to_container(config)) | {*self.keys}
+        known = (
+            our_keys(self.command)
+            | references(OmegaConf.to_container(config))
+            | {*self.keys} - {"experiment"}
+        )
         if unknown := [str(key) for key in config if key not in known]:
             hint = " Nest a key under its group, not after a dot." * any("." in k for k in unknown)
             raise UserError(
