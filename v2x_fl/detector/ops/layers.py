@@ -1,14 +1,15 @@
-"""The parameters of SECOND's layers, and what a backend must do with them."""
+"""The parameters of the networks' layers, and what a backend must do with them."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from itertools import pairwise
+from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.config import SecondConfig, Zyx
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
 from v2x_fl.detector.interface import POINT_FEATURES
 
 _SHIFT_INVARIANT_FEATURES = 5
@@ -76,24 +77,49 @@ class Norm(nn.BatchNorm1d):
         )
 
 
-def feature_count(config: SecondConfig) -> int:
+def units(module: nn.Module) -> list[tuple[Any, Norm]]:
+    """Each norm in a module, with the convolution before it."""
+    return [(conv, norm) for conv, norm in pairwise(module.modules()) if isinstance(norm, Norm)]
+
+
+def feature_count(config: AnchorDetectorConfig) -> int:
     """The number of values that `voxel_features` gives each voxel."""
     return _SHIFT_INVARIANT_FEATURES if config.shift_invariant else POINT_FEATURES
 
 
-def voxel_features(means: Tensor, cells: Tensor, config: SecondConfig) -> Tensor:
+def voxel_features(means: Tensor, cells: Tensor, config: AnchorDetectorConfig) -> Tensor:
     """What the first layer reads, from each voxel's mean point and its (batch, z, y, x)."""
     if not config.shift_invariant:
         return means
     low_m, high_m = means.new_tensor(config.bounds_m)
-    offsets = (means[:, :3] - low_m) / means.new_tensor(config.voxel_m) - cells[:, 1:].flip(1) - 0.5
+    offsets = (
+        (means[:, :3] - low_m) / means.new_tensor(config.grid_step_m) - cells[:, 1:].flip(1) - 0.5
+    )
     height_m = means[:, 2:3] - (low_m[2] + high_m[2]) / 2
     occupied = torch.ones_like(height_m)
     return torch.cat([offsets, height_m, occupied], dim=1)
 
 
+class Pillars(NamedTuple):
+    """The points of a batch of scans, grouped by pillar.
+
+    Attributes:
+        points: (points, 4) with each pillar's points together, in the pillars' order.
+        owners: (points,) each one's pillar.
+        counts: (pillars,) how many points each has, at least 1.
+        means_m: (pillars, 3) their mean x, y and z.
+        cells: (pillars, 4) of batch, 0, y and x.
+    """
+
+    points: Tensor
+    owners: Tensor
+    counts: Tensor
+    means_m: Tensor
+    cells: Tensor
+
+
 class Backend(Protocol):
-    """An implementation of SECOND's layers for some device. Each has its own form of `x`."""
+    """An implementation of the layers for some device. Each has its own form of `x`."""
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Any:
         """The features of each occupied voxel of a batch of (points, 4) scans.
@@ -107,6 +133,22 @@ class Backend(Protocol):
 
     def birds_eye(self, x: Any, batch_size: int) -> Any:
         """A 2D map from a volume, with height folded in: channel c at z becomes c·depth + z."""
+
+    def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
+        """The points in each occupied voxel of a grid that is one deep, under the same caps."""
+        ...
+
+    def pillar_maxima(
+        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    ) -> Tensor:
+        """(pillars, out): the largest of `features @ weight.T` over each pillar's points.
+
+        It is at least 0 where `padded` (pillars,) is true. Only `weight` gets a gradient.
+        """
+        ...
+
+    def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Any:
+        """A 2D map from (pillars, channels) features."""
 
     def plane_unit(self, x: Any, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Any:
         """A 2D convolution, plain or transposed, then batch norm and ReLU."""

@@ -1,4 +1,4 @@
-"""The layers of SECOND on rows of features. No empty cell is ever computed twice."""
+"""The layers on rows of features. No empty cell is ever computed twice."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.config import SecondConfig
-from v2x_fl.detector.cpu.maps import Map
-from v2x_fl.detector.cpu.norm import norm_relu
-from v2x_fl.detector.cpu.products import convolve
-from v2x_fl.detector.cpu.sites import Sites
-from v2x_fl.detector.cpu.voxels import voxelise
-from v2x_fl.detector.layers import Norm, SparseConv, voxel_features
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig
+from v2x_fl.detector.ops.cpu import winograd
+from v2x_fl.detector.ops.cpu.maps import Map
+from v2x_fl.detector.ops.cpu.maxima import pillar_maxima
+from v2x_fl.detector.ops.cpu.norm import norm_relu
+from v2x_fl.detector.ops.cpu.products import convolve
+from v2x_fl.detector.ops.cpu.sites import Sites
+from v2x_fl.detector.ops.cpu.voxels import voxelise
+from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv, voxel_features
 
 Volume = tuple[Tensor, Sites]
 Plane = tuple[Tensor, Map]
@@ -22,12 +24,14 @@ Plane = tuple[Tensor, Map]
 class NumbaBackend:
     """The `Backend` for a CPU. Its `x` is (rows, channels) features, with their Sites or Map."""
 
-    def __init__(self, config: SecondConfig, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(
+        self, config: AnchorDetectorConfig, device: torch.device, dtype: torch.dtype
+    ) -> None:
         self._config, self._dtype = config, dtype
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Volume:
         """The features of each occupied voxel of a batch of scans, and their sites."""
-        means, cells = voxelise(scans, self._config, max_voxels)
+        means, cells, *_ = voxelise(scans, self._config, max_voxels)
         features = voxel_features(torch.from_numpy(means), torch.from_numpy(cells), self._config)
         return features, Sites(cells, self._config.sparse_shape)
 
@@ -54,14 +58,37 @@ class NumbaBackend:
         stacked[torch.from_numpy(rows[batch, y, column]), :, torch.from_numpy(z.copy())] = features
         return stacked.flatten(1), Map(rows, np.ones(count, np.float32))
 
+    def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
+        """The points in each occupied pillar of a batch of scans."""
+        means, cells, counts, points = voxelise(scans, self._config, max_voxels, with_points=True)
+        owners = np.arange(len(counts)).repeat(counts)
+        return Pillars(*map(torch.from_numpy, (points, owners, counts, means[:, :3], cells)))
+
+    def pillar_maxima(
+        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    ) -> Tensor:
+        """The largest of `features @ weight.T` in each pillar, and at least 0 in a padded one."""
+        return pillar_maxima(features, weight, pillars.counts, padded)
+
+    def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Plane:
+        """A map whose rows are the pillars' own."""
+        batch, _, y, x = pillars.cells.numpy().T
+        rows = np.full((batch_size, *self._config.grid_shape[1:]), -1, np.int32)
+        rows[batch, y, x] = np.arange(len(features))
+        return features, Map(rows, np.ones(len(features), np.float32))
+
     def plane_unit(self, x: Plane, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Plane:
         """2D convolution, batch norm and ReLU, computed once for each distinct window."""
-        features, plane = x
+        features, source = x
         if isinstance(conv, nn.Conv2d):
-            (plane, rules), order = plane.convolved(conv.stride[0]), (2, 1, 0)
+            (plane, rules), order = source.convolved(conv.stride[0]), (2, 1, 0)
         else:
-            (plane, rules), order = plane.upsampled(conv.stride[0]), (2, 0, 1)
-        features = convolve(features, conv.weight.flatten(2).permute(order), rules, self._dtype)
+            (plane, rules), order = source.upsampled(conv.stride[0]), (2, 0, 1)
+        # Winograd's transforms would magnify the rounding of bfloat16.
+        if self._config.WINOGRAD and self._dtype == torch.float32 and winograd.suits(conv):
+            features = winograd.convolve_in_patches(features, conv.weight, source, plane)
+        else:
+            features = convolve(features, conv.weight.flatten(2).permute(order), rules, self._dtype)
         return norm_relu(features, plane.cells_per_row, norm), plane
 
     def head(self, scales: Sequence[Plane], weight: Tensor, bias: Tensor) -> Tensor:
