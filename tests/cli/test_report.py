@@ -80,7 +80,7 @@ def test_chromium_draws_the_page_and_keeps_a_name_as_text(named_run, tmp_path):
     flags += " disable-component-update disable-sync dump-dom" + " no-sandbox" * (os.geteuid() == 0)
     command = [program("chromium"), *(f"--{flag}" for flag in flags.split())]
     command += [f"--user-data-dir={tmp_path}", "--host-resolver-rules=MAP * ~NOTFOUND"]
-    command += [f"--screenshot={tmp_path}/page.png", "--window-size=1100,2400"]
+    command += [f"--screenshot={tmp_path}/page.png", "--window-size=1100,5000"]
     shown = subprocess.run(
         [*command, (named_run / "report.html").as_uri()], capture_output=True, text=True, timeout=90
     )

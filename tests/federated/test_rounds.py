@@ -256,12 +256,13 @@ def test_an_aggregator_may_keep_the_arrays_that_it_is_given_or_returns():
 
 
 def test_no_damaged_byte_of_a_checkpoint_is_loaded(tmp_path):
-    saved, path, refused = play(aggregator(), rounds=2), tmp_path / "checkpoint", 0
+    aircomp = aggregator()
+    saved, path, refused = play(aircomp, rounds=2), tmp_path / "checkpoint", 0
     save_checkpoint(saved, path)
     content, rng = path.read_bytes(), np.random.default_rng(0)
     # The index of the parts is at the end.
     for place in [*rng.integers(len(content), size=50), *-rng.integers(1, 800, 250)]:
-        damaged, loaded = bytearray(content), Federation(Regression(), aggregator(), 2, seed=0)
+        damaged, loaded = bytearray(content), Federation(Regression(), aircomp, 2, seed=0)
         damaged[place] ^= 1 << rng.integers(8)
         path.write_bytes(damaged)
         before = loaded.server.models.copy()

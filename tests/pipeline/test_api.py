@@ -332,7 +332,7 @@ def test_a_detector_whose_code_has_changed_leaves_the_runs_scores_alone(smoke_da
         "from v2x_fl.detector import SecondConfig\nclass Own(SecondConfig): pass\n"
     )
     monkeypatch.syspath_prepend(Path.cwd())
-    words = ["experiment=smoke", "rounds=1", "model._target_=own_second.Own", "~model.x_m"]
+    words = ["experiment=smoke", "rounds=1", "model._target_=own_second.Own"]
     v2x_fl.train(*words, data=smoke_data / "vehicle_0", out="a")
     run = v2x_fl.run(*words, data=smoke_data / "vehicle_0", out="a")
     assert v2x_fl.evaluate(run=run).path == run.path

@@ -13,12 +13,12 @@ from v2x_fl.pipeline import options_for
 from v2x_fl.pipeline.config import Request
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
 
-# Without augmentation, and with a gentle box loss, a few frames are soon learned by heart.
+# Without augmentation, and with a smoother box loss, a few frames are soon learned by heart.
 BY_HEART = [
     "rounds=15",
     "training.split=all",
     "training.steps=10",
-    "training.box_weight=0.5",
+    "training.box_weight=1.5",
     "training.box_beta=0.11",
     "training.augmentation.fill_to.Car=0",
     "training.augmentation.scale=[1,1]",

@@ -93,9 +93,10 @@ def test_score_repeats_the_figures_of_evaluate(data, federated, tmp_path):
             labels=data.path / vehicle / "training/label_2",
             detections=federated.detections_folder(vehicle),
             ids=data.path / vehicle / "ImageSets/val.txt",
+            region=REGION,
             out=tmp_path / vehicle,
         )
-        expected = federated.ap.query("vehicle == @vehicle and difficulty != 'all'")
+        expected = federated.ap.query("vehicle == @vehicle")
         assert expected.query("metric == '3d' and iou == 0.5")["ap"].max() > 0
         assert_frame_equal(scored.ap, expected.reset_index(drop=True), check_exact=True)
 
