@@ -1,5 +1,6 @@
 """Stable names for our components, so that a stored run outlives a move of their code."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from v2x_fl.errors import UserError
@@ -45,16 +46,17 @@ _NAMES = {target: name for name, target in TARGETS.items()}
 _PASSED_DOWN = ("init", "check_data", "seed")
 
 
-def with_names(config: Any) -> Any:
+def with_names(config: Any, names: Mapping[str, str] | None = None) -> Any:
     """Our `_target_`s as stable names. A user's own stay as they are."""
+    names = names or _NAMES
     if isinstance(config, list):
-        return list(map(with_names, config))
+        return [with_names(item, names) for item in config]
     if not isinstance(config, dict):
         return config
     return dict(
-        (NAME_KEY, _NAMES[value])
-        if key == "_target_" and value in _NAMES
-        else (key, with_names(value))
+        (NAME_KEY, names[value])
+        if key == "_target_" and isinstance(value, str) and value in names
+        else (key, with_names(value, names))
         for key, value in config.items()
     )
 

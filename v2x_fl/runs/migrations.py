@@ -90,9 +90,9 @@ def upgrade_record(stored: dict[str, Any], version: int, folder: Path) -> dict[s
 
 def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
     """A run's config.yaml or its settings, which before format 3 had no `algorithm`."""
-    stored = _with_todays_targets(stored)
+    stored = with_targets(with_names(stored, _MOVED))
     if "algorithm" in stored:
-        return with_targets(stored)
+        return stored
     config = with_references({"vehicles_per_round": None} | _with_options_of_2(stored))
     config["algorithm"] = {"_target_": TARGETS["fedavg"]}
     if "training" in config:
@@ -155,14 +155,6 @@ def _by_owner(tensors: dict[str, Any]) -> dict[str, dict[str, Any]]:
         owner, _, key = name.partition("/")
         owners[owner][key] = tensor
     return owners
-
-
-def _with_todays_targets(node: Any, key: str = "") -> Any:
-    if key == "_target_" and isinstance(node, str) and node in _MOVED:
-        return TARGETS[_MOVED[node]]
-    if not isinstance(node, dict):
-        return node
-    return {name: _with_todays_targets(value, name) for name, value in node.items()}
 
 
 def _with_options_of_2(node: Any, key: str = "") -> Any:
