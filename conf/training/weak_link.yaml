@@ -3,4 +3,4 @@ defaults:
   - demo
   - _self_
 
-steps: 4
+steps: 3

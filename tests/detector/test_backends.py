@@ -50,11 +50,10 @@ def step(model, scans, dtype=torch.float32):
     outputs.square().mean().backward()
     with torch.no_grad():
         after = torch.cat(model.eval()(scans, dtype), dim=-1)
-    parts = {"train": outputs, "eval": after, **dict(model.named_buffers())}
-    return {
-        k: v.detach().cpu().float()
-        for k, v in (parts | {k: p.grad for k, p in model.named_parameters()}).items()
-    }
+    gradients = {k: p.grad for k, p in model.named_parameters()}
+    parts = {"train": outputs, "eval": after, **dict(model.named_buffers()), **gradients}
+    # The refiner takes no part here. test_refiner.py compares its backends.
+    return {k: v.detach().cpu().float() for k, v in parts.items() if not k.startswith("refiner")}
 
 
 def error(ours, theirs):

@@ -72,8 +72,8 @@ def test_anchors_run_by_row_column_class_and_heading():
     np.testing.assert_allclose(ANCHORS.boxes[-1, :2], [70.4, 40])
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_assignment_matches_a_full_overlap_matrix(seed):
+@pytest.mark.parametrize(("seed", "slack"), [(0, 0), (1, 0), (2, 0), (3, 0.15)])
+def test_assignment_matches_a_full_overlap_matrix(seed, slack):
     objects, expected = street(seed), np.zeros(len(ANCHORS.boxes), int)
     for index, (positive, negative) in enumerate([(0.6, 0.45), (0.5, 0.35), (0.5, 0.35)]):
         rows = np.flatnonzero(np.arange(len(expected)) // 2 % 3 == index)
@@ -81,10 +81,10 @@ def test_assignment_matches_a_full_overlap_matrix(seed):
         for boxes in snapped:
             boxes[:, 6] = np.round(boxes[:, 6] / (np.pi / 2)) * np.pi / 2
         overlap = iou(*snapped)[0]
-        expected[rows[overlap.max(axis=1) >= negative]] = -1
+        expected[rows[overlap.max(axis=1) >= negative - slack]] = -1
         best = (overlap >= overlap.max(axis=0) - 1e-9).any(axis=1)
-        expected[rows[best | (overlap.max(axis=1) >= positive)]] = 1
-    targets = ANCHORS.assign(objects)
+        expected[rows[best | (overlap.max(axis=1) >= positive - slack)]] = 1
+    targets = ANCHORS.assign(objects, slack)
     np.testing.assert_array_equal(targets.positives, np.flatnonzero(expected == 1))
     np.testing.assert_array_equal(targets.ignored, np.flatnonzero(expected == -1))
     boxes = decode(targets.residuals, targets.directions, ANCHORS.boxes[targets.positives])
@@ -178,6 +178,25 @@ def test_bent_ground_carries_objects_with_it_and_glass_loses_only_their_points()
         np.testing.assert_array_equal(contain(objects.boxes, points).any(axis=0), is_car)
         rises_m.append(np.ptp(points[~is_car, 2]))
     assert 0.5 < max(rises_m) < 5
+
+
+def test_a_pasted_object_stands_on_its_new_road_and_a_sparse_one_is_ignored():
+    rng, still = np.random.default_rng(0), {"mirror_share": 0, "max_turn_deg": 0, "scale": (1, 1)}
+    augment = build("training", "training=paper").augmentation.model_copy(
+        update=still | {"paste_on_road": True, "min_points": 7}
+    )
+    x, y = rng.uniform([0, -20], [40, 20], (5000, 2)).T
+    scan = np.column_stack([x, y, 0.02 * x - 1.7, 0 * x]).astype(np.float32)
+    pool = []
+    for x_m, count in ((10, 7), (30, 6)):  # each on a road that falls to the left
+        box = np.array([x_m, 10, -1.7 - 0.3 + 0.9, 4, 2, 1.6, 0])
+        points = np.tile([*box[:3], 1], (count, 1)).astype(np.float32)
+        pool.append(Cutout(box, points, np.array([0, -0.03, -1.7])))
+    points, objects = augment(scan, street(0, count=0), {"Car": pool}, rng)
+    order = np.argsort(objects.boxes[:, 0])
+    np.testing.assert_allclose(objects.boxes[order, 2], [-0.6, -0.2], atol=1e-3)
+    np.testing.assert_allclose(np.unique(points[points[:, 3] == 1, 2]), [-0.6, -0.2], atol=1e-3)
+    assert objects.ignored[order].tolist() == [False, True]
 
 
 def test_the_small_network_sees_the_same_wherever_a_scene_lies():

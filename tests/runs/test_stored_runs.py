@@ -97,6 +97,24 @@ def test_a_detector_carries_on_with_its_own_range_frame_and_algorithm():
     assert len(v2x_fl.open_run("detector/earlier/rounds-2").rounds) == 2
 
 
+def test_the_command_that_began_a_detector_keeps_its_network_and_recipe():
+    words = ["model.min_score=0", "model.max_detections=3", "model.bev_layers=0"]
+    words += ["training.proximal_mu=0.1", "experiment=smoke", "data=detector/data", "out=detector"]
+    words += ["device=cpu", "precision=float32"]
+    record = v2x_fl.train(*words, rounds=3).record
+    assert (record.setting("model.refiner_channels"), record.rounds) == (0, 3)
+    assert record.setting("training.optimiser") == "adamw"
+    with pytest.raises(v2x_fl.UserError, match=r"training\.optimiser=adamw, not muon"):
+        v2x_fl.train(*words, "training.optimiser=muon", rounds=4)
+
+
+def test_a_run_from_its_model_keeps_that_network():
+    words = ["experiment=smoke", "data=detector/data", "model.bev_layers=0"]
+    v2x_fl.train(*words, init="detector/models/vehicle_0.safetensors", rounds=1, out="tuned")
+    assert weights("tuned").keys() == weights("detector").keys()
+    assert len(v2x_fl.train(resume="tuned", rounds=2).rounds) == 2
+
+
 def test_an_override_on_its_config_file_acts():
     again, louder, exact = (
         v2x_fl.train(*words, config_dir="finished", config_name="config", out=out)

@@ -120,7 +120,7 @@ def test_fedprox_adds_its_pull_towards_the_received_model(smoke_data):
 
     (start, first, _, plain), pulled = weights_after_each_step(0), weights_after_each_step(100)[-1]
     assert (first - start).abs().max() > 1e-3
-    torch.testing.assert_close(pulled - plain, -0.006 * 100 * (first - start), atol=1e-6, rtol=1e-3)
+    torch.testing.assert_close(pulled - plain, -0.01 * 100 * (first - start), atol=1e-6, rtol=1e-3)
 
 
 def test_pooled_training_takes_the_whole_fleets_frames_and_steps(smoke_run, tmp_path):

@@ -8,6 +8,7 @@ from pandas.testing import assert_frame_equal
 
 import v2x_fl
 from v2x_fl.geometry.overlap import iou
+from v2x_fl.geometry.road import raised
 
 SEED, ROUNDS, LIDAR_HEIGHT_M = 0, 40, 1.7
 REGION = {"x_m": [0, 25.6], "y_m": [-12.8, 12.8]}
@@ -35,11 +36,11 @@ def data(tmp_path_factory):
     )
 
 
-def trained(data, out, **options):
+def trained(data, out, network=SMALL_NETWORK, **options):
     return v2x_fl.run(
         data=data,
         region=REGION,
-        model=REGION | SMALL_NETWORK,
+        model=REGION | network,
         training={"steps": 2, "learning_rate": 0.01},
         rounds=ROUNDS,
         seed=SEED,
@@ -57,6 +58,13 @@ def federated(data, tmp_path_factory):
 @pytest.fixture(scope="module")
 def alone(data, tmp_path_factory):
     return trained(data, tmp_path_factory.mktemp("alone"), aggregator="none")
+
+
+@pytest.fixture(scope="module")
+def unlevelled(data, tmp_path_factory):
+    """A detector that must be told the sensor's height, since it fits no plane to the road."""
+    network = SMALL_NETWORK | {"level_road": False}
+    return trained(data, tmp_path_factory.mktemp("unlevelled"), network)
 
 
 @pytest.fixture(scope="module", params=[0.0, 6.0], ids=["origin on the road", "origin 6 m up"])
@@ -118,17 +126,51 @@ def test_the_reports_summary_is_the_mean_of_each_run(federated, alone, tmp_path)
     assert summary["difference"][1] == pytest.approx(means[1] - means[0])
 
 
-def test_another_sensor_height_scores_as_before_unless_stated_wrongly(federated, moved, tmp_path):
+def test_another_sensor_height_scores_as_before_unless_stated_wrongly(unlevelled, moved, tmp_path):
     dataset, height_m = moved
 
     def headline(stated_m):
         options = {"dataset": {"sensor_height_m": stated_m}, "out": tmp_path / str(stated_m)}
-        return v2x_fl.evaluate(run=federated, data=dataset, **options, **COMPUTE).headline
+        return v2x_fl.evaluate(run=unlevelled, data=dataset, **options, **COMPUTE).headline
 
-    assert headline(height_m).to_dict() == pytest.approx(federated.headline.to_dict(), abs=0.1)
+    assert headline(height_m).to_dict() == pytest.approx(unlevelled.headline.to_dict(), abs=0.1)
     # A height found from the scans is a centimetre or two off, which moves points between voxels.
-    assert headline(None).mean() == pytest.approx(federated.headline.mean(), abs=5)
+    assert headline(None).mean() == pytest.approx(unlevelled.headline.mean(), abs=5)
     assert headline(LIDAR_HEIGHT_M).max() < 5
+
+
+def test_a_tilted_and_raised_scan_gives_the_same_cars(data, federated):
+    detector, overlaps = v2x_fl.load_detector(federated.model_file(data.vehicles[0])), []
+    tilt = np.array([0.06, -0.04, 1.5])
+    for frame in data.frames(data.vehicles[0], "val"):
+        level, tilted = (
+            detector.detect(points, sensor_height_m=LIDAR_HEIGHT_M)
+            for points in (frame.points, raised(frame.points, tilt))
+        )
+        expected = raised(level.boxes[level.scores > 0.5], tilt)
+        overlaps += iou(expected, tilted.boxes)[1].max(axis=1, initial=0).tolist()
+    assert len(overlaps) > 10
+    assert np.mean(overlaps) > 0.8
+
+
+def test_the_refiner_tightens_boxes_and_finds_their_fronts(data, federated):
+    detector = v2x_fl.load_detector(federated.model_file("vehicle_0"))
+
+    def overlap_and_backwards():
+        overlaps, cosines = [], []
+        for frame in (frame for name in data.vehicles for frame in data.frames(name, "val")):
+            cars = frame.boxes[(frame.names == "Car") & (frame.boxes[:, 0] < 20)]
+            if len(boxes := detector.detect(frame.points).boxes):
+                overlap = iou(cars, boxes)[1]
+                overlaps += overlap.max(axis=1).tolist()
+                cosines += np.cos(cars[:, 6] - boxes[overlap.argmax(axis=1), 6]).tolist()
+        return np.median(overlaps), np.mean(np.less(cosines, 0))
+
+    refined = overlap_and_backwards()
+    detector.refiner = None
+    proposed = overlap_and_backwards()
+    assert refined[0] > proposed[0] + 0.05
+    assert refined[1] < proposed[1] - 0.1
 
 
 def test_another_sensor_height_gives_the_same_boxes(data, federated, moved):

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from v2x_fl.common.settings import Count, PositiveCount, Share
 from v2x_fl.detector.base_config import DetectorConfig
@@ -46,6 +46,11 @@ class AnchorDetectorConfig(DetectorConfig):
             height, in place of position and intensity, and centres the anchors on the cells.
         bev_channels: the width of each block of the 2D backbone.
         upsampled_channels: the width of each block's output, on the head's map.
+        level_road: shear each scan so that a plane through its road is level, and leave the road's
+            own points out of the voxels. Boxes come back in the scan's frame.
+        refiner_channels: the width of the second stage, which corrects each proposed box from the
+            points around it. 0 is none.
+        max_proposals: how many boxes of a scan the second stage looks at.
         norm_momentum: the weight of a new batch in batch norm's running statistics.
         min_score: detections under it are dropped.
         nms_candidates: how many of the best-scoring anchors enter non-maximum suppression (NMS).
@@ -63,6 +68,9 @@ class AnchorDetectorConfig(DetectorConfig):
     shift_invariant: bool
     bev_channels: Annotated[Stages, Field(min_length=1)]
     upsampled_channels: Channels
+    level_road: StrictBool = False
+    refiner_channels: Annotated[Count, Field(le=1024, multiple_of=2)] = 0
+    max_proposals: Annotated[PositiveCount, Field(le=4096)] = 128
     norm_momentum: Annotated[Share, Field(gt=0)]
     min_score: Share
     nms_candidates: Annotated[PositiveCount, Field(le=100_000)]
@@ -97,8 +105,8 @@ class AnchorDetectorConfig(DetectorConfig):
             )
 
     def meaning(self) -> dict[str, Any]:
-        """The base's options, and the two that define the first layer's input."""
-        keys = (self.SIZE_OPTION, "shift_invariant")
+        """The base's options, and those that define the first layer's input."""
+        keys = (self.SIZE_OPTION, "shift_invariant", "level_road")
         return super().meaning() | {key: getattr(self, key) for key in keys}
 
     @property

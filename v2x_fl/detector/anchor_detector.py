@@ -3,6 +3,7 @@
 import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from typing_extensions import Self
 
-from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.anchors import Anchors, decode, recoding
 from v2x_fl.detector.base_config import AnchorShape, Objects
@@ -20,7 +21,18 @@ from v2x_fl.detector.interface import Detections, Detector, LossOptions
 from v2x_fl.detector.loss import Predictions, detection_loss
 from v2x_fl.detector.ops.choice import backend_for
 from v2x_fl.detector.ops.layers import Backend
+from v2x_fl.detector.refiner.loss import examples, refiner_loss
+from v2x_fl.detector.refiner.network import Proposals, Refined, Refiner
 from v2x_fl.geometry.overlap import suppress, vote
+from v2x_fl.geometry.road import raised, road_plane
+
+_Scored = tuple[FloatArray, IntArray, FloatArray]  # boxes, classes and scores, the best first
+_ROAD_BAND_M = (-0.1, 0.2)  # about a level road, with its kerbs
+_TRAINING_CANDIDATES, _TRAINING_NMS_IOU, _TRAINING_PROPOSALS = 512, 0.2, 48
+# Loose, so that an object keeps several proposals, and the best of them can win.
+_PROPOSAL_NMS_IOU = 0.7
+_PASSES = 2
+_QUALITY_POWER = 0.7  # the refiner's share of a score's logarithm
 
 
 class AnchorDetector(Detector):
@@ -43,6 +55,10 @@ class AnchorDetector(Detector):
         self.backbone_2d = BevBackbone(config, channels)
         stacked = config.upsampled_channels * len(config.bev_channels)
         self.dense_head = AnchorHead(stacked, len(config.classes))
+        self.refiner: Refiner | None = None
+        if config.refiner_channels:
+            sizes_m = np.array(list(self.shapes.values()))[:, :3]
+            self.refiner = Refiner(config.refiner_channels, sizes_m, config.norm_momentum)
 
     @abstractmethod
     def birds_eye(self, scans: Sequence[FloatArray], max_voxels: int, backend: Backend) -> Any:
@@ -53,8 +69,10 @@ class AnchorDetector(Detector):
     ) -> Predictions:
         """The head's outputs for a batch of (points, 4) scans. Convolutions multiply in `dtype`."""
         scans = [np.ascontiguousarray(points, np.float32) for points in scans]
-        config = self.config
-        backend = backend_for(config, self.dense_head.conv_cls.weight.device, dtype)
+        config, backend = self.config, self._backend(dtype)
+        if config.level_road:
+            low_m, high_m = np.add(_ROAD_BAND_M, self.road_z_m).tolist()
+            scans = [own.compress((own[:, 2] < low_m) | (own[:, 2] > high_m), 0) for own in scans]
         max_voxels = config.max_voxels_train if self.training else config.max_voxels_test
         x = self.birds_eye(scans, max_voxels, backend)
         return self.dense_head(self.backbone_2d(x, backend), backend)
@@ -62,10 +80,27 @@ class AnchorDetector(Detector):
     def loss(
         self, scans: Sequence[FloatArray], objects: Sequence[Objects], options: LossOptions
     ) -> Tensor:
-        """Match anchors to each frame's objects, and return the batch's `detection_loss`."""
-        targets = [self.anchors.assign(own) for own in objects]
+        """The `detection_loss` of the anchors that the objects match, plus the refiner's."""
+        rises = list(map(self._road_rise, scans))
+        scans = [raised(own, -rise) for own, rise in zip(scans, rises, strict=True)]
+        objects = [
+            replace(own, boxes=raised(own.boxes, -rise))
+            for own, rise in zip(objects, rises, strict=True)
+        ]
+        targets = [self.anchors.assign(own, options.match_slack) for own in objects]
         predictions = self(scans, options.dtype)
-        return detection_loss(predictions, targets, options.box_weight, options.box_beta)
+        weights = options.box_weight, options.box_beta, options.direction_weight
+        loss = detection_loss(predictions, targets, *weights)
+        if self.refiner is None:
+            return loss
+        rng, frames = options.rng or np.random.default_rng(0), []
+        for index, own in enumerate(objects):
+            boxes, classes, _ = self._candidates(predictions, index, _TRAINING_CANDIDATES, 0)
+            kept = suppress(boxes, _TRAINING_NMS_IOU, _TRAINING_PROPOSALS * len(self.shapes))
+            found = Proposals(boxes[kept], classes[kept])
+            frames.append(examples(found, own, self.refiner.sizes_m, rng))
+        refined = self._refine(scans, [frame.proposals for frame in frames])
+        return loss + refiner_loss(refined, frames)
 
     @torch.no_grad()
     def with_anchors(self, shapes: Mapping[str, AnchorShape]) -> Self:
@@ -80,19 +115,54 @@ class AnchorDetector(Detector):
         return model
 
     def predict(self, points: FloatArray, dtype: torch.dtype) -> Detections:
-        """Decode the best-scoring anchors of one scan, and suppress boxes that overlap."""
-        config = self.config
-        logits, residuals, directions = (p[0].cpu() for p in self([points], dtype))
-        top, best = logits.amax(dim=1).topk(min(config.nms_candidates, len(logits)))
-        scores = top.double().sigmoid()  # float32 would tie the surest at 1
-        sure = (scores >= config.min_score) & residuals[best].isfinite().all(dim=1)
-        best, scores = best[sure], scores[sure]
-        bins, classes = (part[best].argmax(dim=1).numpy() for part in (directions, logits))
-        boxes = decode(residuals[best].numpy(), bins, self.anchors.boxes[best.numpy()])
+        """Decode one scan's best anchors, refine their boxes, and suppress those that overlap."""
+        config, rise = self.config, self._road_rise(points)
+        points = raised(points, -rise)
+        found = self._candidates(self([points], dtype), 0, config.nms_candidates, config.min_score)
+        boxes, classes, scores = found if self.refiner is None else self._improved(points, *found)
         kept = suppress(boxes, config.nms_iou, config.max_detections)
         if config.vote_iou is not None:
             alike = classes[kept, None] == classes
-            boxes[kept] = vote(boxes[kept], boxes, alike * scores.numpy() ** 2, config.vote_iou)
-        return Detections(
-            boxes[kept], np.array(config.classes)[classes[kept]], scores.numpy()[kept]
-        )
+            boxes[kept] = vote(boxes[kept], boxes, alike * scores**2, config.vote_iou)
+        names = np.array(config.classes)[classes[kept]]
+        return Detections(raised(boxes[kept], rise), names, scores[kept])
+
+    def _candidates(
+        self, predictions: Predictions, index: int, most: int, min_score: float
+    ) -> _Scored:
+        """The boxes of one scan's best anchors."""
+        logits, residuals, directions = (part[index].detach().cpu() for part in predictions)
+        top, best = logits.amax(dim=1).topk(min(most, len(logits)))
+        scores = top.double().sigmoid()  # float32 would tie the surest at 1
+        sure = (scores >= min_score) & residuals[best].isfinite().all(dim=1)
+        best, scores = best[sure], scores[sure]
+        bins, classes = (part[best].argmax(dim=1).numpy() for part in (directions, logits))
+        boxes = decode(residuals[best].numpy(), bins, self.anchors.boxes[best.numpy()])
+        return boxes, classes, scores.numpy()
+
+    def _improved(
+        self, points: FloatArray, boxes: FloatArray, classes: IntArray, scores: FloatArray
+    ) -> _Scored:
+        """The candidates after the refiner. Each pass starts from the boxes of the one before."""
+        kept = suppress(boxes, _PROPOSAL_NMS_IOU, self.config.max_proposals)
+        boxes, classes, scores = boxes[kept], classes[kept], scores[kept]
+        for _ in range(_PASSES):
+            refined = self._refine([points], [Proposals(boxes, classes)])
+            boxes = refined.boxes()
+        quality = refined.quality_logits.double().sigmoid().cpu().numpy()
+        scores = scores ** (1 - _QUALITY_POWER) * quality**_QUALITY_POWER
+        sure = np.flatnonzero((scores >= self.config.min_score) & np.isfinite(boxes).all(axis=1))
+        order = sure[np.argsort(-scores[sure], kind="stable")]
+        return boxes[order], classes[order], scores[order]
+
+    def _refine(self, scans: Sequence[FloatArray], proposals: Sequence[Proposals]) -> Refined:
+        assert self.refiner is not None
+        return self.refiner(scans, proposals, self.road_z_m, self._backend(torch.float32))
+
+    def _road_rise(self, points: FloatArray) -> FloatArray:
+        """The plane by which the scan's road lies above the model's. 0 leaves the scan as it is."""
+        plane = road_plane(points) if self.config.level_road else None
+        return np.zeros(3) if plane is None else plane - [0, 0, self.road_z_m]
+
+    def _backend(self, dtype: torch.dtype) -> Backend:
+        return backend_for(self.config, self.dense_head.conv_cls.weight.device, dtype)

@@ -75,11 +75,14 @@ class Anchors:
     def __deepcopy__(self, memo: object) -> "Anchors":
         return self  # they never change, and a model is copied for every update
 
-    def assign(self, objects: Objects) -> Targets:
-        """Match anchors to objects by bird's-eye IoU, with each box turned to the nearest axis."""
+    def assign(self, objects: Objects, slack: float = 0.0) -> Targets:
+        """Match anchors to objects by bird's-eye IoU, with each box turned to the nearest axis.
+
+        `slack` lowers the published IoUs, which give a car one or two anchors on a coarse map.
+        """
         objects = objects[objects.classes >= 0]
         owner, anchor, overlap = self._overlaps(objects)
-        positive_iou, negative_iou = np.array([_MATCH_IOU[name] for name in self.shapes]).T
+        positive_iou, negative_iou = np.array([_MATCH_IOU[name] for name in self.shapes]).T - slack
         best = np.zeros(len(objects.boxes))
         np.maximum.at(best, owner, overlap)
         classes = objects.classes[owner]

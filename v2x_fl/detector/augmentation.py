@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import Count, NonNegative, Positive, Settings, Share
@@ -13,6 +13,7 @@ from v2x_fl.detector.base_config import ClassName, Objects
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.overlap import iou, suppress
 from v2x_fl.geometry.pose import Pose
+from v2x_fl.geometry.road import raised, road_plane
 
 _WAVE_PER_M = 2 * np.pi / 35  # hills are 25 m apart at the least
 _WINDOWS = (0.64, 0.92)  # shares of a box's height
@@ -20,10 +21,21 @@ _WINDOWS = (0.64, 0.92)  # shares of a box's height
 
 @dataclass(frozen=True)
 class Cutout:
-    """An object for ground-truth sampling: its box (7,) and points (n, 4), where it was seen."""
+    """An object for ground-truth sampling: its box (7,) and points (n, 4), where it was seen.
+
+    `road` is that scan's `road_plane`, if it has one.
+    """
 
     box: FloatArray
     points: FloatArray
+    road: FloatArray | None = None
+
+    def on_road(self, road: FloatArray | None) -> "Cutout":
+        """The object as far above another scan's road as it was above its own."""
+        if road is None or self.road is None:
+            return self
+        rise = road - self.road
+        return Cutout(raised(self.box[None], rise)[0], raised(self.points, rise), road)
 
 
 class Augmentation(Settings):
@@ -40,6 +52,9 @@ class Augmentation(Settings):
         max_slope_deg: of a tilt of the ground, along x and along y.
         max_hill_m: the amplitude of each of two waves in the ground.
         glass_share: the share of objects that lose returns from their windows and paint.
+        paste_on_road: move a pasted object from its own frame's road to this frame's.
+        min_points: an object that is left with fewer is taught neither as found nor as background.
+            Otherwise any stray return comes to look like a car.
     """
 
     fill_to: dict[ClassName, Annotated[Count, Field(le=1000)]]
@@ -50,6 +65,8 @@ class Augmentation(Settings):
     max_slope_deg: Annotated[NonNegative, Field(le=20)]
     max_hill_m: NonNegative
     glass_share: Share
+    paste_on_road: StrictBool = False
+    min_points: Count = 0
 
     def __call__(
         self,
@@ -59,16 +76,21 @@ class Augmentation(Settings):
         rng: np.random.Generator,
     ) -> tuple[FloatArray, Objects]:
         """A changed copy of a frame. `cutouts` has the model's classes, in their order."""
+        road = road_plane(points) if self.paste_on_road else None
         for index, (name, pool) in enumerate(cutouts.items()):
             present = int(np.sum((objects.classes == index) & ~objects.ignored))
             if (wanted := min(self.fill_to.get(name, 0) - present, len(pool))) > 0:
-                drawn = [pool[i] for i in rng.choice(len(pool), wanted, replace=False)]
+                drawn = [
+                    pool[i].on_road(road) for i in rng.choice(len(pool), wanted, replace=False)
+                ]
                 points, objects = _paste(points, objects, drawn, index)
-
         if self.glass_share:
             points = _lose_returns(
                 points, objects.boxes[rng.random(len(objects.boxes)) < self.glass_share], rng
             )
+        if self.min_points:
+            few = contain(enlarged(objects.boxes, 0.05), points).sum(axis=1) < self.min_points
+            objects = replace(objects, ignored=objects.ignored | few)
 
         scale = rng.uniform(min(self.scale), max(self.scale))
         turn = Pose.upright(0, 0, 0, np.radians(rng.uniform(-1, 1) * self.max_turn_deg))

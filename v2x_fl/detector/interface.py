@@ -45,11 +45,17 @@ class LossOptions(NamedTuple):
         dtype: what the convolutions multiply in.
         box_weight: of the box regression loss, against 1 for classification.
         box_beta: the error below which the smooth L1 box loss is quadratic.
+        direction_weight: of the loss on which end of a box is its front.
+        match_slack: how far below the published IoUs an anchor matches an object.
+        rng: for whatever the loss draws. Training gives its own, so that a run repeats.
     """
 
     dtype: torch.dtype = torch.float32
     box_weight: float = 2.0
     box_beta: float = 1 / 9
+    direction_weight: float = 0.2
+    match_slack: float = 0.0
+    rng: np.random.Generator | None = None
 
 
 class Detector(nn.Module, ABC):

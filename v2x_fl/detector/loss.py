@@ -11,7 +11,6 @@ from torch.nn import functional
 from v2x_fl.detector.anchors import Targets
 
 _FOCAL_ALPHA = 0.25
-_DIRECTION_WEIGHT = 0.2
 
 
 class Predictions(NamedTuple):
@@ -33,8 +32,9 @@ def detection_loss(
     targets: Sequence[Targets],
     box_weight: float = 2.0,
     box_beta: float = 1 / 9,
+    direction_weight: float = 0.2,
 ) -> Tensor:
-    """SECOND's loss: focal + `box_weight` × smooth L1 on the boxes + 0.2 × direction.
+    """SECOND's loss: focal + `box_weight` × smooth L1 on the boxes + `direction_weight` × front.
 
     Each frame's sum over anchors is divided by its number of positives, and the frames are
     averaged.
@@ -66,5 +66,5 @@ def detection_loss(
     direction = functional.cross_entropy(
         predictions.direction_logits[frame, anchor], joined("directions"), reduction="none"
     )
-    at_positives = box_weight * box.sum(dim=1) + _DIRECTION_WEIGHT * direction
+    at_positives = box_weight * box.sum(dim=1) + direction_weight * direction
     return focal.sum(dim=(1, 2)) @ share + at_positives @ share[frame]

@@ -39,16 +39,17 @@ class _Network(NamedTuple):
 
 _STEP_KEY = "global_step"
 _KITTI = {"classes": ("Car", "Pedestrian", "Cyclist"), "z_m": (-3, 1)}
+_PLAIN = {"shift_invariant": False, "level_road": False, "refiner_channels": 0}
 _SECOND = _Network(
     "second",
     "backbone_3d.conv_input.0.weight",
-    {"shift_invariant": False, "sparse_channels": (16, 32, 64, 64), "sparse_layers": 2},
+    _PLAIN | {"sparse_channels": (16, 32, 64, 64), "sparse_layers": 2},
     _KITTI | {"x_m": (0, 70.4), "y_m": (-40, 40), "voxel_m": (0.05, 0.05, 0.1)},
 )
 _POINTPILLARS = _Network(
     "pointpillars",
     "vfe.pfn_layers.0.linear.weight",
-    {"shift_invariant": False},
+    _PLAIN,
     _KITTI
     | {
         "x_m": (0, 69.12),

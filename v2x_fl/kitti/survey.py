@@ -8,7 +8,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.geometry.boxes import count_inside, enlarged, points_inside
-from v2x_fl.geometry.road import road_slope, road_z_m
+from v2x_fl.geometry.road import road_plane, road_z_m
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.conventions import full_scale, spaced
 from v2x_fl.kitti.folder import KittiFolder
@@ -113,7 +113,7 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
             fovs_deg.append(_scanned_fov_deg(scan))
             cameras.append(truth.calibration)
             roads_z_m.append(road_z_m(scan))
-            slopes.append(road_slope(scan))
+            slopes.append(None if (plane := road_plane(scan)) is None else plane[:2])
             odd += [frame_id] * _is_on_another_scale(folder, frame_id)
     table = np.concatenate([np.empty((0, len(REMEDIES) + 4)), *fits])
     # A parked fleet sees one car many times, which is one piece of evidence.

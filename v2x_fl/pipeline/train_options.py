@@ -30,7 +30,7 @@ from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
 from v2x_fl.pipeline.config.request import Request, references
 from v2x_fl.runs.components import TARGETS, with_names, with_references
 from v2x_fl.runs.folder import Run
-from v2x_fl.runs.migrations import former_defaults
+from v2x_fl.runs.migrations import former_defaults, former_network
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.tasks.detection.recipe import Training
 from v2x_fl.tasks.interface import TaskSettings
@@ -100,13 +100,18 @@ class TrainOptions(Options):
                         "training.proximal_mu chooses algorithm=fedprox. Give algorithm.mu instead."
                     )
                 values["algorithm"] = {"_target_": TARGETS["fedprox"], "mu": mu}
+        stated = {*request.keys, *request.keys_in_experiment}
+        if (init := Path(str(config["init"]))).is_file():
+            if network := former_network(init, config, stated):
+                log.info("%s has second_small's earlier network, so this run keeps that.", init)
+            values |= network
         if config["out"] and Path(str(config["out"]), RUN_FILE).exists():
             record = Run(Path(str(config["out"]))).record
             for key in record.decided:
                 group, name = key.split(".")
                 if config[group].get(name) is None:
                     values[key] = record.setting(key)
-            values |= former_defaults(record, request.keys)
+            values |= former_defaults(record, config, stated)
         return values
 
     @classmethod

@@ -52,6 +52,26 @@ _NULL_SINCE_3 = {
     "link.server_noise_dbm": -90,
     "link.vehicle_noise_dbm": -90,
 }
+# The same for format 3, by group. They are added where the group is one of ours.
+_ADDED_IN_3: dict[str, dict[str, Any]] = {
+    TARGETS["second"]: {"level_road": False, "refiner_channels": 0, "max_proposals": 128},
+    TARGETS["training"]: {
+        "optimiser": "adamw",
+        "direction_weight": 0.2,
+        "match_slack": 0,
+        "align_road": False,
+    },
+}
+_AUGMENTATION_ADDED_IN_3 = {"paste_on_road": False, "min_points": 0}
+# The options of second_small and of the demo's recipe whose values have changed since format 2.
+_NETWORK_CHANGED_IN_3 = (
+    *("sparse_channels", "sparse_out_channels", "bev_channels", "upsampled_channels"),
+    *("level_road", "refiner_channels"),
+)
+_RECIPE_CHANGED_IN_3 = (
+    *("steps", "optimiser", "learning_rate", "box_weight", "match_slack", "align_road"),
+    *(f"augmentation.{key}" for key in ("fill_to.Car", *_AUGMENTATION_ADDED_IN_3)),
+)
 _COLUMNS_UP_TO_2 = {
     *("round", "vehicle", "frames", "loss", "train_s", "mse_predicted", "mse_realised"),
     *("took_part", "unconstrained", "drift", "resynced", "modulo_share", "power_w", "energy_j"),
@@ -95,8 +115,10 @@ def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
         return stored
     config = with_references({"vehicles_per_round": None} | _with_options_of_2(stored))
     config["algorithm"] = {"_target_": TARGETS["fedavg"]}
+    for group in (config.get("model", {}), config.get("training", {})):
+        group |= _ADDED_IN_3.get(group.get("_target_", ""), {})
     if "training" in config:
-        config["training"]["align_road"] = False
+        config["training"]["augmentation"] |= _AUGMENTATION_ADDED_IN_3
         if (mu := config["training"].pop("proximal_mu", 0)) and "training" in config["task"]:
             config["algorithm"] = {"_target_": TARGETS["fedprox"], "mu": mu}
     if config.get("task", {}).get("_target_") == TARGETS["detection"]:
@@ -104,14 +126,35 @@ def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
     return config
 
 
-def former_defaults(record: RunRecord, overridden: Collection[str]) -> dict[str, Any]:
+def former_defaults(
+    record: RunRecord, config: dict[str, Any], overridden: Collection[str]
+) -> dict[str, Any]:
     """Options that a run keeps as they were when it began, under the command that began it."""
     kept: dict[str, Any] = {}
     if record.began_in_format < 3:
-        kept["training.align_road"] = False
+        keys = [f"training.{key}" for key in _RECIPE_CHANGED_IN_3]
+        if record.setting("model.name") == config["model"].get("name") == "second_small":
+            keys += [f"model.{key}" for key in _NETWORK_CHANGED_IN_3]
+        kept = {key: value for key in keys if (value := record.setting(key)) is not None}
     if record.began_in_format == 1:
         kept |= {"payload": {"_target_": TARGETS["model"]}, "dataset.intensity_scale": "raw"}
     return {key: value for key, value in kept.items() if key not in overridden}
+
+
+def former_network(
+    init: Path, config: dict[str, Any], overridden: Collection[str]
+) -> dict[str, Any]:
+    """The `model.*` options that make second_small the network of an earlier release's file."""
+    if config["model"].get("name") != "second_small" or init.suffix != ".safetensors":
+        return {}
+    from v2x_fl.common.tensors import read_tensors  # which brings in torch
+
+    stored = read_tensors(init)[1].get("config", {})
+    if stored.get("name") != "second_small" or "refiner_channels" in stored:
+        return {}
+    stored |= _ADDED_IN_3[TARGETS["second"]]
+    keys = (key for key in _NETWORK_CHANGED_IN_3 if f"model.{key}" not in overridden)
+    return {f"model.{key}": stored[key] for key in keys}
 
 
 def upgrade_scoring(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str, Any]:

@@ -138,12 +138,12 @@ class Backend(Protocol):
         """The points in each occupied voxel of a grid that is one deep, under the same caps."""
         ...
 
-    def pillar_maxima(
-        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    def linear_maxima(
+        self, features: Tensor, weight: Tensor, counts: Tensor, padded: Tensor
     ) -> Tensor:
-        """(pillars, out): the largest of `features @ weight.T` over each pillar's points.
+        """(groups, out): the largest of `features @ weight.T` over each run of `counts` rows.
 
-        It is at least 0 where `padded` (pillars,) is true. Only `weight` gets a gradient.
+        It is at least 0 where `padded` (groups,) is true.
         """
         ...
 

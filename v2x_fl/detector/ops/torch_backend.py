@@ -100,15 +100,14 @@ class TorchBackend:
         means_m = _means(members, used)[:, :3]
         return Pillars(members[owners, ranks], owners, used.sum(dim=1), means_m, cells)
 
-    def pillar_maxima(
-        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    def linear_maxima(
+        self, features: Tensor, weight: Tensor, counts: Tensor, padded: Tensor
     ) -> Tensor:
-        """The largest of `features @ weight.T` in each pillar, and at least 0 in a padded one."""
+        """The largest of `features @ weight.T` in each group, and at least 0 in a padded one."""
         products = features @ weight.T
+        owners = torch.repeat_interleave(counts, output_size=len(features))
         floor = torch.where(padded, 0.0, -torch.inf)[:, None].expand(-1, len(weight))
-        return floor.scatter_reduce(
-            0, pillars.owners[:, None].expand_as(products), products, "amax"
-        )
+        return floor.scatter_reduce(0, owners[:, None].expand_as(products), products, "amax")
 
     def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Tensor:
         """Scatter pillars into a dense (batch, channels, y, x) map."""

@@ -58,7 +58,7 @@ class PillarEncoder(nn.Module):
         mean, variance = self._statistics(features, len(pillars.counts) * self._places)
         a = self.norm.weight * (variance + self.norm.eps).rsqrt()
         weight, padded = a[:, None] * self.linear.weight, pillars.counts < self._places
-        maxima = backend.pillar_maxima(features, weight, pillars, padded)
+        maxima = backend.linear_maxima(features, weight, pillars.counts, padded)
         return (maxima + (self.norm.bias - a * mean)).relu_()
 
     def _statistics(self, features: Tensor, places: int) -> tuple[Tensor, Tensor]:

@@ -12,6 +12,7 @@ from v2x_fl.detector.base_config import AnchorShape, ClassName, DetectorConfig, 
 from v2x_fl.detector.interface import lift_m, lifted
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.boxes import enlarged, points_inside
+from v2x_fl.geometry.road import road_plane
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import LOOKALIKES
 from v2x_fl.kitti.layout import Split
@@ -47,11 +48,12 @@ class TrainingFrames:
             folder, frame_id = self._frames[index]
             points, objects, inside = self._prepare(index, scan := folder.scan(frame_id))
             self.scan_digests |= {scan_digest(scan)} if len(scan) else set()
+            road = road_plane(points)
             for number, name in enumerate(classes):
                 if index % (1 + counts[name] // _MOST_CUTOUTS) == 0:
                     rows = np.flatnonzero((objects.classes == number) & ~objects.ignored)
                     self.cutouts[name] += [
-                        Cutout(objects.boxes[i], points.take(inside[i], 0)) for i in rows
+                        Cutout(objects.boxes[i], points.take(inside[i], 0), road) for i in rows
                     ]
 
     def __len__(self) -> int:

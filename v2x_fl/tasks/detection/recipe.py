@@ -18,12 +18,15 @@ class Training(Settings):
     pooled: StrictBool
     steps: Steps | None  # a round; None is one epoch
     batch_size: Annotated[PositiveCount, Field(le=256)]
+    optimiser: Literal["adamw", "muon"] = "adamw"
     learning_rate: Positive  # at its peak
     warm_up_share: Annotated[Share, Field(lt=1)]
     weight_decay: NonNegative
     max_gradient_norm: Positive
     box_weight: Positive
     box_beta: NonNegative  # below this error the box loss is quadratic
+    direction_weight: NonNegative = 0.2
+    match_slack: Annotated[NonNegative, Field(le=0.3)] = 0.0  # off the IoUs that match an anchor
     align_road: StrictBool = True  # lift each vehicle's scans, so that the road is the model's
     augmentation: Augmentation
 

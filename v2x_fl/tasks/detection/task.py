@@ -22,6 +22,7 @@ from v2x_fl.kitti.diagnosis import check_folder
 from v2x_fl.kitti.folder import fleet_conventions, fleet_fingerprint, log_conventions, open_fleet
 from v2x_fl.kitti.region import Region
 from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
+from v2x_fl.tasks.detection.muon import Muon
 from v2x_fl.tasks.detection.recipe import Training
 from v2x_fl.tasks.detection.scoring import detect_frames
 from v2x_fl.tasks.interface import DataFacts, LocalUpdate
@@ -58,7 +59,13 @@ class DetectionTask:
             settings.region, any(folder.is_labelled_behind for folder in fleet)
         )
         self._config, self._region, self._training = config, region, training
-        self._loss_options = LossOptions(compute.dtype, training.box_weight, training.box_beta)
+        self._loss_options = LossOptions(
+            compute.dtype,
+            training.box_weight,
+            training.box_beta,
+            training.direction_weight,
+            training.match_slack,
+        )
         self._initial = settings.init and load_initial(settings.init, config)
         for folder in fleet:
             folder.require_labels(training.split)
@@ -104,6 +111,8 @@ class DetectionTask:
         return model
 
     def make_optimiser(self, model: nn.Module) -> Optimizer:
+        if self._training.optimiser == "muon":
+            return Muon(model, self._training.weight_decay)
         return AdamW(model.parameters(), weight_decay=self._training.weight_decay, fused=True)
 
     def train(
@@ -136,7 +145,7 @@ class DetectionTask:
                 scans, objects = zip(*drawn_frames, strict=True)
                 learning_rate, beta_1 = training.one_cycle(float(at))
                 optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
-                loss = detector.loss(scans, objects, self._loss_options)
+                loss = detector.loss(scans, objects, self._loss_options._replace(rng=rng))
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()

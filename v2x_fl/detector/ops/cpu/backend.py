@@ -10,7 +10,7 @@ from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.ops.cpu import winograd
 from v2x_fl.detector.ops.cpu.maps import Map
-from v2x_fl.detector.ops.cpu.maxima import pillar_maxima
+from v2x_fl.detector.ops.cpu.maxima import linear_maxima
 from v2x_fl.detector.ops.cpu.norm import norm_relu
 from v2x_fl.detector.ops.cpu.products import convolve
 from v2x_fl.detector.ops.cpu.sites import Sites
@@ -64,11 +64,11 @@ class NumbaBackend:
         owners = np.arange(len(counts)).repeat(counts)
         return Pillars(*map(torch.from_numpy, (points, owners, counts, means[:, :3], cells)))
 
-    def pillar_maxima(
-        self, features: Tensor, weight: Tensor, pillars: Pillars, padded: Tensor
+    def linear_maxima(
+        self, features: Tensor, weight: Tensor, counts: Tensor, padded: Tensor
     ) -> Tensor:
-        """The largest of `features @ weight.T` in each pillar, and at least 0 in a padded one."""
-        return pillar_maxima(features, weight, pillars.counts, padded)
+        """The largest of `features @ weight.T` in each group, and at least 0 in a padded one."""
+        return linear_maxima(features, weight, counts, padded)
 
     def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Plane:
         """A map whose rows are the pillars' own."""

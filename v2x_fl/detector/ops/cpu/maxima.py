@@ -1,4 +1,4 @@
-"""A linear layer and the maximum over each pillar in one, without the products in between."""
+"""A linear layer and the maximum over each group of points. Only the winners get a gradient."""
 
 from typing import Any
 
@@ -9,49 +9,47 @@ from torch import Tensor
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray, kernel
 
 
-def pillar_maxima(features: Tensor, weight: Tensor, counts: Tensor, padded: Tensor) -> Tensor:
+def linear_maxima(features: Tensor, weight: Tensor, counts: Tensor, padded: Tensor) -> Tensor:
     """The largest of `features @ weight.T` in each run of `counts` rows, and 0 if `padded`."""
     # The kernels check no bounds.
     assert features.shape == (int(counts.sum()), weight.shape[1])
-    return _Maxima.apply(weight, features.contiguous().numpy(), counts.numpy(), padded.numpy())
+    return _Maxima.apply(features.contiguous(), weight.contiguous(), counts.numpy(), padded.numpy())
 
 
 class _Maxima(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, weight: Tensor, features: FloatArray, counts: IntArray, padded: BoolArray
+        ctx: Any, features: Tensor, weight: Tensor, counts: IntArray, padded: BoolArray
     ) -> Tensor:
-        maxima, winners = _maxima(features, weight.detach().T.contiguous().numpy(), counts, padded)
-        ctx.saved = features, winners
+        maxima, ctx.winners = _maxima((features @ weight.T).numpy(), counts, padded)
+        ctx.save_for_backward(features, weight)
         return torch.from_numpy(maxima)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        to_weight = _weight_gradient(gradient.contiguous().numpy(), *ctx.saved)
-        return torch.from_numpy(to_weight).float(), None, None, None
+        features, weight = (tensor.detach().numpy() for tensor in ctx.saved_tensors)
+        g, to_features = gradient.contiguous().numpy(), None
+        if ctx.needs_input_grad[0]:
+            to_features = torch.from_numpy(_feature_gradient(g, weight, ctx.winners, len(features)))
+        to_weight = torch.from_numpy(_weight_gradient(g, features, ctx.winners)).float()
+        return to_features, to_weight, None, None
 
 
 @kernel
 def _maxima(
-    features: FloatArray, weight: FloatArray, counts: IntArray, padded: BoolArray
+    products: FloatArray, counts: IntArray, padded: BoolArray
 ) -> tuple[FloatArray, IntArray]:
-    """With the point that gave each maximum, or -1 for the padding. `weight` is (in, out)."""
-    depth, width = weight.shape
-    maxima = np.empty((len(counts), width), np.float32)
-    winners = np.full((len(counts), width), -1, np.int32)
-    products, point = np.empty(width, np.float32), 0
-    for pillar in range(len(counts)):
-        best, winner = maxima[pillar], winners[pillar]
-        best[:] = 0 if padded[pillar] else -np.inf
-        for _ in range(counts[pillar]):
-            products[:] = 0
-            for d in range(depth):
-                value = features[point, d]
-                for c in range(width):
-                    products[c] += value * weight[d, c]
-            for c in range(width):
-                wins = not products[c] <= best[c]  # so that NaN weights give NaN
-                best[c] = products[c] if wins else best[c]
+    """With the point that gave each maximum, or -1 for the padding."""
+    maxima = np.empty((len(counts), products.shape[1]), np.float32)
+    winners, point = np.full(maxima.shape, -1, np.int32), 0
+    for group in range(len(counts)):
+        best, winner = maxima[group], winners[group]
+        best[:] = 0 if padded[group] else -np.inf
+        for _ in range(counts[group]):
+            own = products[point]
+            for c in range(len(own)):
+                wins = not own[c] <= best[c]  # so that NaN weights give NaN
+                best[c] = own[c] if wins else best[c]
                 winner[c] = np.int32(point) if wins else winner[c]
             point += 1
     return maxima, winners
@@ -60,11 +58,25 @@ def _maxima(
 @kernel
 def _weight_gradient(gradient: FloatArray, features: FloatArray, winners: IntArray) -> FloatArray:
     sums = np.zeros((gradient.shape[1], features.shape[1]))
-    for pillar in range(len(winners)):
+    for group in range(len(winners)):
         for c in range(winners.shape[1]):
-            g = gradient[pillar, c]
-            if g != 0 and winners[pillar, c] >= 0:
-                point = np.uint64(winners[pillar, c])
+            g = gradient[group, c]
+            if g != 0 and winners[group, c] >= 0:
+                point = np.uint64(winners[group, c])
                 for d in range(features.shape[1]):
                     sums[c, d] += g * features[point, d]
+    return sums
+
+
+@kernel
+def _feature_gradient(
+    gradient: FloatArray, weight: FloatArray, winners: IntArray, points: int
+) -> FloatArray:
+    sums = np.zeros((points, weight.shape[1]), np.float32)
+    for group in range(len(winners)):
+        for c in range(winners.shape[1]):
+            if winners[group, c] >= 0:
+                g, point = gradient[group, c], np.uint64(winners[group, c])
+                for d in range(weight.shape[1]):
+                    sums[point, d] += g * weight[c, d]
     return sums

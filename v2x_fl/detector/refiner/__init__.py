@@ -1,0 +1,1 @@
+"""The refiner: a second stage that corrects each proposed box from the points around it."""
