@@ -22,6 +22,9 @@ from v2x_fl.wireless.link import Link
 REAL_DATA = Path(os.environ.get("V2X_FL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
 
+needs_gpu = pytest.mark.skipif("not __import__('torch').cuda.is_available()", reason="no GPU")
+
+
 def real(name):
     """Other people's files, which the repository does not hold."""
     if not (REAL_DATA / name).exists():

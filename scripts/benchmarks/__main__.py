@@ -11,6 +11,7 @@ PARTS = (
     "peers",
     "detector",
     "pillars",
+    "gpu",
     "simulators",
     "solvers",
     "links",

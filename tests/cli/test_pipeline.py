@@ -230,9 +230,12 @@ def test_a_run_of_format_1_carries_on_and_is_scored(smoke_data, tmp_path, monkey
         raise KeyboardInterrupt
 
     command = ["train", *SMOKE, "payload=model", f"data={smoke_data}", f"out={tmp_path}"]
+    as_then = ["model.sparse_channels=[16,32,64]", "model.sparse_out_channels=32"]
+    as_then += ["model.bev_channels=[64,64]", "model.upsampled_channels=64"]
+    as_then += ["model.level_road=false", "model.refiner_channels=0", "training.optimiser=adamw"]
     with monkeypatch.context() as patch:
         patch.setattr(round_loop, "save_in_turn", save_and_stop)
-        assert main([*command, "checkpoint_every_s=0"]) == 130
+        assert main([*command, *as_then, "checkpoint_every_s=0"]) == 130
     released = json.loads((Path(__file__).parent / "run_format_1.json").read_text())
     now = json.loads((tmp_path / "run.json").read_text())
     released |= {key: now[key] for key in ("data", "fingerprint", "precision")}

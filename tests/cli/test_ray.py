@@ -146,6 +146,34 @@ def test_a_local_instance_is_on_loopback_and_gives_out_fractions_of_a_gpu():
     assert json.loads(printed.splitlines()[-1]) == ["127.0.0.1", {"CPU": 1, "GPU": 0.25}]
 
 
+def test_a_kept_worker_moves_to_each_gpu_that_it_is_granted():
+    """The GPUs are only declared to Ray, and torch's calls are recorded."""
+    oracle("ray")
+    code = """if True:
+        import json, os, torch
+        from v2x_fl.federated.executors import RayExecutor
+        from v2x_fl.federated.executors.ray import _use_granted_gpu
+
+        def chosen(shared):
+            import ray
+            from unittest.mock import patch
+            with patch.object(torch, "cuda") as cuda:
+                _use_granted_gpu()
+            (granted,) = ray.get_runtime_context().get_accelerator_ids()["GPU"]
+            return os.environ["CUDA_VISIBLE_DEVICES"], granted, cuda.set_device.call_args.args[0]
+
+        with RayExecutor().pool(1, "cuda") as parallel_map:
+            print(json.dumps(sorted(set(parallel_map(chosen, None, [()] * 8)))))
+    """
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        gpus = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 2}', "CUDA_VISIBLE_DEVICES": "5,3"}
+        environment = ENVIRONMENT | gpus | {"RAY_TMPDIR": folder}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", code], env=environment, timeout=200
+        )
+    assert json.loads(printed.splitlines()[-1]) == [["5,3", "3", 1], ["5,3", "5", 0]]
+
+
 def test_an_address_where_nothing_answers_is_refused_at_once(tmp_path):
     oracle("ray")
     words = ["executor=ray", f"executor.address=127.0.0.1:{free_port()}"]

@@ -111,8 +111,8 @@ def test_more_rounds_carry_a_finished_run_on_and_keep_its_results(smoke_run, tmp
     succeed(
         "run", *SMOKE, "rounds=3", "executor.threads_per_update=2", "eval_every=5", f"out={run}"
     )
-    assert "tail learning rate of 0.00012" in capsys.readouterr().err
-    assert build("training").one_cycle(1.0)[0] == pytest.approx(0.00012)
+    assert "tail learning rate of 0.0002" in capsys.readouterr().err
+    assert build("training").one_cycle(1.0)[0] == pytest.approx(0.0002)
     rounds, earlier = read_csv(run / "rounds.csv"), read_csv(smoke_run / "rounds.csv")
     assert (len(rounds), [row["loss"] for row in rounds[:8]]) == (
         12,

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import build, oracle
+from support import build, needs_gpu, oracle
 
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.ops.cpu.maps import Map
@@ -17,10 +17,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 
 NEAR = ["model.x_m=[0,19.2]", "model.y_m=[-8,8]"]  # the published layers on a map of 40 × 48
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +86,7 @@ def test_shared_rows_give_the_dense_maps_gradients_closely(scans):
 
 @pytest.mark.parametrize(
     ("backend", "device"),
-    [("auto", "cpu"), ("torch", "cpu"), pytest.param("auto", "cuda", marks=DEVICES[1].marks)],
+    [("auto", "cpu"), ("torch", "cpu"), pytest.param("auto", "cuda", marks=needs_gpu)],
 )
 def test_bfloat16_stays_near_float32(backend, device, scans):
     model = network(*NEAR)
@@ -125,11 +122,24 @@ def test_spconv_runs_the_same_weights_or_refuses(scans, one_thread):
     twin = on("spconv", model)
     with torch.no_grad():
         assert error(*(torch.cat(m.eval()(scans), dim=-1) for m in (twin, model))) < 1e-4
+        assert error(*(torch.cat(m([scans[0][:0]]), dim=-1) for m in (twin, model))) < 1e-4
     with pytest.raises(UserError, match="cannot train"):
         twin.train()(scans)
     torch.set_num_threads(2)
     with pytest.raises(UserError, match="more than one thread"):
         twin.detect(scans[0])
+
+
+@needs_gpu
+def test_spconv_trains_on_a_gpu_as_our_layers_do(scans):
+    if oracle("spconv.cppconstants").CPU_ONLY_BUILD:
+        pytest.skip("this spconv has no CUDA kernels")
+    model = network("model=second", *NEAR)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        ours, theirs = (step(on(name, model, "cuda"), scans) for name in ("auto", "spconv"))
+    errors = {key: error(ours[key], theirs[key]) for key in theirs}
+    assert max(errors["train"], errors["eval"]) < 1e-4
+    assert np.median(list(errors.values())) < 0.02
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="names an x86 CPU")

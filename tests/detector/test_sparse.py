@@ -6,13 +6,13 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from support import build, oracle
+from support import build, needs_gpu, oracle
 
+from v2x_fl.detector.ops import gather
 from v2x_fl.detector.ops.cpu.products import convolve
 from v2x_fl.detector.ops.cpu.sites import Sites
 from v2x_fl.detector.ops.cpu.voxels import voxelise
 from v2x_fl.detector.ops.layers import SparseConv
-from v2x_fl.detector.ops.torch_backend import TorchBackend
 
 SHAPE = (7, 10, 9)
 LAYERS = {
@@ -71,6 +71,27 @@ def test_outputs_and_gradients_match_dense_conv3d(layer, channels, dtype):
     )
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_the_gathers_outputs_and_gradients_match_dense_conv3d(layer, device):
+    conv, x = example(layer, 5, 21)
+    cells = np.unique(x.sites.cells, axis=0)
+    sites = gather.Sites.of(cells, 2, SHAPE, torch.device(device))
+    sites, tables = (
+        sites.strided(conv.size, conv.stride, conv.padding)
+        if conv.stride
+        else (sites, sites.neighbours)
+    )
+    out = gather.convolve(x.features.to(device), conv.weight.to(device), tables, torch.float32)
+    volume, weight = dense(x.features, cells, SHAPE), conv.weight.permute(0, 4, 1, 2, 3)
+    expected = torch.conv3d(volume, weight, None, conv.stride or 1, conv.padding)
+    if conv.stride is None:
+        expected = expected * volume.any(dim=1, keepdim=True)
+    assert len(out) == expected.any(dim=1).sum()
+    ours = dense(out.cpu(), sites.cells.cpu(), sites.shape)
+    assert_same_with_gradients(ours, expected, [x.features, conv.weight])
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_outputs_and_gradients_match_spconv(layer, one_thread, monkeypatch):
     spconv = oracle("spconv.pytorch")
@@ -98,12 +119,6 @@ def test_voxel_means_match_spconv(max_voxels, one_thread):
     )
     config = build("model", "model=second")
     features, cells, *_ = voxelise([points], config, max_voxels)
-    in_torch, sites = TorchBackend(config, torch.device("cpu"), torch.float32).voxels(
-        [points], max_voxels
-    )
-    np.testing.assert_array_equal(sites.cells, cells)
-    np.testing.assert_allclose(in_torch, features, atol=2e-5)
-
     theirs = oracle("spconv.pytorch.utils").PointToVoxel(
         [0.05, 0.05, 0.1], [0, -40, -3, 70.4, 40, 1], 4, max_voxels, 5
     )

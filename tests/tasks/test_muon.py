@@ -15,10 +15,10 @@ def test_singular_vectors_stay_and_singular_values_follow_the_quintic(shape):
     values = values / values.norm()
     for _ in range(5):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    torch.testing.assert_close(
-        orthogonalised(matrix).double(), left * values @ right, atol=5e-3, rtol=0
-    )
-    assert not orthogonalised(torch.zeros(shape)).any()
+    zeros, _, ours, turned = orthogonalised([0 * matrix, torch.randn(20, 30), matrix, matrix.T])
+    for own in (ours, turned.T):
+        torch.testing.assert_close(own.double(), left * values @ right, atol=5e-3, rtol=0)
+    assert not zeros.any()
 
 
 def test_hidden_layers_follow_torchs_muon_and_the_rest_its_adamw():

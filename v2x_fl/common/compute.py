@@ -8,6 +8,7 @@ import torch
 from typing_extensions import Self
 
 from v2x_fl.common.settings import Device, Precision
+from v2x_fl.common.transfer import copy_all
 from v2x_fl.errors import UserError
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
@@ -34,10 +35,15 @@ class Compute:
         return cls(device, precision)
 
     def copy_of(self, model: _Model) -> _Model:
-        """On the device, in the process that will run it."""
-        if self.device == "cuda":  # or float32 convolutions would keep only 10 bits
-            torch.backends.cudnn.allow_tf32 = self.precision != "float32"
-        return copy.deepcopy(model).to(self.device)
+        """On the device, in the process that will run it. It goes there in one transfer."""
+        twin = copy.deepcopy(model)
+        if self.device == "cpu":
+            return twin.cpu()
+        # Or float32 convolutions would keep only 10 bits.
+        torch.backends.cudnn.allow_tf32 = self.precision != "float32"
+        values = _tensors(twin)
+        copy_all(_tensors(twin.to_empty(device=self.device)), values)
+        return twin
 
     @property
     def dtype(self) -> torch.dtype:
@@ -45,6 +51,11 @@ class Compute:
 
 
 CPU = Compute("cpu", "float32")
+
+
+def _tensors(model: torch.nn.Module) -> list[torch.Tensor]:
+    kinds = model.named_parameters, model.named_buffers
+    return [own.detach() for named in kinds for _, own in named(remove_duplicate=False)]
 
 
 def _has_bfloat16(device: str) -> bool:

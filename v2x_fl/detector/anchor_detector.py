@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.common.transfer import HOST, moved
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.anchors import Anchors, decode, recoding
 from v2x_fl.detector.base_config import AnchorShape, Objects
@@ -94,8 +95,8 @@ class AnchorDetector(Detector):
         if self.refiner is None:
             return loss
         rng, frames = options.rng or np.random.default_rng(0), []
-        for index, own in enumerate(objects):
-            boxes, classes, _ = self._candidates(predictions, index, _TRAINING_CANDIDATES, 0)
+        candidates = self._candidates(predictions, _TRAINING_CANDIDATES, 0)
+        for own, (boxes, classes, _) in zip(objects, candidates, strict=True):
             kept = suppress(boxes, _TRAINING_NMS_IOU, _TRAINING_PROPOSALS * len(self.shapes))
             found = Proposals(boxes[kept], classes[kept])
             frames.append(examples(found, own, self.refiner.sizes_m, rng))
@@ -118,7 +119,7 @@ class AnchorDetector(Detector):
         """Decode one scan's best anchors, refine their boxes, and suppress those that overlap."""
         config, rise = self.config, self._road_rise(points)
         points = raised(points, -rise)
-        found = self._candidates(self([points], dtype), 0, config.nms_candidates, config.min_score)
+        (found,) = self._candidates(self([points], dtype), config.nms_candidates, config.min_score)
         boxes, classes, scores = found if self.refiner is None else self._improved(points, *found)
         kept = suppress(boxes, config.nms_iou, config.max_detections)
         if config.vote_iou is not None:
@@ -127,18 +128,25 @@ class AnchorDetector(Detector):
         names = np.array(config.classes)[classes[kept]]
         return Detections(raised(boxes[kept], rise), names, scores[kept])
 
-    def _candidates(
-        self, predictions: Predictions, index: int, most: int, min_score: float
+    @torch.no_grad()
+    def _candidates(self, predictions: Predictions, most: int, min_score: float) -> list[_Scored]:
+        """The boxes of each scan's best anchors. Only those are copied to the host."""
+        logits = predictions.class_logits
+        best = logits.amax(dim=2).topk(min(most, logits.shape[1])).indices
+        chosen = [part.take_along_dim(best[..., None], dim=1) for part in predictions]
+        return [
+            self._decoded(*own, min_score)
+            for own in zip(*moved([best, *chosen], HOST), strict=True)
+        ]
+
+    def _decoded(
+        self, best: Tensor, logits: Tensor, residuals: Tensor, directions: Tensor, min_score: float
     ) -> _Scored:
-        """The boxes of one scan's best anchors."""
-        logits, residuals, directions = (part[index].detach().cpu() for part in predictions)
-        top, best = logits.amax(dim=1).topk(min(most, len(logits)))
-        scores = top.double().sigmoid()  # float32 would tie the surest at 1
-        sure = (scores >= min_score) & residuals[best].isfinite().all(dim=1)
-        best, scores = best[sure], scores[sure]
-        bins, classes = (part[best].argmax(dim=1).numpy() for part in (directions, logits))
-        boxes = decode(residuals[best].numpy(), bins, self.anchors.boxes[best.numpy()])
-        return boxes, classes, scores.numpy()
+        scores = logits.amax(dim=1).double().sigmoid().numpy()  # float32 would tie the surest at 1
+        sure = np.flatnonzero((scores >= min_score) & np.isfinite(residuals.numpy()).all(axis=1))
+        bins, classes = (part.numpy()[sure].argmax(axis=1) for part in (directions, logits))
+        boxes = decode(residuals.numpy()[sure], bins, self.anchors.boxes[best.numpy()[sure]])
+        return boxes, classes, scores[sure]
 
     def _improved(
         self, points: FloatArray, boxes: FloatArray, classes: IntArray, scores: FloatArray

@@ -1,13 +1,16 @@
 """The focal, box and direction losses of an anchor head."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from v2x_fl.common.arrays import IntArray
+from v2x_fl.common.transfer import upload
 from v2x_fl.detector.anchors import Targets
 
 _FOCAL_ALPHA = 0.25
@@ -39,32 +42,42 @@ def detection_loss(
     Each frame's sum over anchors is divided by its number of positives, and the frames are
     averaged.
     """
-    logits = predictions.class_logits
+    frames, anchors, classes = predictions.class_logits.shape
+    logits, residuals, directions = (part.flatten(0, 1) for part in predictions)
 
-    def joined(field: str) -> Tensor:
-        values = np.concatenate([getattr(frame, field) for frame in targets])
-        return torch.from_numpy(values).to(logits.device)
+    def joined(field: str) -> NDArray[Any]:
+        return np.concatenate([getattr(frame, field) for frame in targets])
 
-    def frames_of(field: str) -> Tensor:
-        counts = [len(getattr(frame, field)) for frame in targets]
-        return torch.from_numpy(np.repeat(np.arange(len(targets)), counts)).to(logits.device)
+    def rows_of(field: str) -> IntArray:
+        return np.concatenate([k * anchors + getattr(t, field) for k, t in enumerate(targets)])
 
-    frame, anchor = frames_of("positives"), joined("positives")
-    share = logits.new_tensor([1 / max(len(t.positives), 1) / len(targets) for t in targets])
+    rows, shares = rows_of("positives"), 1 / np.maximum([len(t.positives) for t in targets], 1)
+    positives, true, ignored, boxes, fronts, share, positives_share = (
+        upload(own, logits.device)
+        for own in (
+            rows,
+            rows * classes + joined("classes"),
+            rows_of("ignored"),
+            joined("residuals"),
+            joined("directions"),
+            shares / frames,
+            shares[rows // anchors] / frames,
+        )
+    )
 
     # Focal loss: α_t (1 − p_t)² (−ln p_t), where 1 − p_t = sigmoid(wrongness).
     sign, weight = torch.ones_like(logits), torch.full_like(logits, 1 - _FOCAL_ALPHA)
-    sign[frame, anchor, joined("classes")] = -1
-    weight[frame, anchor, joined("classes")] = _FOCAL_ALPHA
-    weight[frames_of("ignored"), joined("ignored")] = 0
+    sign.view(-1).index_fill_(0, true, -1)
+    weight.view(-1).index_fill_(0, true, _FOCAL_ALPHA)
+    weight.index_fill_(0, ignored, 0)
     wrongness = sign * logits
     focal = weight * wrongness.sigmoid().square() * functional.softplus(wrongness)
 
-    error = predictions.residuals[frame, anchor] - joined("residuals").float()
+    error = residuals.index_select(0, positives) - boxes
     error = torch.cat([error[:, :6], error[:, 6:].sin()], dim=1)
     box = functional.smooth_l1_loss(error, torch.zeros_like(error), reduction="none", beta=box_beta)
     direction = functional.cross_entropy(
-        predictions.direction_logits[frame, anchor], joined("directions"), reduction="none"
+        directions.index_select(0, positives), fronts, reduction="none"
     )
     at_positives = box_weight * box.sum(dim=1) + direction_weight * direction
-    return focal.sum(dim=(1, 2)) @ share + at_positives @ share[frame]
+    return focal.view(frames, -1).sum(dim=1) @ share + at_positives @ positives_share

@@ -16,13 +16,14 @@ from torch.optim import Optimizer
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import Compute
 from v2x_fl.common.seeding import generator
+from v2x_fl.common.transfer import copy_all, moved
 from v2x_fl.errors import UserError
 from v2x_fl.federated.algorithms import Algorithm
 from v2x_fl.federated.layout import Segment
 from v2x_fl.federated.parameters import load_vector, vector_of
 from v2x_fl.tasks.interface import Task
 
-_TENSOR = "__tensor__"
+_TENSOR, _FROM_GPU = "__tensor__", " from a GPU"
 StateDict = Mapping[str, Any]
 Columns = Mapping[str, Any]  # of rounds.csv
 
@@ -50,7 +51,7 @@ class LocalTrainer:
 
     def update(self, vehicle: Vehicle, round_index: int) -> tuple[Vehicle, Columns]:
         """One round of local training: the vehicle's new state, and its columns of rounds.csv."""
-        kept, optimiser_state = _unpacked(vehicle.private)
+        kept, optimiser_state = _unpacked(vehicle.private, self.compute)
         model = self._assemble(vehicle.vector, kept, self.compute)
         optimiser = self.task.make_optimiser(model)
         if optimiser_state:
@@ -81,7 +82,7 @@ class LocalTrainer:
 
     def model(self, vehicle: Vehicle, compute: Compute) -> nn.Module:
         """A copy of the vehicle's model, on that device."""
-        return self._assemble(vehicle.vector, _unpacked(vehicle.private)[0], compute)
+        return self._assemble(vehicle.vector, _unpacked(vehicle.private, compute)[0], compute)
 
     def _assemble(self, vector: FloatArray, kept: StateDict, compute: Compute) -> nn.Module:
         model = compute.copy_of(self.initial)
@@ -103,20 +104,26 @@ def pack(model: StateDict, optimiser: StateDict, layout: Sequence[Segment]) -> b
                 f"A state dict holds a {type(value).__name__}, which cannot be stored. "
                 "Keep it as a tensor, or as plain numbers, lists and dicts."
             )
-        name = str(len(tensors))
-        tensors[name] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        name = f"{len(tensors)}{'' if value.is_cpu else _FROM_GPU}"
+        tensors[name] = value
         return {_TENSOR: name}
 
     travelling = {segment.name for segment in layout}
     kept = {key: tensor for key, tensor in model.items() if key not in travelling}
     text = bytearray(json.dumps([kept, optimiser], default=set_aside), "ascii")
-    return save(tensors | {"json": torch.frombuffer(text, dtype=torch.uint8)})
+    copies = {name: torch.empty(own.shape, dtype=own.dtype) for name, own in tensors.items()}
+    copy_all(list(copies.values()), list(tensors.values()))
+    return save(copies | {"json": torch.frombuffer(text, dtype=torch.uint8)})
 
 
-def _unpacked(private: bytes) -> Sequence[StateDict]:
+def _unpacked(private: bytes, compute: Compute) -> Sequence[StateDict]:
+    """The tensors that were on a GPU go to the device together."""
     if not private:
         return {}, {}
     tensors = load(private)
+    names = [name for name in tensors if name.endswith(_FROM_GPU)]
+    placed = moved([tensors[name] for name in names], torch.device(compute.device))
+    tensors |= zip(names, placed, strict=True)
     return json.loads(
         tensors["json"].numpy().tobytes(),
         object_hook=lambda entry: tensors[entry[_TENSOR]] if _TENSOR in entry else entry,

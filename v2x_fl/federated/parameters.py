@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.transfer import copy_all
 from v2x_fl.errors import UserError
 from v2x_fl.federated.layout import Kind, Segment
 
@@ -49,5 +50,5 @@ def vector_of(state: Mapping[str, torch.Tensor], layout: Sequence[Segment]) -> F
 def load_vector(model: nn.Module, vector: FloatArray, layout: Sequence[Segment]) -> None:
     """Copy a (parameters,) vector into a model, in place. Tensors outside the layout stay."""
     state = model.state_dict()
-    for name, _, span in layout:
-        state[name].copy_(torch.from_numpy(vector[span]).view_as(state[name]))
+    parts = [torch.from_numpy(vector[span]).view(state[name].shape) for name, _, span in layout]
+    copy_all([state[segment.name] for segment in layout], parts)

@@ -114,9 +114,10 @@ class Federation:
                 row |= dict.fromkeys(self._scored[1]) | own
         return self._scored[1]
 
-    def try_scoring(self) -> None:
+    def try_scoring(self, parallel_map: Map = in_turn) -> None:
         """Score one model and keep nothing, so that a fault shows before any training."""
-        self._require_free(self._trainer.score(self._vehicle(0)))
+        (scores,) = parallel_map(LocalTrainer.score, self._trainer, [(self._vehicle(0),)])
+        self._require_free(scores)
 
     def _require_free(self, metrics: Iterable[str]) -> None:
         if taken := self._own_columns.intersection(metrics):

@@ -74,7 +74,8 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
             return run
     _try_saving(federation, run)
     if hasattr(task, "score") and not options.trains_detector:
-        federation.try_scoring()
+        with options.executor.pool(record.threads, record.device) as parallel_map:
+            federation.try_scoring(parallel_map)  # on a worker, which may have the only GPU
     if earlier:
         resume(run, federation, options.rounds, earlier)
     if options.rounds != federation.rounds:

@@ -1,12 +1,13 @@
 """The parameters of the networks' layers, and what a backend must do with them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
@@ -44,7 +45,14 @@ class SparseConv(nn.Module):
         return torch.float32 if self.weight.shape[-1] <= _SHIFT_INVARIANT_FEATURES else wanted
 
 
-class Norm(nn.BatchNorm1d):
+class IntegersOnHost(nn.Module):
+    """A module whose integer buffers never move to a GPU, since reading one there would wait."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        return super()._apply(lambda own: fn(own) if own.is_floating_point() else own, recurse)
+
+
+class Norm(IntegersOnHost, nn.BatchNorm1d):
     """Batch norm for rows or maps. Its running statistics start as a plain mean of the batches.
 
     At the published momentum, 37% of their initial values would remain after 100 steps.
@@ -83,21 +91,8 @@ def units(module: nn.Module) -> list[tuple[Any, Norm]]:
 
 
 def feature_count(config: AnchorDetectorConfig) -> int:
-    """The number of values that `voxel_features` gives each voxel."""
+    """The number of values that `voxels_of` gives each voxel."""
     return _SHIFT_INVARIANT_FEATURES if config.shift_invariant else POINT_FEATURES
-
-
-def voxel_features(means: Tensor, cells: Tensor, config: AnchorDetectorConfig) -> Tensor:
-    """What the first layer reads, from each voxel's mean point and its (batch, z, y, x)."""
-    if not config.shift_invariant:
-        return means
-    low_m, high_m = means.new_tensor(config.bounds_m)
-    offsets = (
-        (means[:, :3] - low_m) / means.new_tensor(config.grid_step_m) - cells[:, 1:].flip(1) - 0.5
-    )
-    height_m = means[:, 2:3] - (low_m[2] + high_m[2]) / 2
-    occupied = torch.ones_like(height_m)
-    return torch.cat([offsets, height_m, occupied], dim=1)
 
 
 class Pillars(NamedTuple):

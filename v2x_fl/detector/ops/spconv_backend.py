@@ -9,8 +9,11 @@ import torch
 from torch import Tensor
 
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.transfer import upload
+from v2x_fl.detector.anchor_config import strided_shape
+from v2x_fl.detector.ops.inputs import voxels_of
 from v2x_fl.detector.ops.layers import Norm, SparseConv
-from v2x_fl.detector.ops.torch_backend import Sites, TorchBackend
+from v2x_fl.detector.ops.torch_backend import TorchBackend
 from v2x_fl.errors import UserError
 
 _spconv_layers: WeakKeyDictionary[SparseConv, Any] = WeakKeyDictionary()
@@ -26,11 +29,15 @@ class SpconvBackend(TorchBackend):
                 "On a CPU, spconv cannot train, and its sums are wrong on more than one thread. "
                 "Use model.sparse_backend=auto, or evaluate with executor.threads_per_update=1."
             )
-        features, sites = super().voxels(scans, max_voxels)
-        return spconv.SparseConvTensor(features, sites.cells.int(), list(sites.shape), len(scans))
+        features, cells = (
+            upload(own, self._device) for own in voxels_of(scans, self._config, max_voxels)
+        )
+        return spconv.SparseConvTensor(features, cells, list(self._config.sparse_shape), len(scans))
 
     def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
         """spconv's convolution with this layer's own weight, then batch norm and ReLU."""
+        if not len(x.features):  # spconv raises on a volume without sites
+            return self._empty(x, conv)
         if conv not in _spconv_layers:
             kind = spconv.SparseConv3d if conv.stride else spconv.SubMConv3d
             channels = conv.weight.shape[-1], len(conv.weight)
@@ -45,7 +52,11 @@ class SpconvBackend(TorchBackend):
 
     def birds_eye(self, x: Any, batch_size: int) -> Tensor:
         """A dense (batch, channels × depth, y, x) map from spconv's sparse tensor."""
-        depth, rows, columns = x.spatial_shape
-        return super().birds_eye(
-            (x.features, Sites(x.indices.long(), (depth, rows, columns))), batch_size
-        )
+        return self._dense(x.features, x.indices, x.spatial_shape, batch_size)
+
+    def _empty(self, x: Any, conv: SparseConv) -> Any:
+        shape = x.spatial_shape
+        if conv.stride:
+            shape = list(strided_shape(shape, conv.size, conv.stride, conv.padding))
+        features = x.features.new_empty(0, len(conv.weight))
+        return spconv.SparseConvTensor(features, x.indices, shape, x.batch_size)

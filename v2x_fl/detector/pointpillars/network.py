@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.transfer import upload
 from v2x_fl.detector.anchor_detector import AnchorDetector
 from v2x_fl.detector.base_config import AnchorShape
 from v2x_fl.detector.interface import POINT_FEATURES
@@ -23,16 +25,15 @@ def point_features(pillars: Pillars, config: PointPillarsConfig) -> Tensor:
     gives way to its nearness to each of 9 levels that span `z_m`. A maximum of linear functions of
     z would find only a pillar's top and bottom, and not what lies between them.
     """
-    points, owners = pillars.points, pillars.owners
-    xyz_m, step_m = points[:, :3], points.new_tensor(config.grid_step_m)
-    centres_m = (pillars.cells[:, 1:].flip(1) + 0.5) * step_m + points.new_tensor(
-        config.bounds_m[0]
-    )
+    points, owners, xyz_m = pillars.points, pillars.owners, pillars.points[:, :3]
+    constants = [config.grid_step_m, config.bounds_m[0], [*config.pillar_m, 1]]
+    step_m, low_m, unit_m = upload(np.array(constants), points.device)
+    centres_m = (pillars.cells[:, 1:].flip(1) + 0.5) * step_m + low_m
     origins_m = torch.stack([pillars.means_m, centres_m], dim=1).index_select(0, owners)
     offsets_m = xyz_m[:, None] - origins_m  # (points, 2, 3)
     if not config.shift_invariant:
         return torch.cat([points, offsets_m.flatten(1)], dim=1)
-    offsets = offsets_m / points.new_tensor([*config.pillar_m, 1])
+    offsets = offsets_m / unit_m
     level = (offsets_m[:, 1, 2:] / step_m[2] + 0.5) * (_LEVELS - 1)
     nearness = (1 - (level - torch.arange(_LEVELS, device=points.device)).abs()).relu()
     return torch.cat([nearness, offsets.flatten(1)], dim=1)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.transfer import upload
 from v2x_fl.detector.base_config import Objects
 from v2x_fl.detector.refiner.network import Proposals, Refined
 from v2x_fl.detector.refiner.windows import error_units
@@ -67,14 +68,13 @@ def refiner_loss(refined: Refined, frames: Sequence[Examples]) -> Tensor:
     matched = np.concatenate([frame.matched for frame in frames])
     rows, (low, high) = np.arange(len(targets)), _QUALITY_IOUS
     overlaps = matched * paired_iou(refined.boxes(), targets, rows, rows)[1]
-    codes, is_reversed, quality, share = map(
-        refined.codes.new_tensor,
-        (
-            *refined.windows.encode(targets),
-            np.clip((overlaps - low) / (high - low), 0, 1),
-            matched / max(matched.sum(), 1),
-        ),
+    columns = (
+        *refined.windows.encode(targets),
+        np.clip((overlaps - low) / (high - low), 0, 1),
+        matched / max(matched.sum(), 1),
     )
+    wanted = upload(np.column_stack(columns), refined.codes.device)
+    codes, (is_reversed, quality, share) = wanted[:, :7], wanted[:, 7:].T.contiguous()
     entropy = functional.binary_cross_entropy_with_logits
     box = functional.smooth_l1_loss(refined.codes, codes, reduction="none", beta=_BOX_BETA)
     front = entropy(refined.reversed_logits, is_reversed, reduction="none")

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray, IntArray
-from v2x_fl.detector.ops.layers import Backend, Norm
+from v2x_fl.common.transfer import upload
+from v2x_fl.detector.ops.layers import Backend, IntegersOnHost, Norm
 from v2x_fl.detector.refiner.windows import Windows
 
 _HARMONICS = 2
@@ -46,11 +47,11 @@ class Refined(NamedTuple):
 
     def boxes(self) -> FloatArray:
         """(n, 7) in the scan."""
-        codes, logits = (own.detach().cpu().numpy() for own in (self.codes, self.reversed_logits))
-        return self.windows.decode(codes, logits > 0)
+        values = torch.column_stack([self.codes, self.reversed_logits]).detach().cpu().numpy()
+        return self.windows.decode(values[:, :7], values[:, 7] > 0)
 
 
-class Refiner(nn.Module):
+class Refiner(IntegersOnHost):
     """Two layers on each point, the maximum over a window, and three layers on that.
 
     Args:
@@ -79,7 +80,7 @@ class Refiner(nn.Module):
     @property
     def sizes_m(self) -> FloatArray:
         """(classes, 3) each class's mean length, width and height."""
-        return self.sizes_mm.cpu().numpy() / 1000
+        return self.sizes_mm.numpy() / 1000
 
     def forward(
         self,
@@ -98,19 +99,13 @@ class Refiner(nn.Module):
         clearance_m = boxes[:, 2] - windows.sizes_m[:, 2] / 2 - road_z_m
         known = [windows.sensor_view(), 5 * clearance_m, np.log1p(counts) - 3.5, one_hot]
 
-        device = self.head.weight.device
-        xyz, own_class, context, lengths = (
-            torch.from_numpy(array).to(device)
-            for array in (
-                points,
-                one_hot.repeat(counts, axis=0),
-                np.column_stack(known).astype(np.float32),
-                counts,
-            )
+        arrays = points, one_hot.repeat(counts, 0), np.column_stack(known), counts, _POINT_SCALES
+        xyz, own_class, context, lengths, scales = (
+            upload(array, self.head.weight.device) for array in arrays
         )
         # Waves of the position tell places in the window apart far sooner than the position alone.
         phases = torch.cat([np.pi * k * xyz for k in range(1, _HARMONICS + 1)], dim=1)
-        features = [xyz * xyz.new_tensor(_POINT_SCALES), phases.sin(), phases.cos(), own_class]
+        features = [xyz * scales, phases.sin(), phases.cos(), own_class]
         x = self.embedding(torch.cat(features, dim=1)).relu_()
         x = backend.linear_maxima(x, self.pooled.weight, lengths, torch.ones_like(lengths).bool())
         out = self.head(self.hidden(torch.cat([self.pooled_norm(x), context], dim=1)))

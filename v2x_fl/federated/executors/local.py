@@ -37,7 +37,8 @@ class LocalExecutor(Settings):
     def pool(self, threads: int, device: str = "cpu") -> Iterator[Map]:
         """A map over as many workers of this many threads as the cores hold."""
         cores = torch.get_num_threads()
-        pool = ThreadPoolExecutor(workers := max(cores // threads, 1))
+        workers = max(cores // threads, 1)
+        pool = ThreadPoolExecutor(workers, initializer=_own_stream if device == "cuda" else None)
 
         def side_by_side(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
             started = (pool.submit(work, shared, *job) for job in jobs)
@@ -54,6 +55,13 @@ class LocalExecutor(Settings):
             ) from None
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _own_stream() -> None:
+    """On the default stream, a vehicle that waits for the GPU would wait for all the others."""
+    stream = torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())  # for whatever the task has put there
+    torch.cuda.set_stream(stream)
 
 
 @contextmanager

@@ -28,6 +28,8 @@ from v2x_fl.federated.executors.local import using_threads
 _CONNECT_S = 5
 # Even with its reports off, Ray asks the clouds' metadata addresses where it runs.
 _WITHOUT_HTTP = {"http_proxy": "http://127.0.0.1:1", "no_proxy": "127.0.0.1,localhost"}
+# CUDA reads which GPUs are visible only once, so a kept worker would stay on its first.
+_SEES_ALL_GPUS = {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}
 _shared_by_key: dict[str, Any] = {}  # on a worker: what its jobs share, by key
 
 
@@ -65,7 +67,8 @@ class RayExecutor(Settings):
         """A map over Ray tasks of this many CPUs. What its jobs share is sent only once."""
         ray, gpus = _connected(self.address), self.gpus_per_update * (device == "cuda")
         # A worker that is kept (max_calls=0) keeps its compiled kernels and the shared part.
-        task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=self.retries, max_calls=0)
+        kept = {"max_calls": 0} | ({"runtime_env": {"env_vars": _SEES_ALL_GPUS}} if gpus else {})
+        task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=self.retries, **kept)
         remote, workers = task(_run), self._workers(threads, gpus)
         sent: dict[int, tuple[Any, str, Any]] = {}
 
@@ -105,6 +108,7 @@ def _run(sender_version: str, threads: int, key: str, shared: bytes, call: bytes
     try:
         if sender_version != _version():
             raise UserError(f"v2x-fl is {_version()}. Install {sender_version} on every node.")
+        _use_granted_gpu()
         if key not in _shared_by_key:
             _shared_by_key.clear()
             _shared_by_key[key] = pickle.loads(shared)
@@ -118,6 +122,17 @@ def _run(sender_version: str, threads: int, key: str, shared: bytes, call: bytes
     except UserError as error:
         fault = str(error)
     raise UserError(f"On the Ray node {socket.gethostname()}: {fault}")
+
+
+def _use_granted_gpu() -> None:
+    """Ray names it as CUDA_VISIBLE_DEVICES does, and torch by its place in that list."""
+    granted = require("ray", "ray").get_runtime_context().get_accelerator_ids().get("GPU")
+    if granted and torch.cuda.is_available():
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        index = visible.split(",").index(granted[0]) if visible else int(granted[0])
+        if index != torch.cuda.current_device():
+            torch.cuda.empty_cache()  # the last GPU's memory is now another job's
+            torch.cuda.set_device(index)
 
 
 def _result(ray: Any, started: Any) -> Any:

@@ -1,5 +1,6 @@
 """Muon (Jordan et al., 2024): momentum, with each weight matrix's step made orthogonal."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -21,7 +22,8 @@ class Muon(Optimizer):
 
     def __init__(self, model: nn.Module, weight_decay: float) -> None:
         options = {"lr": 1e-3, "betas": (0.9, 0.99), "weight_decay": weight_decay}
-        super().__init__(model.parameters(), options)
+        # torch restores a step count to its parameter's device only for a fused optimiser.
+        super().__init__(model.parameters(), options | {"fused": True})
         self._matrices = {
             weight
             for module in model.modules()
@@ -35,29 +37,32 @@ class Muon(Optimizer):
         """W ← (1 − lr·decay) W − lr · 0.2 √max(rows, columns) · orthogonal(Nesterov momentum)."""
         (group,) = self.param_groups
         rate, (beta_1, beta_2), decay = group["lr"], group["betas"], group["weight_decay"]
-        others: list[list[Any]] = [[], [], [], [], []]
-        for parameter in group["params"]:
-            if (gradient := parameter.grad) is None:
-                continue
+        hidden, others = list[Tensor](), list[Tensor]()
+        for parameter in (own for own in group["params"] if own.grad is not None):
             state = self.state[parameter]
             if not state:
                 state["exp_avg"] = torch.zeros_like(parameter)
                 if parameter not in self._matrices:
                     state["exp_avg_sq"] = torch.zeros_like(parameter)
                     state["step"] = parameter.new_zeros(())
-            if parameter in self._matrices:
-                momentum = state["exp_avg"].lerp_(gradient, 1 - beta_1)
-                change = orthogonalised(gradient.lerp(momentum, beta_1).flatten(1))
-                size = rate * _RMS * max(change.shape) ** 0.5
-                parameter.mul_(1 - rate * decay).sub_(change.reshape(parameter.shape), alpha=size)
-            else:  # a restored step count is on the CPU
-                state["step"] = state["step"].to(parameter.device)
-                own = parameter, gradient, state["exp_avg"], state["exp_avg_sq"], state["step"]
-                for column, tensor in zip(others, own, strict=True):
-                    column.append(tensor)
-        parameters, gradients, means, squares, steps = others
+            (hidden if parameter in self._matrices else others).append(parameter)
+
+        def column(key: str, parameters: list[Tensor]) -> list[Any]:
+            return [own.grad if key == "grad" else self.state[own][key] for own in parameters]
+
+        if hidden:
+            gradients, momenta = column("grad", hidden), column("exp_avg", hidden)
+            torch._foreach_lerp_(momenta, gradients, 1 - beta_1)
+            ahead = [own.flatten(1) for own in torch._foreach_lerp(gradients, momenta, beta_1)]
+            changes = orthogonalised(ahead)
+            torch._foreach_mul_(changes, [rate * _RMS * max(own.shape) ** 0.5 for own in ahead])
+            torch._foreach_mul_(hidden, 1 - rate * decay)
+            torch._foreach_sub_(hidden, list(map(Tensor.reshape_as, changes, hidden)))
+        gradients, means, squares, steps = (
+            column(key, others) for key in ("grad", "exp_avg", "exp_avg_sq", "step")
+        )
         adamw(
-            *(parameters, gradients, means, squares, [], steps),
+            *(others, gradients, means, squares, [], steps),
             fused=True,
             amsgrad=False,
             beta1=beta_1,
@@ -69,26 +74,33 @@ class Muon(Optimizer):
         )
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values moved to about 1, by Newton–Schulz iterations.
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Each matrix with its singular values moved to about 1, by Newton–Schulz iterations.
 
     Each is X ← p(X Xᵀ) X. They are gathered in one square factor, so the long side is read twice.
+    Factors of one size are found together, since a GPU's time goes into starting each product.
     """
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalised(matrix.T).T
-    matrix = matrix / (matrix.norm() + 1e-12)
-    gram = matrix @ matrix.T
-    factor = polynomial = _quintic_factor(gram)
-    for _ in range(_ITERATIONS - 1):
-        gram = polynomial @ gram @ polynomial
-        polynomial = _quintic_factor(gram)
-        factor = polynomial @ factor
-    return factor @ matrix
+    wide = [own.T if len(own) > own.shape[1] else own for own in matrices]
+    factors: dict[int, Tensor] = {}
+    for rows in set(map(len, wide)):
+        alike = [k for k, own in enumerate(wide) if len(own) == rows]
+        factors |= zip(
+            alike, _factors(torch.stack([wide[k] @ wide[k].T for k in alike])), strict=True
+        )
+    return [
+        factors[k] @ own if own is wide[k] else own @ factors[k].T for k, own in enumerate(matrices)
+    ]
 
 
-def _quintic_factor(gram: Tensor) -> Tensor:
-    """p(G) = a + b G + c G²"""
+def _factors(grams: Tensor) -> Tensor:
+    """From (n, rows, rows) of X Xᵀ, whose trace is ‖X‖². p(G) = a + b G + c G²"""
     a, b, c = _QUINTIC
-    polynomial = torch.addmm(gram, gram, gram, beta=b, alpha=c)
-    polynomial.diagonal().add_(a)
-    return polynomial
+    factor = identity = torch.eye(grams.shape[1], device=grams.device)
+    norms = (grams * identity).sum(dim=(1, 2), keepdim=True).sqrt() + 1e-12
+    grams = grams / norms.square()
+    for iteration in range(_ITERATIONS):
+        polynomial = grams.baddbmm(grams, grams, beta=b, alpha=c).add_(identity, alpha=a)
+        factor = polynomial.bmm(factor) if iteration else polynomial
+        if iteration < _ITERATIONS - 1:
+            grams = polynomial.bmm(grams).bmm(polynomial)
+    return factor / norms

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import torch
 from pydantic import StrictBool
 from torch import nn
 from torch.optim import AdamW, Optimizer
@@ -149,8 +150,8 @@ class DetectionTask:
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()
-                losses.append(loss.item())
-        return LocalUpdate(count, float(np.mean(losses)))
+                losses.append(loss.detach())  # reading it here would wait for a GPU
+        return LocalUpdate(count, float(np.mean(torch.stack(losses).tolist())))
 
     def score(self, model: nn.Module, vehicle: str) -> dict[str, float | None]:
         """The headline AP, as `evaluate` would give it. None without cars that count."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.transfer import HOST
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.ops.cpu import winograd
 from v2x_fl.detector.ops.cpu.maps import Map
@@ -14,8 +15,8 @@ from v2x_fl.detector.ops.cpu.maxima import linear_maxima
 from v2x_fl.detector.ops.cpu.norm import norm_relu
 from v2x_fl.detector.ops.cpu.products import convolve
 from v2x_fl.detector.ops.cpu.sites import Sites
-from v2x_fl.detector.ops.cpu.voxels import voxelise
-from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv, voxel_features
+from v2x_fl.detector.ops.inputs import pillars_of, voxels_of
+from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv
 
 Volume = tuple[Tensor, Sites]
 Plane = tuple[Tensor, Map]
@@ -31,8 +32,7 @@ class NumbaBackend:
 
     def voxels(self, scans: Sequence[FloatArray], max_voxels: int) -> Volume:
         """The features of each occupied voxel of a batch of scans, and their sites."""
-        means, cells, *_ = voxelise(scans, self._config, max_voxels)
-        features = voxel_features(torch.from_numpy(means), torch.from_numpy(cells), self._config)
+        features, cells = voxels_of(scans, self._config, max_voxels)
         return features, Sites(cells, self._config.sparse_shape)
 
     def sparse_unit(self, x: Volume, conv: SparseConv, norm: Norm) -> Volume:
@@ -60,9 +60,7 @@ class NumbaBackend:
 
     def pillars(self, scans: Sequence[FloatArray], max_voxels: int) -> Pillars:
         """The points in each occupied pillar of a batch of scans."""
-        means, cells, counts, points = voxelise(scans, self._config, max_voxels, with_points=True)
-        owners = np.arange(len(counts)).repeat(counts)
-        return Pillars(*map(torch.from_numpy, (points, owners, counts, means[:, :3], cells)))
+        return pillars_of(scans, self._config, max_voxels, HOST)
 
     def linear_maxima(
         self, features: Tensor, weight: Tensor, counts: Tensor, padded: Tensor

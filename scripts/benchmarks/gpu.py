@@ -1,0 +1,107 @@
+"""`model=second` on a GPU, beside a stock SECOND on spconv. It needs spconv's CUDA build.
+
+The network rows do the same work in every form: voxels from a scan on the host, the layers and,
+in training, a square loss and fused AdamW. The last row is all that `train` and `detect` do.
+"""
+
+import runpy
+import statistics
+import time
+
+import numpy as np
+import torch
+from support import REAL_DATA, build
+
+from benchmarks.detector import FRAMES, STOCK
+from benchmarks.timing import heading, row
+from v2x_fl.common.compute import Compute
+from v2x_fl.common.memory import reuse_freed_memory
+from v2x_fl.federated.executors.local import using_threads
+from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.tasks.detection.frames import labelled_points
+
+MAX_VOXELS, REPEATS = 16_000, 10
+
+
+def main(scratch):
+    if not torch.cuda.is_available():
+        print("There is no GPU.")
+        return
+    reuse_freed_memory()
+    print(torch.cuda.get_device_name(), end="\n\n")
+    heading("scans", "code", "train ms", "infer ms", "peak GB")
+    with using_threads(4):
+        for data in filter(
+            lambda own: own.exists(), (REAL_DATA / "kitti", REAL_DATA / "carla_fleet")
+        ):
+            compare(data.name, open_fleet(data)[0])
+
+
+def compare(name, folder):
+    scans = [labelled_points(folder, i, folder.scan(i)) for i in folder.ids("all")[-FRAMES:]]
+    # A barely trained model scores little, so NMS is given all 4,096 candidates instead.
+    options = f"model.max_voxels_test={MAX_VOXELS}", "model.min_score=0", "training.split=all"
+    compute = Compute.choose("cuda", "bfloat16")
+    settings = build("task", "experiment=paper", "training.steps=20", *options)
+    task = settings.open(folder.root, compute)
+    model = compute.copy_of(task.make_model())
+    forms = {"stock": stock(False), "stock, float16": stock(True)} if STOCK.exists() else {}
+    for dtype in (torch.float32, torch.bfloat16):
+        forms[f"ours, {dtype}"] = model, lambda scan, dtype=dtype: model([scan], dtype)
+    for form, (network, forward) in forms.items():
+        torch.backends.cudnn.allow_tf32 = "float32" not in form  # as each runs by default
+        torch.cuda.reset_peak_memory_stats()
+        row(name, form, *network_ms(network, forward, scans), peak_gb())
+
+    optimiser, rng = task.make_optimiser(model), np.random.default_rng(77)
+    (vehicle,) = task.samples
+    train_ms = median_ms(lambda _: task.train(vehicle, model, optimiser, (0, 0), rng), [0]) / 20
+    model.eval()
+    infer_ms = median_ms(lambda scan: model.detect(scan, compute.dtype), scans)
+    row(name, "ours, whole step", train_ms, infer_ms, peak_gb())
+
+
+def stock(halved):
+    """`halved` gives it what speeds ours up: 16-bit products, and maps with channels last."""
+    code = runpy.run_path(str(STOCK))
+    model, bounds_m = code["StockSecond"]().cuda(), [0, -40, -3, 70.4, 40, 1]
+    voxelise = code["PointToVoxel"]([0.05, 0.05, 0.1], bounds_m, 4, MAX_VOXELS, 5, torch.device(0))
+    for part in list(model.children())[1:] if halved else ():
+        part.to(memory_format=torch.channels_last)
+
+    def forward(scan):
+        voxels, cells, counts = voxelise(torch.from_numpy(scan).cuda())
+        with torch.autocast("cuda", torch.float16, enabled=halved):
+            return model(voxels.sum(1) / counts[:, None], torch.nn.functional.pad(cells, (1, 0)))
+
+    return model, forward
+
+
+def network_ms(model, forward, scans):
+    optimiser = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
+
+    def train(scan):
+        sum(output.float().square().mean() for output in forward(scan)).backward()
+        optimiser.step()
+        optimiser.zero_grad()
+
+    model.train()
+    train_ms = median_ms(train, scans)
+    model.eval()
+    with torch.no_grad():
+        return train_ms, median_ms(forward, scans)
+
+
+def median_ms(work, inputs):
+    """After one pass, in which the libraries choose their kernels."""
+    times_s = []
+    for own in inputs * (1 + REPEATS):
+        start_s = time.perf_counter()
+        work(own)
+        torch.cuda.synchronize()
+        times_s.append(time.perf_counter() - start_s)
+    return 1e3 * statistics.median(times_s[len(inputs) :])
+
+
+def peak_gb():
+    return torch.cuda.max_memory_allocated() / 1e9

@@ -1,0 +1,150 @@
+"""Sparse convolution as a gather and a matrix product, with its tables built on the device."""
+
+import itertools
+import math
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from typing_extensions import Self
+
+from v2x_fl.common.arrays import IntArray
+from v2x_fl.common.transfer import upload
+from v2x_fl.detector.anchor_config import Zyx, strided_shape
+
+_NO_CELL = 1 << 60  # above every key, and the sum of three still fits
+
+
+class Tables(NamedTuple):
+    """Which rows each offset of a kernel joins. Where there is none, it is the row after the last.
+
+    Attributes:
+        inputs: (outputs, offsets) the input row that each output reads.
+        outputs: (inputs, offsets) the output row that reads each input.
+    """
+
+    inputs: Tensor
+    outputs: Tensor
+
+
+@dataclass(frozen=True)
+class Sites:
+    """The active cells of a batch of sparse volumes.
+
+    Attributes:
+        keys: (sites + 1,) each cell's number, in rising order, and then one above all cells.
+        batch_size: the number of volumes.
+        shape: of one volume.
+    """
+
+    keys: Tensor
+    batch_size: int
+    shape: Zyx
+
+    @classmethod
+    def of(cls, cells: IntArray, batch_size: int, shape: Zyx, device: torch.device) -> Self:
+        """From sorted (sites, 4) cells of batch, z, y and x."""
+        return cls(upload(np.append(cells @ _steps(shape), _NO_CELL), device), batch_size, shape)
+
+    @cached_property
+    def cells(self) -> Tensor:
+        """(sites, 4) of batch, z, y and x."""
+        steps, extents = _digits(self.batch_size, self.shape, self.keys.device)
+        return self.keys[:-1, None] // steps % extents
+
+    @cached_property
+    def neighbours(self) -> Tables:
+        """The tables of a 3 × 3 × 3 submanifold convolution, shared by all layers here."""
+        wanted = self.keys[:-1, None] + _window(self.shape, self.keys.device)
+        rows = torch.searchsorted(self.keys, wanted)
+        rows.masked_fill_(self.keys.take(rows) != wanted, len(wanted))
+        return Tables(rows, rows.flip(1))  # offset 26 − k joins the same pairs the other way round
+
+    def strided(self, size: Zyx, stride: Zyx, padding: Zyx) -> tuple["Sites", Tables]:
+        """A strided convolution's output sites, and its tables. This waits for the device once."""
+        device, sites = self.keys.device, len(self.keys) - 1
+        terms, starts = _readers(self.batch_size, self.shape, size, stride, padding, device)
+        readers = functional.embedding(self.cells + starts, terms).sum(dim=1).clamp_(max=_NO_CELL)
+        # A stride keeps every cell from some offset, so the last of these keys is _NO_CELL.
+        keys, outputs = readers.unique(return_inverse=True) if sites else (self.keys, readers)
+        inputs = outputs.new_full((len(keys), outputs.shape[1]), sites)
+        inputs.scatter_(0, outputs, torch.arange(sites, device=device)[:, None].expand_as(outputs))
+        shape = strided_shape(self.shape, size, stride, padding)
+        return Sites(keys, self.batch_size, shape), Tables(inputs[:-1], outputs)
+
+
+def convolve(features: Tensor, weight: Tensor, tables: Tables, dtype: torch.dtype) -> Tensor:
+    """(outputs, out) in `dtype`, from (inputs, in) features and an (out, z, y, x, in) weight."""
+    return _Convolve.apply(features, weight, tables, dtype)
+
+
+class _Convolve(torch.autograd.Function):
+    """Autograd would keep every window, and scatter their gradients with a sort or atomics."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, tables: Tables, dtype: torch.dtype) -> Tensor:
+        x, weight, ctx.outputs = x.to(dtype), weight.to(dtype), tables.outputs
+        ctx.save_for_backward(x, weight)
+        return functional.linear(_windows(x, tables.inputs), weight.flatten(1))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """With G[i, k] the gradient of the output that reads input i at offset k,
+
+        ∂x[i] = Σₖ G[i, k] Wₖ and ∂Wₖ = Σᵢ G[i, k]ᵀ x[i].
+        """
+        (x, weight), windows = ctx.saved_tensors, _windows(gradient, ctx.outputs)
+        by_offset = weight.movedim(0, -2)
+        to_x = windows @ by_offset.flatten(0, -2) if ctx.needs_input_grad[0] else None
+        return to_x, (windows.T @ x).view(by_offset.shape).movedim(-2, 0), None, None
+
+
+def _windows(rows: Tensor, table: Tensor) -> Tensor:
+    return functional.embedding(table, functional.pad(rows, (0, 0, 0, 1))).flatten(1)
+
+
+def _steps(shape: Zyx) -> IntArray:
+    """With a spare cell on each axis, so that a step off the grid never meets an active cell."""
+    return np.array([math.prod(extent + 1 for extent in shape[axis:]) for axis in range(4)])
+
+
+# These constants are copied with a wait, because other streams than the first will read them.
+
+
+@lru_cache(256)
+def _digits(batch_size: int, shape: Zyx, device: torch.device) -> tuple[Tensor, ...]:
+    return (
+        torch.tensor([_steps(shape).tolist(), [batch_size, *(n + 1 for n in shape)]])
+        .to(device)
+        .unbind()
+    )
+
+
+@lru_cache(256)
+def _window(shape: Zyx, device: torch.device) -> Tensor:
+    offsets = np.array(list(itertools.product((-1, 0, 1), repeat=3)))
+    return torch.from_numpy(offsets @ _steps(shape)[1:]).to(device)
+
+
+@lru_cache(256)
+def _readers(
+    batch_size: int, shape: Zyx, size: Zyx, stride: Zyx, padding: Zyx, device: torch.device
+) -> tuple[Tensor, Tensor]:
+    """What each position on each axis adds to the key of its reader at each offset.
+
+    Output o reads input o·stride − padding + offset. The axes are stacked, and start at the second.
+    """
+    reached = strided_shape(shape, size, stride, padding)
+    offsets, steps = np.indices(size).reshape(3, -1), _steps(reached)
+    terms = [np.outer(np.arange(batch_size) * steps[0], np.ones_like(offsets[0]))]
+    for axis in range(3):
+        positions = np.arange(shape[axis])[:, None] + padding[axis] - offsets[axis]
+        reader, rest = np.divmod(positions, stride[axis])
+        is_read = (rest == 0) & (reader >= 0) & (reader < reached[axis])
+        terms.append(np.where(is_read, reader * steps[axis + 1], _NO_CELL))
+    starts = np.cumsum([0, batch_size, *shape[:2]])
+    return torch.from_numpy(np.vstack(terms)).to(device), torch.from_numpy(starts).to(device)
