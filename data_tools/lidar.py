@@ -1,10 +1,9 @@
 """A spinning LiDAR, by the ray, intensity, drop-off and noise rules of CARLA's ray-cast sensor."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share

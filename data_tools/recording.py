@@ -2,10 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
-from typing_extensions import Self
 
 from v2x_fl.common.settings import Positive, Settings
 

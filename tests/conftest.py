@@ -1,4 +1,5 @@
 import os
+import sys
 import tempfile
 
 import pytest
@@ -7,6 +8,14 @@ from support import succeed
 # CARLA's client caches a server's files, by default in the home folder. It reads this on import.
 _CARLA_CACHE = tempfile.TemporaryDirectory()
 os.environ["CARLA_CACHE_DIR"] = _CARLA_CACHE.name
+
+_PAST_3_12 = sys.version_info >= (3, 13)
+collect_ignore = ["data_tools/test_carla.py"] if _PAST_3_12 else []
+
+
+def pytest_runtest_setup(item):
+    if _PAST_3_12 and item.get_closest_marker("python312"):
+        pytest.skip("scripts/check_package runs it, on Python 3.12")
 
 
 @pytest.fixture(scope="session")

@@ -32,8 +32,9 @@ class Carla(CarlaOptions):
         """Yield the recorded ticks of the episodes, in order."""
         if find_spec("carla") is None:
             raise UserError(
-                "simulator=carla needs CARLA's client. Install the version that your server has, "
-                "such as `pip install carla==0.9.16` (Python 3.10 to 3.12, on x86-64)."
+                "simulator=carla needs CARLA's client. It runs on Python 3.12 on x86-64, and on no "
+                "later one. There, `pip install carla==0.9.16`. In a clone, delete .venv and run "
+                "`PYTHON=python3.12 scripts/install carla`."
             )
         from .episodes import run_episodes
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, read_calibration
@@ -24,7 +23,6 @@ IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".p
 LABEL_FOLDERS = ("label_all", "label_2", "label_02", "labels", "label")
 IMAGE_FOLDERS = ("image_2", "image_02")
 
-Item = TypeVar("Item")
 Row = tuple[str, list[str]]  # a label's place for messages, and its fields in KITTI's order
 Splits = dict[str, list[str]]  # ids under "train" and "val"
 
@@ -63,7 +61,7 @@ def write_dataset(source: Source, dataset: Dataset, out: Path) -> Iterator[None]
         write_splits(out, dataset.splits)
 
 
-def cut_last_fifth(items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
+def cut_last_fifth[Item](items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
     """Train and val. Val is rounded down, but has at least one."""
     cut = max(len(items) - max(len(items) // 5, 1), 0)
     return list(items[:cut]), list(items[cut:])

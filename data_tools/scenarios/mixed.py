@@ -1,11 +1,10 @@
 """Vehicles differ in district and in LiDAR, so their data differ."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 from pydantic import Field, model_validator
-from typing_extensions import Self
 
 from v2x_fl.common.settings import Share
 from v2x_fl.errors import UserError

@@ -18,6 +18,7 @@ PARTS = (
     "fleet",
     "memory",
 )
+NEED_PYTHON_3_12 = ("peers", "detector", "gpu", "simulators")
 
 if __name__ == "__main__":  # the CARLA stand-in's process imports this module too
     parser = argparse.ArgumentParser(prog="scripts/benchmark")
@@ -25,6 +26,8 @@ if __name__ == "__main__":  # the CARLA stand-in's process imports this module t
     parts = parser.parse_args().parts or PARTS
     if unknown := set(parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
+    if sys.version_info >= (3, 13) and (old := [p for p in parts if p in NEED_PYTHON_3_12]):
+        parser.error(f"{', '.join(old)}: install with PYTHON=python3.12, for spconv and CARLA")
     if len(parts) > 1:  # a process each, because a child's peak memory starts from its parent's
         for part in parts:
             subprocess.run([sys.executable, "-m", "benchmarks", part], check=True)

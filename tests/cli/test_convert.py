@@ -94,6 +94,7 @@ def recording(tmp_path):
     return tmp_path / "opv2v", lidar_from_car
 
 
+@pytest.mark.python312
 def test_opv2v_arrives_right_handed_with_its_points_in_their_boxes(recording, tmp_path):
     source, lidar_from_car = recording
     succeed("convert", f"data={source}", f"out={tmp_path}/fleet")
@@ -132,6 +133,7 @@ def test_opv2v_arrives_right_handed_with_its_points_in_their_boxes(recording, tm
         ),
     ],
 )
+@pytest.mark.python312
 def test_a_broken_recording_leaves_no_half_fleet(recording, name, spoil, cause, tmp_path, capsys):
     path = recording[0] / "validate/c" / name
     path.write_bytes(spoil(path.read_bytes()))

@@ -25,6 +25,7 @@ carla = oracle("carla")
 from stand_in.client import ClientWithoutManager, Host  # noqa: E402
 from stand_in.server import Quirks  # noqa: E402
 
+pytestmark = pytest.mark.python312
 SWAY_DEG = 4
 SCENE = [
     "scenario.vehicles=2",

@@ -140,6 +140,7 @@ def test_a_fleet_that_does_not_fit_is_refused(scenario, tmp_path):
 
 @pytest.mark.parametrize("name", ["Town02", "Town10HD"])
 @pytest.mark.parametrize("scenario", ["platoon", "intersection", "mixed"])
+@pytest.mark.python312
 def test_scenarios_start_on_carlas_own_lanes_facing_the_traffic(name, scenario):
     town, roads = carla_map(name)
     from v2x_fl.data_tools.carla.frames import to_transform
@@ -167,6 +168,7 @@ def test_scenarios_start_on_carlas_own_lanes_facing_the_traffic(name, scenario):
         assert np.linalg.norm(ends_m, axis=1).max() < 60  # one junction at most
 
 
+@pytest.mark.python312
 def test_both_simulators_read_town02_the_same_way_round(tmp_path):
     _, theirs = carla_map("Town02")
     ours = build_network(str(real("maps/Town02.xodr")), tmp_path, np.random.default_rng(0)).roads

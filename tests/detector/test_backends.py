@@ -116,6 +116,7 @@ def test_the_norm_is_torchs_with_a_plain_mean_at_first():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
+@pytest.mark.python312
 def test_spconv_runs_the_same_weights_or_refuses(scans, one_thread):
     oracle("spconv.pytorch")
     step(model := network("model=second", *NEAR), scans)
@@ -131,6 +132,7 @@ def test_spconv_runs_the_same_weights_or_refuses(scans, one_thread):
 
 
 @needs_gpu
+@pytest.mark.python312
 def test_spconv_trains_on_a_gpu_as_our_layers_do(scans):
     if oracle("spconv.cppconstants").CPU_ONLY_BUILD:
         pytest.skip("this spconv has no CUDA kernels")

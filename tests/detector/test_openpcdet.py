@@ -124,6 +124,7 @@ def assert_same_boxes(ours, theirs):
     assert (np.cos(ours[1][:, 6] - theirs[1][:, 6]) > 0.9999).mean() > 0.999  # but for tied bins
 
 
+@pytest.mark.python312
 def test_an_export_gives_our_boxes_under_openpcdets_rules(model, exported, scan, one_thread):
     assert_same_boxes(every_box(model, scan), every_box_by_openpcdets_rules(exported, scan))
 

@@ -93,6 +93,7 @@ def test_the_gathers_outputs_and_gradients_match_dense_conv3d(layer, device):
 
 
 @pytest.mark.parametrize("layer", LAYERS)
+@pytest.mark.python312
 def test_outputs_and_gradients_match_spconv(layer, one_thread, monkeypatch):
     spconv = oracle("spconv.pytorch")
     monkeypatch.setattr(spconv.ops, "get_current_stream", lambda: 0)  # its backward asks for CUDA
@@ -111,6 +112,7 @@ def test_outputs_and_gradients_match_spconv(layer, one_thread, monkeypatch):
 
 
 @pytest.mark.parametrize("max_voxels", [500, 40_000])
+@pytest.mark.python312
 def test_voxel_means_match_spconv(max_voxels, one_thread):
     rng = np.random.default_rng(0)
     clumps = rng.uniform([-5, -45, -4, 0], [75, 45, 2, 1], (400, 1, 4))

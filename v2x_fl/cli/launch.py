@@ -12,10 +12,10 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from hydra._internal.utils import get_args_parser
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig
 
+from v2x_fl.cli.flags import flag_parser
 from v2x_fl.cli.printing import PRINTERS
 from v2x_fl.cli.progress import progress_bar
 from v2x_fl.common.extras import require
@@ -33,8 +33,7 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
     """Carry out `v2x-fl NAME WORDS…`."""
     # argparse takes overrides only as one unbroken run of words.
     overrides = [word for word in words if re.match(r"[^-].*=|~[\w.]+$", word, re.DOTALL)]
-    parser = get_args_parser()
-    parser.prog = f"v2x-fl {name}"
+    parser = flag_parser(name)
     flags = parser.parse_args([word for word in words if word not in overrides])
     after, before = (
         folder and Path(folder).expanduser() for folder in (flags.config_dir, flags.config_path)
@@ -43,8 +42,8 @@ def launch(name: str, summary: str, words: Sequence[str]) -> None:
     is_sweep = flags.multirun or "hydra.mode=MULTIRUN" in overrides
     is_query = flags.help or flags.hydra_help or flags.cfg or flags.info
     launcher = _launcher_options(overrides, is_sweep or is_query)
-    if flags.shell_completion or flags.experimental_rerun or (flags.resolve and not is_query):
-        raise UserError("That flag is not supported. `--resolve` goes with `--cfg job`.")
+    if flags.resolve and not is_query:
+        raise UserError("`--resolve` goes with `--cfg job`.")
     if not (is_sweep or is_query):
         return _job(request)
     with explaining_errors(name), tempfile.TemporaryDirectory(prefix="v2x-fl-") as scratch:

@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError

@@ -51,9 +51,8 @@ def fit(updates: FloatArray) -> Fit:
         noise_var = own - 2 * with_others / (count - 1) + among_others
         pairs, thirds = u - np.roll(u, 1, axis=0), np.roll(u, 2, axis=0)
         linear = np.sqrt(np.mean(_correlations(pairs, thirds) ** 2))
-        return Fit(
-            signal_var, noise_var, kurtosis, linear, _correlations(abs(pairs), abs(thirds)).mean()
-        )
+        in_size = float(_correlations(abs(pairs), abs(thirds)).mean())
+        return Fit(signal_var, noise_var, kurtosis, linear, in_size)
 
 
 def _correlations(x: FloatArray, y: FloatArray) -> FloatArray:

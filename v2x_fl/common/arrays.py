@@ -1,7 +1,7 @@
 """Array types, and the decorator for compiled loops over them."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -12,9 +12,7 @@ ComplexArray = NDArray[np.complexfloating[Any, Any]]
 IntArray = NDArray[np.integer[Any]]
 BoolArray = NDArray[np.bool_]
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use. Kernels release the GIL, so vehicles run in parallel as threads."""
     return numba.njit(cache=True, nogil=True, error_model="numpy")(function)

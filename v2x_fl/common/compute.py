@@ -2,16 +2,13 @@
 
 import copy
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Self
 
 import torch
-from typing_extensions import Self
 
 from v2x_fl.common.settings import Device, Precision
 from v2x_fl.common.transfer import copy_all
 from v2x_fl.errors import UserError
-
-_Model = TypeVar("_Model", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class Compute:
             precision = "bfloat16" if _has_bfloat16(device) else "float32"
         return cls(device, precision)
 
-    def copy_of(self, model: _Model) -> _Model:
+    def copy_of[Model: torch.nn.Module](self, model: Model) -> Model:
         """On the device, in the process that will run it. It goes there in one transfer."""
         twin = copy.deepcopy(model)
         if self.device == "cpu":

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
@@ -44,11 +44,10 @@ class Settings(BaseModel):
     )
 
 
-_Settings = TypeVar("_Settings", bound=Settings)
 _TYPE_NAME = r"\[|^constrained-|^(int|float|str|bool)$"
 
 
-def validated(kind: type[_Settings], values: Mapping[str, Any], group: str = "") -> _Settings:
+def validated[Kind: Settings](kind: type[Kind], values: Mapping[str, Any], group: str = "") -> Kind:
     """Settings from a user's values, with a UserError for a bad one."""
     try:
         return kind(**values)

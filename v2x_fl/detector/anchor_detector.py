@@ -4,12 +4,11 @@ import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.common.transfer import HOST, moved
@@ -134,13 +133,11 @@ class AnchorDetector(Detector):
         logits = predictions.class_logits
         best = logits.amax(dim=2).topk(min(most, logits.shape[1])).indices
         chosen = [part.take_along_dim(best[..., None], dim=1) for part in predictions]
-        return [
-            self._decoded(*own, min_score)
-            for own in zip(*moved([best, *chosen], HOST), strict=True)
-        ]
+        scans = zip(*moved([best, *chosen], HOST), strict=True)
+        return [self._decoded(min_score, *own) for own in scans]
 
     def _decoded(
-        self, best: Tensor, logits: Tensor, residuals: Tensor, directions: Tensor, min_score: float
+        self, min_score: float, best: Tensor, logits: Tensor, residuals: Tensor, directions: Tensor
     ) -> _Scored:
         scores = logits.amax(dim=1).double().sigmoid().numpy()  # float32 would tie the surest at 1
         sure = np.flatnonzero((scores >= min_score) & np.isfinite(residuals.numpy()).all(axis=1))

@@ -3,11 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, field_validator
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.common.settings import Interval

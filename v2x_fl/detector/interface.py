@@ -7,12 +7,11 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.detector.base_config import AnchorShape, DetectorConfig, Objects

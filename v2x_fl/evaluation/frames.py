@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.evaluation.intervals import stretch_numbers
@@ -158,10 +157,7 @@ class Comparison:
         }
 
 
-_Rows = TypeVar("_Rows", Labels, LidarView)
-
-
-def _joined(parts: Sequence[_Rows]) -> _Rows:
+def _joined[Rows: (Labels, LidarView)](parts: Sequence[Rows]) -> Rows:
     names = [f.name for f in fields(parts[0]) if getattr(parts[0], f.name) is not None]
     return type(parts[0])(
         **{name: np.concatenate([getattr(p, name) for p in parts]) for name in names}

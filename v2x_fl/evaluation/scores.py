@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from typing_extensions import Self
+from typing import Self
 
 from v2x_fl.common.files import write_csv
 from v2x_fl.evaluation.ap import (

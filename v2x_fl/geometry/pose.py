@@ -1,10 +1,9 @@
 """Rigid transforms."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.errors import UserError

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.errors import UserError

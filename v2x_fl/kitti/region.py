@@ -1,10 +1,9 @@
 """Which objects count at difficulty `all`. Collecting and scoring share this rule."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import model_validator
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.settings import Interval, Settings

@@ -132,7 +132,7 @@ def survey(folder: KittiFolder, region: Region, most_frames: int | None = None) 
         np.reshape([slope for slope in slopes if slope is not None], (-1, 2)),
         *(names, boxes, camera_boxes, points, in_train, in_val, in_view, in_region, heights),
         fits=table[:, :-1].astype(int),
-        clearances=table[:, -1],
+        clearances=table[:, -1].astype(float),
     )
 
 

@@ -48,7 +48,7 @@ class MnistTask(DescentTask):
             *(nn.Conv2d(1, 6, 5), nn.MaxPool2d(2), nn.Tanh()),
             *(nn.Conv2d(6, 12, 5), nn.MaxPool2d(2), nn.Tanh()),
             *(nn.Flatten(), nn.Linear(192, 10), nn.Softmax(dim=1)),
-        ).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        ).to(memory_format=torch.channels_last)
 
     @torch.no_grad()
     def score(self, model: nn.Module) -> dict[str, float]:

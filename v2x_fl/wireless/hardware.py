@@ -1,8 +1,10 @@
 """From a solver's design to what the server can really do: b-bit phases and a power limit."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from v2x_fl.common.arrays import ComplexArray
 from v2x_fl.wireless.link import (
@@ -66,5 +68,5 @@ def _rounded(entries: ComplexArray, bits: int) -> ComplexArray:
     return np.abs(entries) * np.exp(1j * step_rad * np.round(np.angle(entries) / step_rad))
 
 
-def _ratio(above: ComplexArray, below: ComplexArray) -> ComplexArray:
-    return above / np.where(below == 0, np.inf, below)
+def _ratio(above: ArrayLike, below: ArrayLike) -> NDArray[Any]:
+    return np.divide(above, np.where(below == 0, np.inf, below))

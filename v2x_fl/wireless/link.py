@@ -270,13 +270,13 @@ def radiated_w(problem: Problem, design: Design, correlation: ComplexArray | Non
     arriving = problem.h * design.t[:, None]
     if isinstance(network, RankOne):
         sent = (arriving @ network.w.conj())[:, None] * np.linalg.norm(network.v)
-        noise_gain = (np.linalg.norm(network.v) * np.linalg.norm(network.w)) ** 2
+        noise_gain = float((np.linalg.norm(network.v) * np.linalg.norm(network.w)) ** 2)
     elif network is None:
-        sent, noise_gain = arriving, np.float64(antennas)
+        sent, noise_gain = arriving, antennas
     else:
-        sent, noise_gain = arriving @ network.T, np.linalg.norm(network) ** 2
+        sent, noise_gain = arriving @ network.T, float(np.linalg.norm(network) ** 2)
     signal_w = np.vdot(sent, sent if correlation is None else correlation.T @ sent).real
-    return float(problem.gamma * (max(signal_w, 0) + problem.server_noise_w * noise_gain))
+    return float(problem.gamma * (max(float(signal_w), 0) + problem.server_noise_w * noise_gain))
 
 
 def meet_server_power(

@@ -134,7 +134,7 @@ class LinkRound:
             design,
             parameters,
             rngs[1],
-            eta if strict_power else None,
+            np.float64(eta) if strict_power else None,
             server_row if server_listens or not self.relays else None,
             overwrite=True,
         )

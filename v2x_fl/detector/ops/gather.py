@@ -4,13 +4,12 @@ import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import IntArray
 from v2x_fl.common.transfer import upload

@@ -20,7 +20,7 @@ def voxels_of(
     means, cells, *_ = voxelise(scans, config, max_voxels)
     if not config.shift_invariant:
         return torch.from_numpy(means), cells
-    (low_m, high_m), step_m = config.bounds_m.astype(np.float32), np.float32(config.grid_step_m)
+    low_m, high_m, step_m = np.array([*config.bounds_m, config.grid_step_m], np.float32)
     features = np.ones((len(means), 5), np.float32)  # the last says that the voxel is occupied
     features[:, :3] = (means[:, :3] - low_m) / step_m - cells[:, :0:-1].astype(np.float32) - 0.5
     features[:, 3] = means[:, 2] - (low_m[2] + high_m[2]) / 2

@@ -1,10 +1,9 @@
 """The shape of a PointPillars network."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
-from typing_extensions import Self
 
 from v2x_fl.common.settings import Positive, PositiveCount
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig, BevBlock, Channels, Layers

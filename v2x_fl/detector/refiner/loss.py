@@ -47,7 +47,8 @@ def examples(
     drawn = rng.permutation(len(found.boxes))[: _DRAWN_PER_CLASS * len(sizes_m)]
     boxes = np.vstack([_jittered(taught.boxes, sizes_m[taught.classes], rng), found.boxes[drawn]])
     classes = np.concatenate([taught.classes, found.classes[drawn]])
-    targets, overlap, ignored = boxes, np.zeros(len(boxes)), np.zeros(len(boxes), bool)
+    overlap: FloatArray = np.zeros(len(boxes))
+    targets, ignored = boxes, np.zeros(len(boxes), bool)
     if len(objects.boxes):
         overlaps = iou(enlarged(boxes, _MARGIN_M), enlarged(objects.boxes, _MARGIN_M))[0]
         overlaps *= classes[:, None] == objects.classes

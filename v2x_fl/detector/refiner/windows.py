@@ -5,9 +5,9 @@ does too. The sensor then always sees the same two faces, whichever way the obje
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray, kernel
 from v2x_fl.geometry.boxes import wrap_angle

@@ -1,9 +1,8 @@
 """What makes one federated algorithm differ from another."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 from pydantic import model_validator
-from typing_extensions import Self
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import Settings

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from v2x_fl.common.settings import Device, Precision
 
@@ -14,7 +14,6 @@ Work = Callable[..., Any]
 Jobs = Iterable[tuple[Any, ...]]
 # Gives work(shared, *job) for each job, in order. Jobs are drawn only as workers come free.
 Map = Callable[[Work, Any, Jobs], Iterator[Any]]
-_Pending = TypeVar("_Pending")
 
 
 @runtime_checkable
@@ -39,12 +38,12 @@ def in_turn(work: Work, shared: Any, jobs: Jobs) -> Iterator[Any]:
     return (work(shared, *job) for job in jobs)
 
 
-def prefetched(started: Iterator[_Pending], workers: int) -> Iterator[_Pending]:
+def prefetched[Pending](started: Iterator[Pending], workers: int) -> Iterator[Pending]:
     """Yield jobs in order, with up to twice as many started as there are workers.
 
     No worker then waits, and memory stays bounded, though each job holds a vehicle's whole state.
     """
-    waiting: deque[_Pending] = deque()
+    waiting: deque[Pending] = deque()
     for job in started:
         waiting.append(job)
         if len(waiting) >= 2 * workers:

@@ -5,13 +5,12 @@ import logging
 import re
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from hydra.errors import InstantiationException
 from hydra.utils import instantiate
 from omegaconf import DictConfig, OmegaConf, open_dict
 from pydantic import AfterValidator, SkipValidation, TypeAdapter, ValidationError
-from typing_extensions import Self
 
 from v2x_fl.common.files import digest
 from v2x_fl.common.settings import Settings, refusal

@@ -141,7 +141,7 @@ class DetectionTask:
                 batches, np.linspace(*progress, len(batches), endpoint=False), strict=True
             ):
                 drawn_frames = [
-                    training.augmentation(*frames[i], frames.cutouts, rng) for i in batch
+                    training.augmentation(*frames[i], frames.cutouts, rng) for i in batch.tolist()
                 ]
                 scans, objects = zip(*drawn_frames, strict=True)
                 learning_rate, beta_1 = training.one_cycle(float(at))

@@ -32,7 +32,7 @@ def refine(
         noise: n. At 0 the result is the max-min beam.
         steps: of L-BFGS, at each stage.
     """
-    scale = np.linalg.norm(a, axis=1).min()
+    scale = float(np.linalg.norm(a, axis=1).min())
     rows, noise = np.ascontiguousarray(a.conj() / scale), noise / scale**2
 
     def cost(x: ComplexArray) -> float:
@@ -41,9 +41,9 @@ def refine(
 
     beams, best = list(starts), min(starts, key=cost)
     # No y can be 0 for long: a beam of random phases has about 1.
-    weakest = max(np.abs(rows @ best).min(), 1.0)
+    weakest = max(float(np.abs(rows @ best).min()), 1.0)
     for share in _STAGES:
-        softened = max(share * weakest**2 * masses.sum(), noise)
+        softened = max(share * weakest**2 * float(masses.sum()), noise)
         found = [_descend(rows, masses, softened, np.angle(x), steps) for x in beams]
         found.sort(key=lambda pair: pair[1])
         beams = [np.exp(1j * phases) for phases, _ in found[: (len(found) + 3) // 4]]

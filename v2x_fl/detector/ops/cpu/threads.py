@@ -9,15 +9,13 @@ from typing import Any
 import numba
 import torch
 
-from v2x_fl.common.arrays import Function
-
 MOST_PARTS = 16
 # prange counts unsigned, which would compile each kernel a second time.
 signed: Callable[[int], int] = numba.int64
 _one_at_a_time = threading.Lock()
 
 
-def parallel_kernel(function: Function) -> Function:
+def parallel_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function with Numba, so that its `prange` loops run on several threads."""
     return numba.njit(cache=True, nogil=True, parallel=True)(function)
 
