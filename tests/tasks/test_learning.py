@@ -18,6 +18,8 @@ SMALL_NETWORK = {
     "bev_channels": [32],
     "upsampled_channels": 32,
 }
+# It fits no plane to the road, so it must be told the sensor's height. Its AP has room to differ.
+ONE_STAGE = SMALL_NETWORK | {"level_road": False, "refiner_channels": 0}
 COMPUTE = {"device": "cpu", "precision": "float32", "executor": {"threads_per_update": 1}}
 
 
@@ -57,14 +59,12 @@ def federated(data, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def alone(data, tmp_path_factory):
-    return trained(data, tmp_path_factory.mktemp("alone"), aggregator="none")
+    return trained(data, tmp_path_factory.mktemp("alone"), ONE_STAGE, aggregator="none")
 
 
 @pytest.fixture(scope="module")
-def unlevelled(data, tmp_path_factory):
-    """A detector that must be told the sensor's height, since it fits no plane to the road."""
-    network = SMALL_NETWORK | {"level_road": False}
-    return trained(data, tmp_path_factory.mktemp("unlevelled"), network)
+def one_stage(data, tmp_path_factory):
+    return trained(data, tmp_path_factory.mktemp("one_stage"), ONE_STAGE)
 
 
 @pytest.fixture(scope="module", params=[0.0, 6.0], ids=["origin on the road", "origin 6 m up"])
@@ -90,9 +90,9 @@ def test_held_out_ap_has_a_floor(federated):
     assert federated.headline.mean() > 30
 
 
-def test_federation_over_the_air_beats_training_alone(federated, alone):
+def test_federation_over_the_air_beats_training_alone(one_stage, alone):
     assert alone.headline.mean() > 0
-    assert federated.headline.mean() > alone.headline.mean() + 15
+    assert one_stage.headline.mean() > alone.headline.mean() + 15
 
 
 def test_score_repeats_the_figures_of_evaluate(data, federated, tmp_path):
@@ -118,24 +118,24 @@ def test_the_last_ap_of_eval_every_is_that_of_ap_csv(federated):
     assert by_round.loc[ROUNDS // 2].mean() < by_round.loc[ROUNDS].mean()
 
 
-def test_the_reports_summary_is_the_mean_of_each_run(federated, alone, tmp_path):
-    summary = v2x_fl.write_report(runs=[alone, federated], out=tmp_path).summary
-    means = [alone.headline.mean(), federated.headline.mean()]
+def test_the_reports_summary_is_the_mean_of_each_run(one_stage, alone, tmp_path):
+    summary = v2x_fl.write_report(runs=[alone, one_stage], out=tmp_path).summary
+    means = [alone.headline.mean(), one_stage.headline.mean()]
     assert summary["settings"].tolist() == ["aggregator=none", "aggregator=aircomp"]
     assert summary["mean"].tolist() == pytest.approx(means)
     assert summary["difference"][1] == pytest.approx(means[1] - means[0])
 
 
-def test_another_sensor_height_scores_as_before_unless_stated_wrongly(unlevelled, moved, tmp_path):
+def test_another_sensor_height_scores_as_before_unless_stated_wrongly(one_stage, moved, tmp_path):
     dataset, height_m = moved
 
     def headline(stated_m):
         options = {"dataset": {"sensor_height_m": stated_m}, "out": tmp_path / str(stated_m)}
-        return v2x_fl.evaluate(run=unlevelled, data=dataset, **options, **COMPUTE).headline
+        return v2x_fl.evaluate(run=one_stage, data=dataset, **options, **COMPUTE).headline
 
-    assert headline(height_m).to_dict() == pytest.approx(unlevelled.headline.to_dict(), abs=0.1)
+    assert headline(height_m).to_dict() == pytest.approx(one_stage.headline.to_dict(), abs=0.1)
     # A height found from the scans is a centimetre or two off, which moves points between voxels.
-    assert headline(None).mean() == pytest.approx(unlevelled.headline.mean(), abs=5)
+    assert headline(None).mean() == pytest.approx(one_stage.headline.mean(), abs=5)
     assert headline(LIDAR_HEIGHT_M).max() < 5
 
 
@@ -170,12 +170,12 @@ def test_the_refiner_tightens_boxes_and_finds_their_fronts(data, federated):
     detector.refiner = None
     proposed = overlap_and_backwards()
     assert refined[0] > proposed[0] + 0.05
-    assert refined[1] < proposed[1] - 0.1
+    assert refined[1] < min(proposed[1], 1 / 3)  # a guess gives 0.5 ± 0.04
 
 
-def test_another_sensor_height_gives_the_same_boxes(data, federated, moved):
+def test_another_sensor_height_gives_the_same_boxes(data, one_stage, moved):
     (dataset, height_m), vehicle, overlaps = moved, data.vehicles[0], []
-    detector = v2x_fl.load_detector(federated.model_file(vehicle))
+    detector = v2x_fl.load_detector(one_stage.model_file(vehicle))
     rise = np.array([0, 0, LIDAR_HEIGHT_M - height_m, 0, 0, 0, 0])
     for old, new in zip(data.frames(vehicle, "val"), dataset.frames(vehicle, "val"), strict=True):
         before = detector.detect(old.points, sensor_height_m=LIDAR_HEIGHT_M)

@@ -84,7 +84,10 @@ def _parts_of(item: Any, scope: dict[str, Any]) -> list[Any]:
         return [item.__code__, item.__defaults__, item.__kwdefaults__, enclosed]
     if isinstance(item, type):
         own = [
-            (k, v) for k, v in vars(item).items() if k[:2] != "__" or isinstance(v, FunctionType)
+            (k, v)
+            for k, v in vars(item).items()
+            # The function that gives the annotations encloses the locals of the class's maker.
+            if k[:2] != "__" or (isinstance(v, FunctionType) and not k.startswith("__annotate"))
         ]
         defaults = [spec.default for spec in getattr(item, "model_fields", {}).values()]
         return [*own, *defaults, *item.__bases__]
