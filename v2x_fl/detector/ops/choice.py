@@ -16,7 +16,8 @@ def backend_for(config: AnchorDetectorConfig, device: torch.device, dtype: torch
     if config.sparse_backend == "spconv":
         if find_spec("spconv") is None:
             raise UserError(
-                "model.sparse_backend=spconv needs spconv, such as `pip install spconv-cu126`."
+                "model.sparse_backend=spconv needs spconv, such as `pip install spconv-cu126`. "
+                "It has no build past Python 3.13."
             )
         from v2x_fl.detector.ops.spconv_backend import SpconvBackend
 
