@@ -1,5 +1,5 @@
 # @package _global_
-# A useful detector within five minutes on two cores.
+# A useful detector within ten minutes on two cores.
 defaults:
   - override /recording: demo
   - override /model: second_small
