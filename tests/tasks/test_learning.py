@@ -170,12 +170,13 @@ def test_the_refiner_tightens_boxes_and_finds_their_fronts(data, federated):
     detector.refiner = None
     proposed = overlap_and_backwards()
     assert refined[0] > proposed[0] + 0.05
-    assert refined[1] < min(proposed[1], 1 / 3)  # a guess gives 0.5 ± 0.04
+    assert refined[1] < proposed[1] - 0.1
+    assert refined[1] < 1 / 3  # a guess gives 0.5 ± 0.04
 
 
-def test_another_sensor_height_gives_the_same_boxes(data, one_stage, moved):
+def test_another_sensor_height_gives_the_same_boxes(data, federated, moved):
     (dataset, height_m), vehicle, overlaps = moved, data.vehicles[0], []
-    detector = v2x_fl.load_detector(one_stage.model_file(vehicle))
+    detector = v2x_fl.load_detector(federated.model_file(vehicle))
     rise = np.array([0, 0, LIDAR_HEIGHT_M - height_m, 0, 0, 0, 0])
     for old, new in zip(data.frames(vehicle, "val"), dataset.frames(vehicle, "val"), strict=True):
         before = detector.detect(old.points, sensor_height_m=LIDAR_HEIGHT_M)
