@@ -20,6 +20,7 @@ defaults:
   - experiment: demo
 
 data: null
+drive: null # a collected dataset whose poses the channel follows; null is `data`
 resume: null # a stored run, to carry on under its own settings; `rounds` may be raised
 init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0

@@ -129,6 +129,7 @@ def _record(
             _WRITERS
         ) as writers:  # on any exit, it finishes the frames it holds
             for done, tick in enumerate(itertools.chain([first], ticks), start=1):
+                dataset.write_world(tick)
                 for vehicle in tick.scans:
                     frames.append(writers.submit(dataset.write_frame, tick, vehicle))
                     if len(frames) > _MOST_FRAMES_WAITING:

@@ -8,8 +8,10 @@ from v2x_fl.common.files import dump_record, read_record, require_empty, write_w
 from v2x_fl.common.settings import require_same
 from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.kitti.region import Region, within_fov
+from v2x_fl.kitti.world import write_motion, write_surfaces
 from v2x_fl.kitti.writer import KittiWriter
 
+from .blockage import blocker_top_m
 from .labelling import label
 from .recording import Episode
 from .scenarios.town import Town
@@ -69,14 +71,21 @@ class DatasetWriter:
         """
         scan, writer = tick.scans[vehicle], self._writers[vehicle]
         frame = label(tick.bodies, scan, writer.camera)
+        pose, velocity_mps = scan.world_from_lidar, scan.velocity_mps
+        if velocity_mps is None:
+            velocity_mps = scan.speed_mps * pose.forward
         state = {
             "episode": tick.episode.index,
             "time_s": tick.episode.time_s(tick.index),
             "vehicle_id": scan.object_id,
-            "world_from_lidar": scan.world_from_lidar.matrix.tolist(),
+            "world_from_lidar": pose.matrix.tolist(),
             "speed_mps": scan.speed_mps,
+            "velocity_mps": velocity_mps.tolist(),
             "roadside_unit_m": tick.roadside_unit_m.tolist(),
             "line_of_sight": scan.line_of_sight,
+            "blocker_top_m": blocker_top_m(
+                tick.bodies, scan.object_id, pose.translation_m, tick.roadside_unit_m
+            ),
             "object_ids": frame.object_ids.tolist(),
         }
         writer.add(tick.episode.frame(tick.index), frame.points, frame.labels, state, scan.image)
@@ -84,6 +93,14 @@ class DatasetWriter:
         region = self._region.all_round() if writer.labelled_fov_deg > 180 else self._region
         cars = cars[within_fov(cars, writer.labelled_fov_deg)]
         return vehicle, int(region.counts(cars, frame.points).sum())
+
+    def write_world(self, tick: Tick) -> None:
+        """Store the tick's meshes, if its simulator gives them."""
+        if tick.meshes:
+            surfaces, motion = tick.meshes
+            if tick.index == tick.episode.ticks[0]:
+                write_surfaces(self._out, tick.episode.index, surfaces)
+            write_motion(self._out, f"{tick.episode.frame(tick.index):06d}", motion)
 
     def finish_episode(self, written: list[tuple[str, int]]) -> None:
         """Record the next episode as done. `written` is what `write_frame` returned for it."""

@@ -10,9 +10,12 @@ from numpy.typing import NDArray
 from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.labels import Names
+from v2x_fl.kitti.world import Motion, Surfaces
 
 from .recording import Episode
 from .scenarios.town import Town
+
+VEHICLE_CLASSES = ("Car", "Van", "Truck")
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Scan:
     speed_mps: float
     line_of_sight: bool  # to the roadside unit
     image: NDArray[np.uint8] | None = None  # (rows, columns, RGB), from `Calibration.virtual`
+    velocity_mps: FloatArray | None = None  # (3,) in the world's frame; None is along the LiDAR's x
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,8 @@ class Tick:
     bodies: Bodies
     roadside_unit_m: FloatArray  # (3,), in the world's frame
     scans: dict[str, Scan]  # by vehicle; one that is off the map, or whose sweep was lost, has none
+    # For channel=raytraced: the episode's meshes, and where its vehicles are now.
+    meshes: tuple[Surfaces, Motion] | None = None
 
 
 @runtime_checkable

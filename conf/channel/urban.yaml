@@ -1,12 +1,11 @@
 # @package _global_
-# Follows each vehicle's recorded position and line of sight to the roadside unit.
-defaults:
-  - /fading@channel
-  - _self_
-
+# The clusters of 3GPP TR 37.885 along the recorded drive. They move within a round.
 channel:
-  _target_: v2x_fl.wireless.channels.Urban
-  k_factor_db: 9 # in line of sight
+  _target_: v2x_fl.wireless.urban.Urban
+  speed_mps: null # for the Doppler shifts; null is each vehicle's recorded speed
+  carrier_ghz: 5.9
+  round_s: 3.0 # of the recorded drive between rounds
+  scatterer_speed_mps: 0.0 # the top speed of what the paths bounce off
 
 link:
   server_power_dbm: 30

@@ -8,3 +8,25 @@ server_power_dbm: null # if set, gamma is chosen each round to meet it; bits go 
 phase_bits: null # of each phase shifter; null is exact
 miss_probability: 0.0 # that a vehicle neither sends nor hears in a round
 bandwidth_hz: 10.0e+6 # channel uses a second, and the band that noise is taken over
+rf_chains: 1 # of the server; each has its own phase shifters
+receiver: solver # keeps the solver's r; mmse is the paper's; unbiased
+downlink: analog # digital; ideal is exact and free
+circuits:
+  efficiency: 0.25 # of every power amplifier
+  chain_w: 0.5 # an RF chain while it is on
+  shifter_w: 0.01 # each phase shifter of the server
+ofdm: # on channel=urban and raytraced
+  facing_deg: 0.0 # of the array's normal, from the world's x axis
+  backoff_db: 6.0 # amplifiers clip this far above their mean power's limit
+  frequency_offset_hz: 10.0 # rms, of a vehicle's oscillator
+  timing_offset_ns: 20.0 # rms, of its clock
+  max_bits_per_use: 7.4 # of a digital message
+  gap_db: 3.0 # under Shannon's rate
+  max_attempts: 4 # then the message is lost
+  sweep: horizon # one row of beams; full measures every antenna
+  pilot_spacing: auto # follows the fastest sender; or a number of symbols, or once
+  doppler_margin_hz: 20.0 # expected beyond the shift of a vehicle's own speed
+  predict: true # false holds the last pilot
+  spread: true # each value over the whole grid
+  wait_below_db: 10.0 # the SNR in its best beam under which a vehicle waits; null is never
+  wait_step_db: 2.0 # lowers that for each round waited

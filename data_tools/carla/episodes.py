@@ -17,7 +17,7 @@ from ..recording import Episode
 from ..scenarios.town import Town
 from ..simulator import Scan, Tick
 from .bodies import LabelledActor, read_bodies
-from .frames import from_matrices, from_points, to_location
+from .frames import from_location, from_matrices, from_points, to_location
 from .lanes import read_roads
 from .options import CarlaOptions
 from .parked import clear_parked
@@ -141,6 +141,7 @@ class _EpisodeRun:
             speed_mps=state.get_velocity().length(),
             line_of_sight=all(hit.label != carla.CityObjectLabel.Buildings for hit in hits),
             image=_rgb(images[0]) if images else None,
+            velocity_mps=from_location(state.get_velocity()),
         )
 
     def _note_loss(self, name: str, sensor: str, frame: int) -> None:

@@ -62,4 +62,5 @@ class Embedded(Settings):
                         episode_world.bodies(snapshot),
                         roadside_unit_m,
                         scans,
+                        (episode_world.surfaces, episode_world.motion(snapshot)),
                     )

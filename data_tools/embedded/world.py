@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +13,15 @@ from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.world import Motion, Surfaces
 
 from ..lidar import Lidar
 from ..recording import TICK_S, Episode
 from ..scenarios.town import Town, Traffic
-from ..simulator import Bodies
+from ..simulator import VEHICLE_CLASSES, Bodies
 from . import actors
 from .actors import Actor
+from .meshes import join
 from .network import Network, build_network
 from .raycast import Scene, mesh_poses
 from .scenery import FOOTPATH_OFFSET_M, KERB_M, Placement, Scenery, placements_along, rings_around
@@ -143,6 +146,32 @@ class EpisodeWorld:
         world_from_box[:, :, 3] += world_from_box[:, :, 2] * self._sizes_m[:, 2:] / 2
         here = np.isfinite(world_from_box[:, 0, 3])
         return Bodies(self.ids[here], self._names[here], world_from_box[here], self._sizes_m[here])
+
+    @cached_property
+    def surfaces(self) -> Surfaces:
+        """The meshes of the buildings, the ground and the vehicles."""
+        world = self._world
+        buildings = [
+            Pose.from_matrix(pose).apply(mesh)
+            for (mesh, _), pose in zip(
+                world.scenery.buildings, world.world_from_static, strict=False
+            )
+        ]
+        vehicles = {
+            number: actor.mesh - [0, 0, actor.size_m[2] / 2]
+            for number, actor in zip(self.ids.tolist(), self.actors, strict=True)
+            if actor.name in VEHICLE_CLASSES
+        }
+        return Surfaces(join(np.empty((0, 3, 3)), *buildings), world.static_meshes[-1], vehicles)
+
+    def motion(self, snapshot: Snapshot) -> Motion:
+        """The poses and velocities of the vehicles that are on the map."""
+        bodies = self.bodies(snapshot)
+        rows = np.searchsorted(self.ids, bodies.ids)
+        speeds_mps = np.pad(snapshot.speeds_mps, (0, len(self.actors)))[rows]
+        velocities_mps = speeds_mps[:, None] * bodies.world_from_box[:, :, 0] * [1, 1, 0]
+        kept = np.isin(bodies.names, VEHICLE_CLASSES)
+        return Motion(bodies.ids[kept], bodies.world_from_box[kept], velocities_mps[kept])
 
     def ranges_m(self, snapshot: Snapshot, world_from_lidar: Pose, lidar: Lidar) -> FloatArray:
         """(channels, rays) of true distances to the first hit, infinite for a miss."""

@@ -13,6 +13,7 @@ from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.second.network import Second
 from v2x_fl.federated.parameters import layout_of, to_vector
 from v2x_fl.federated.server import Server
+from v2x_fl.wireless.channels import Places
 
 
 def main(scratch):
@@ -22,12 +23,19 @@ def main(scratch):
     models = initial + 1e-3 * rng.standard_normal((4, len(initial)), np.float32)
     heading(f"4 vehicles, {len(initial):,} values", "s")
     row("drawing as many normals", median_s(lambda: rng.standard_normal(models.shape, np.float32)))
-    for option in ("aggregator=ideal", "payload=model", "payload=update", "aggregator=digital"):
-        server = Server(build("aggregator", option), initial, layout, "abcd", [1] * 4, seed=0)
+    # Behind buildings, so that each has all 19 clusters, and near enough that none waits.
+    places_m = np.array([[50.0, 0, -3], [0, 50, -3], [-35, 35, -3], [35, -35, -3]])
+    places = Places(places_m, np.full(4, 10.0), np.zeros(4, bool))
+    flat = "aggregator=ideal", "payload=model", "payload=update", "aggregator=digital"
+    for option in (*flat, "experiment=street", "experiment=street link.downlink=analog"):
+        aggregator = build("aggregator", *option.split())
+        server = Server(
+            aggregator, initial, layout, "abcd", [1] * 4, seed=0, drive=lambda _: places
+        )
 
         def aggregate(server=server):  # with the server's checks, and a copy for each vehicle
             server.models, server.rounds_done = models, 0
-            server.aggregate()
+            assert all(row.get("took_part", 1) for row in server.aggregate())
 
         row(option, median_s(aggregate, 3))
 

@@ -178,3 +178,15 @@ def test_digital_uses_the_modulo_code_where_vehicles_agree():
     )
     np.testing.assert_array_equal(errors, same)
     assert on["uplink_bits"].sum() < 0.7 * off["uplink_bits"].sum()
+
+
+def test_feedback_stays_stable_under_an_unbiased_receiver_deep_in_noise():
+    weak = (
+        "link.receiver=unbiased",
+        "link.power_dbm=-75",
+        "link.gamma=1e12",
+        "payload.max_drift=null",
+    )
+    plain, fed = (walk(*weak, f"payload.feedback={beta}", rounds=40) for beta in (0, 0.8))
+    assert np.median(plain[1]["mse_predicted"]) > 1
+    assert rms(fed[0]) < 1.1 * rms(plain[0])

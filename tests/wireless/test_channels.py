@@ -11,7 +11,7 @@ from support import draw_problem, oracle
 
 from v2x_fl.errors import UserError
 from v2x_fl.wireless.channel_files import read_channels
-from v2x_fl.wireless.channels import Places, Rayleigh, Replay, Rician, Scene, Urban
+from v2x_fl.wireless.channels import Places, Rayleigh, Replay, Rician, Scene, UrbanFlat
 from v2x_fl.wireless.link import Link
 from v2x_fl.wireless.shannon import downlink_uses, shortest_uplink, uplink_uses
 from v2x_fl.wireless.trajectory import RecordedTrajectory
@@ -38,7 +38,7 @@ def test_rician_puts_its_share_of_the_power_in_one_bearing():
 
 
 def test_urban_has_the_standards_losses_at_100_m():
-    draws = [Urban()(Scene(1, 2, 256, street), RNG(seed)) for seed in range(600)]
+    draws = [UrbanFlat()(Scene(1, 2, 256, street), RNG(seed)) for seed in range(600)]
     loss_db = -10 * np.log10([(np.abs(channels.h) ** 2).mean(axis=1) for channels in draws])
     np.testing.assert_allclose(loss_db.mean(axis=0), [86.2, 111.4], atol=0.4)
     np.testing.assert_allclose(loss_db.std(axis=0), [3, 4], atol=0.3)
@@ -60,7 +60,7 @@ def test_estimates_age_with_speed():
         channel(Scene(1, 2, 4), RNG(0))
 
 
-@pytest.mark.parametrize("kind", [Rician, Urban])
+@pytest.mark.parametrize("kind", [Rician, UrbanFlat])
 @pytest.mark.parametrize(
     "ageing", [{"correlation": 0.5}, {"delay_s": 2e-3}, {"correlation": 0.8, "delay_s": 1e-3}]
 )

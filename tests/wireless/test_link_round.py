@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from support import build
+from support import build, draw_problem
 
 from v2x_fl.wireless.channels import Channels, Rayleigh, Rician, Scene
-from v2x_fl.wireless.link import Link, heard_w
-from v2x_fl.wireless.link_round import LinkRound
+from v2x_fl.wireless.flat_round import FlatRound
+from v2x_fl.wireless.hardware import realise
+from v2x_fl.wireless.link import Link, heard_w, summed_gains
 from v2x_fl.wireless.solvers.agp import Agp
 
 RNG = np.random.default_rng
@@ -16,7 +17,7 @@ RNG = np.random.default_rng
 
 def link_round_of(link, channels, weights=None):
     vehicles = len(channels.h)
-    return LinkRound(link, channels, np.array(weights or [1.0] * vehicles), np.ones(vehicles, bool))
+    return FlatRound(link, channels, np.array(weights or [1.0] * vehicles), np.ones(vehicles, bool))
 
 
 @pytest.mark.parametrize("kind", ["agp", "fixed", "pam"])
@@ -87,3 +88,49 @@ def test_noise_follows_the_bandwidth_unless_it_is_given():
     np.testing.assert_allclose(noise_w("link.bandwidth_hz=4e7"), [4e-12, 4e-12])
     given = noise_w("link.bandwidth_hz=1e6", "link.server_noise_dbm=-80")
     np.testing.assert_allclose(given, [1e-11, 1e-13])
+
+
+@pytest.mark.parametrize("hardware", [{"server_power_dbm": 10}, {"phase_bits": 2}])
+def test_a_solvers_own_receiver_and_powers_survive_the_hardware(hardware):
+    def doubling(problem, rng):
+        design = Agp()(problem)
+        full = np.sqrt(problem.power_w) * np.exp(1j * np.angle(design.t))
+        return replace(design, t=full, r=2 / summed_gains(problem, replace(design, t=full)))
+
+    channels = Rayleigh(spread_db=10)(Scene(1, 3, 64), RNG(0))
+    link_round = link_round_of(Link(antennas=64, power_dbm=30, **hardware), channels)
+    ones = np.ones((3, 1000), np.float32)
+    reception = link_round.superpose(ones, doubling, (RNG(0), RNG(0)))
+    np.testing.assert_allclose(reception.parameters.mean(axis=1), 2, rtol=1e-2)
+    np.testing.assert_allclose(reception.power_w, 1)
+
+
+@pytest.mark.parametrize("downlink", ["analog", "ideal"])
+def test_the_unbiased_receiver_keeps_the_mean_that_the_papers_shrinks(downlink):
+    """One antenna and 0 dB for each of four: the mean arrives at an SNR of 4, or 16 if common."""
+    h, figures = np.full((4, 1), 1e-3 + 0j), {}
+    for receiver in ("mmse", "unbiased"):
+        link = Link(antennas=1, power_dbm=-30, gamma=1e12, receiver=receiver, downlink=downlink)
+        link_round = link_round_of(link, Channels(h, h, h, h))
+        heard = link_round.superpose(np.ones((4, 200_000)), Agp(), (RNG(0), RNG(0))).parameters
+        figures[receiver] = heard.mean(), heard.var()
+        assert link_round.costs().analog_uses == (2 if downlink == "analog" else 1) * 100_000
+    np.testing.assert_allclose(figures["unbiased"], [1, 1 / 16], rtol=0.02)
+    np.testing.assert_allclose(figures["mmse"], [0.8, 0.64 / 16], rtol=0.02)
+
+
+def test_two_rf_chains_regain_what_unit_modulus_loses_and_more_make_up_for_coarse_phases():
+    """Phases alone keep π/4 of a Rayleigh channel's gain, and one bit (2/π)² of that."""
+
+    def gain(chains, bits):
+        problem = draw_problem(4000, 1, rf_chains=chains)
+        w = realise(problem, Agp(), bits, None).network.w
+        return (
+            abs(np.vdot(w, problem.h[0])) ** 2 / np.vdot(w, w).real / np.vdot(*[problem.h] * 2).real
+        )
+
+    np.testing.assert_allclose([gain(1, None), gain(2, None)], [np.pi / 4, 1], rtol=0.02)
+    coarse = [gain(chains, 1) for chains in (1, 2, 4, 8)]
+    assert coarse[0] == pytest.approx(1 / np.pi, rel=0.05)
+    assert coarse == sorted(coarse)
+    assert coarse[-1] > np.pi / 4

@@ -7,7 +7,8 @@ import numpy as np
 from pydantic import Field
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.common.settings import Positive, Settings, Share
+from v2x_fl.common.settings import Positive, PositiveCount, Settings, Share
+from v2x_fl.federated.downlink import broadcast_changes
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.layout import sizes_of
 from v2x_fl.federated.updates import Changes, bound_drift, broadcast_model, reported_rms, rows_of
@@ -41,8 +42,8 @@ class WholeModel(Settings):
         self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
     ) -> Rows:
         """From (senders, parameters) models, each connected vehicle's estimate of their mean."""
-        link_round.send_uplink_bits(32)  # η_k
-        link_round.broadcast(32)  # η
+        link_round.send_uplink_bits(32, control=True)  # η_k
+        link_round.broadcast(32, control=True)  # η
         reception = superpose(models)
         if link_round.relays:
             return reception.parameters
@@ -67,46 +68,59 @@ class Update(Settings):
         small_tensor_boost: a tensor's power per value goes as its size to the power of minus this.
         max_drift: how far a vehicle's model may lie from the server's, as a ratio of rms values,
             before the server sends its own. None is no limit.
+        patience: the most rounds' worth of change that a returning vehicle sends. None is all.
+        downlink_error: under `link.downlink=digital`, the quantiser's error over the mean square
+            of what it sends. It does not add up over rounds.
     """
 
     feedback: Annotated[Share, Field(lt=1)] = 0.8
     small_tensor_boost: Share = 0.5
     max_drift: Positive | None = 0.05
+    patience: PositiveCount | None = 4
+    downlink_error: Annotated[Share, Field(ge=1e-4, le=0.9)] = 0.25
 
     def __call__(
         self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
     ) -> Rows:
         """From (senders, parameters) models, each connected vehicle's updated model."""
         # In place throughout: a large fleet has no room for another copy of its models.
-        changes = Changes(context, link_round)
+        changes = Changes(context, link_round, self.patience)
         sent, carried = changes.since_reference(models), self._carried(context, link_round)
         for change, residue in zip(sent, carried, strict=False):
             residue += change
             if link_round.sending.all():
                 change[:] = residue
 
-        rms = reported_rms(sent, context, link_round)
+        rms = reported_rms(sent, context, link_round, more_bits=32)  # η_k at these scales, and η
         units = (rms * sizes_of(context.layout) ** (self.small_tensor_boost / 2)).astype(np.float32)
-        link_round.send_uplink_bits(32)  # η_k, at these scales
-        link_round.broadcast(32)  # η
         for segment, unit in zip(context.layout, units, strict=True):
             sent[:, segment.span] /= unit or np.inf
         reception = superpose(sent, strict_power=True, server_listens=True, shrink_to_error=True)
         received, at_server = reception.parameters, reception.at_server
         assert at_server is not None
         for segment, unit in zip(context.layout, units, strict=True):
-            received[:, segment.span] *= unit
             at_server[segment.span] *= unit
+        if link_round.link.downlink == "digital":
+            changes.apply(np.zeros_like(link_round.sending), [], at_server)
+            return broadcast_changes(context, link_round, changes.missed, self.downlink_error)
 
+        for segment, unit in zip(context.layout, units, strict=True):
+            received[:, segment.span] *= unit
         for change, residue in zip(received, carried, strict=False):
             residue -= change
         if carried:  # absent vehicles' too, or the sum would no longer cancel
-            context.state["carried"] *= self.feedback
+            context.state["carried"] *= self._stable_feedback(link_round)
         changes.apply(link_round.sending, received, at_server)
         return bound_drift(context, link_round, self.max_drift, rms, resync=not link_round.relays)
 
+    def _stable_feedback(self, link_round: LinkRound) -> float:
+        """An unbiased receiver's noise grows with what is sent, so less of it may be sent again."""
+        if link_round.link.receiver != "unbiased":
+            return self.feedback
+        return self.feedback / (1 + float(np.max(link_round.columns["mse_predicted"])))
+
     def _carried(self, context: Round, link_round: LinkRound) -> list[FloatArray]:
-        """The senders' residues. None under sampling, where the whole fleet never sends."""
+        """The senders' residues. None where they do not hear what arrived."""
         if not link_round.relays:
             return []
         if "carried" not in context.state:

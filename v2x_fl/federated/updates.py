@@ -23,9 +23,13 @@ class Changes:
 
     Batch norm's variances change by ratios, so that a small one is not drowned by a large one's
     noise.
+
+    Args:
+        patience: a vehicle that returns with the change of m rounds sends patience / m of it, if
+            that is less than all. After long alone, most of it is what the fleet has learned too.
     """
 
-    def __init__(self, context: Round, link_round: LinkRound) -> None:
+    def __init__(self, context: Round, link_round: LinkRound, patience: int | None = None) -> None:
         sending = link_round.sending
         if "reference" not in context.state:
             context.state["reference"] = np.tile(context.initial, (len(sending), 1))
@@ -33,21 +37,29 @@ class Changes:
         self._state, self._sending = context.state, sending
         # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(context.weights[sending].sum() / context.weights.sum())
-        if link_round.link.miss_probability:
-            link_round.broadcast(32)  # that share, which also says whether anyone is absent
+        self._link_round = link_round
+        self.missed = context.state.get("missed", np.zeros(len(sending)))
+        if link_round.can_miss:
+            context.state["missed"] = np.where(link_round.connected, 0, self.missed + 1)
+        self._sent_shares = np.minimum((patience or np.inf) / (self.missed[sending] + 1), 1)
         self._variances = [segment.span for segment in context.layout if segment.kind == "variance"]
 
     def since_reference(self, models: FloatArray) -> FloatArray:
         """Each sender's model less its reference copy, in place in (senders, parameters)."""
         references = rows_of(self._state["reference"], self._sending)
-        for model, reference in zip(models, references, strict=True):
+        for model, reference, share in zip(models, references, self._sent_shares, strict=True):
             model -= reference
+            if share < 1:
+                model *= np.float32(share)
             for span in self._variances:
                 model[span] /= _unit(reference[span])
         return models
 
     def apply(self, vehicles: BoolArray, received: Rows, at_server: FloatArray) -> None:
         """Add these vehicles' estimates of the senders' mean change, and the server's."""
+        if self._link_round.can_miss and vehicles.any():
+            # The senders' share, which also says whether anyone is absent.
+            self._link_round.broadcast(32, control=True)
         references = rows_of(self._state["reference"], vehicles)
         for reference, change in zip(references, received, strict=True):
             self._add(reference, change)
@@ -66,14 +78,19 @@ def rows_of(matrix: FloatArray, vehicles: BoolArray) -> list[FloatArray]:
     return [matrix[k] for k in np.flatnonzero(vehicles)]
 
 
-def reported_rms(sent: FloatArray, context: Round, link_round: LinkRound) -> FloatArray:
+def reported_rms(
+    sent: FloatArray, context: Round, link_round: LinkRound, more_bits: int = 0
+) -> FloatArray:
     """(tensors,) the rms of each tensor of the senders' updates, as the server learns it.
 
     Vehicles report their energies as 16-bit logarithms, and those bits are counted.
+
+    Args:
+        more_bits: of side information, to go with the report and with the answer.
     """
     energies = np.column_stack([energy(sent[:, segment.span]) for segment in context.layout])
-    link_round.send_uplink_bits(_ENERGY_BITS * len(context.layout))
-    link_round.broadcast(32 * len(context.layout))
+    link_round.send_uplink_bits(_ENERGY_BITS * len(context.layout) + more_bits, control=True)
+    link_round.broadcast(32 * len(context.layout) + more_bits, control=True)
     with np.errstate(divide="ignore"):
         energies = 2 ** (np.round(np.log2(energies) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
     return np.sqrt(energies.mean(axis=0) / sizes_of(context.layout))
@@ -100,8 +117,8 @@ def bound_drift(
         picks, ends = context.rng("probes").integers(sizes.sum(), size=_PROBES), sizes.cumsum()
         skipped = np.array([segment.span.stop for segment in context.layout]) - ends
         probes = picks + skipped[np.searchsorted(ends, picks, "right")]
-        link_round.broadcast(32 * _PROBES)
-        link_round.send_uplink_bits(32, listeners_too=True)
+        link_round.broadcast(32 * _PROBES, control=True)
+        link_round.send_uplink_bits(32, listeners_too=True, control=True)
         estimates = np.sqrt(
             energy(reference[:, probes][link_round.connected] - server[probes]) / _PROBES
         )

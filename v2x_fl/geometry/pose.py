@@ -47,6 +47,12 @@ class Pose:
         return np.asarray(self.matrix, dtype)
 
     @property
+    def forward(self) -> FloatArray:
+        """(3,) the level unit vector under the source's x axis, in the target frame."""
+        heading_rad = np.arctan2(self.rotation[1, 0], self.rotation[0, 0])
+        return np.array([np.cos(heading_rad), np.sin(heading_rad), 0.0])
+
+    @property
     def matrix(self) -> FloatArray:
         """(4, 4), for homogeneous coordinates. `np.asarray(pose)` gives it too."""
         return np.vstack([np.column_stack([self.rotation, self.translation_m]), [0, 0, 0, 1]])

@@ -17,22 +17,37 @@ class State(NamedTuple):
     world_from_lidar: Pose
     roadside_unit_m: FloatArray  # (3,)
     speed_mps: float
-    line_of_sight: bool  # to the roadside unit
+    line_of_sight: bool  # to the roadside unit, as far as buildings go
+    velocity_mps: FloatArray  # (3,); along the LiDAR's x where none was recorded
+    blocker_top_m: float  # of the tallest vehicle in the direct path; NaN for none
+    episode: int
 
 
 def read_state(path: Path) -> State:
     try:
         stored = json.loads(read_text(path))
-        time_s, matrix, unit_m, speed_mps, clear = (
-            np.asarray_chkfinite(np.array(stored[key], float)) for key in State._fields
+        time_s, matrix, unit_m, speed_mps, clear = (_finite(stored[k]) for k in State._fields[:5])
+        pose, top_m = Pose.from_matrix(matrix.reshape(4, 4)), stored.get("blocker_top_m")
+        return State(
+            time_s.item(),
+            pose,
+            unit_m.reshape(3),
+            speed_mps.item(),
+            bool(clear.item()),
+            _finite(stored.get("velocity_mps", speed_mps * pose.forward)).reshape(3),
+            np.nan if top_m is None else _finite(top_m).item(),
+            int(stored.get("episode", 0)),
         )
-        pose = Pose.from_matrix(matrix.reshape(4, 4))
-        return State(time_s.item(), pose, unit_m.reshape(3), speed_mps.item(), bool(clear.item()))
     except (ValueError, LookupError, TypeError):
         raise UserError(
             f"{path} must be JSON with finite time_s, world_from_lidar (4 × 4), roadside_unit_m, "
-            "speed_mps and line_of_sight."
+            "speed_mps and line_of_sight. If present, velocity_mps is three numbers, and "
+            "blocker_top_m one or null."
         ) from None
+
+
+def _finite(value: object) -> FloatArray:
+    return np.asarray_chkfinite(np.array(value, float))
 
 
 def read_origin(path: Path) -> tuple[Pose | None, PurePosixPath | None]:

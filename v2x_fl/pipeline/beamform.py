@@ -33,6 +33,7 @@ from v2x_fl.wireless.link import (
     dense,
     radiated_w,
 )
+from v2x_fl.wireless.paths import Multipath
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +72,9 @@ class BeamformOptions(Options):
         idle = dict.fromkeys(
             (
                 "link.miss_probability",
+                "link.downlink",
+                "link.circuits",
+                "link.ofdm",
                 "channel.correlation",
                 "channel.delay_s",
                 "channel.speed_mps",
@@ -136,7 +140,7 @@ def _design(options: BeamformOptions, file: ChannelFile | None, out: Path) -> Be
     arrays: dict[str, Any] = {"t": design.t, "r": design.r, "mse": solved.mse}
     if isinstance(design.network, RankOne):
         arrays |= {"v": design.network.v, "w": design.network.w}
-        if not design.unconstrained:
+        if not design.unconstrained and problem.rf_chains == 1:
             figures["mse_lower_bound"] = mse_lower_bound(problem)
     if antennas <= MOST_DENSE_ANTENNAS or isinstance(design.network, np.ndarray):
         arrays["F"] = dense(design.network, antennas)
@@ -231,9 +235,10 @@ def _problems(
             h, g = file.h[draw - 1], file.g[draw - 1]
         else:  # as in that round of `train`
             scene = Scene(draw, vehicles, link.antennas)
-            h, g, _, _ = draw_channels(
-                options.channel, scene, generator(options.seed, "channel", draw)
-            )
+            drawn = draw_channels(options.channel, scene, generator(options.seed, "channel", draw))
+            if isinstance(drawn, Multipath):
+                raise UserError("`beamform` takes flat channels. Use a moving one in `train`.")
+            h, g = drawn.h, drawn.g
         yield link.problem(h, g, alpha)
 
 

@@ -9,14 +9,14 @@ import numpy as np
 from v2x_fl.common.compute import Compute
 from v2x_fl.common.files import RUN_FILE, RUN_FORMAT_VERSION, digest, file_digest
 from v2x_fl.errors import UserError
-from v2x_fl.federated.aggregators import Alone
+from v2x_fl.federated.aggregators import AirComp, Alone
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.kitti.region import Region
 from v2x_fl.pipeline.config.request import references
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.report import refresh_run_page
 from v2x_fl.pipeline.round_loop import resume, run_rounds
-from v2x_fl.pipeline.train_options import TrainOptions
+from v2x_fl.pipeline.train_options import CHANNEL_PATHS, TrainOptions
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.plugins import plugin_sources
 from v2x_fl.runs.provenance import channels_digest, collection_settings, machine, require_unchanged
@@ -24,6 +24,8 @@ from v2x_fl.runs.record import RunRecord
 from v2x_fl.tasks.detection.recipe import TAIL_SHARE
 from v2x_fl.tasks.interface import DataFacts, Task
 from v2x_fl.wireless.channels import no_trajectory
+from v2x_fl.wireless.paths import Multipath
+from v2x_fl.wireless.solvers.agp import Agp
 from v2x_fl.wireless.trajectory import RecordedTrajectory
 
 log = logging.getLogger(__name__)
@@ -43,6 +45,7 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
     task = options.task.open(data, compute)
     facts: DataFacts = getattr(task, "facts", DataFacts())
     _require_scorable(options, task, facts, will_score)
+    drive = options.drive or data
     federation = Federation(
         task,
         options.aggregator,
@@ -51,7 +54,7 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
         algorithm=options.algorithm,
         local_norm=options.local_norm,
         vehicles_per_round=options.vehicles_per_round,
-        drive=RecordedTrajectory(data, list(task.samples)) if data else no_trajectory,
+        drive=RecordedTrajectory(drive, list(task.samples)) if drive else no_trajectory,
         compute=compute,
         folder=run.path,
     )
@@ -82,6 +85,7 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
         log.info("%s", _schedule_note(options, federation.rounds))
     trained = facts.trained_scans | _trained_before(options.init)
     run_rounds(run, record, federation, options, trained, progress)
+    _warn_of_absence(federation)
     return run
 
 
@@ -118,9 +122,9 @@ def _record(
     task, out, server = federation.task, options.out_folder(), federation.server
     settings = options.settings(facts.decided)
     settings |= {"rounds": options.rounds, "init": options.init and str(options.init.absolute())}
-    if file := settings["channel"].get("file"):  # so that `resume` finds it from any folder
-        settings["channel"]["file"] = str(Path(file).absolute())
-    has_radio = not {"link", "channel"} & set(options.unused)
+    for group, key in ((settings, "drive"), *((settings["channel"], k) for k in CHANNEL_PATHS)):
+        if path := group.get(key):  # so that `resume` finds it from any folder
+            group[key] = str(Path(path).absolute())
     return RunRecord(
         id=digest([settings, task.fingerprint]),
         complete=False,
@@ -148,7 +152,7 @@ def _record(
         channels=channels_digest(
             options.link, options.channel, server, options.rounds, federation.rounds
         )
-        if has_radio
+        if options.has_radio
         else None,
         device=compute.device,
         precision=compute.precision,
@@ -182,7 +186,14 @@ def _trained_before(init: Path | None) -> frozenset[int]:
 def _warn(options: TrainOptions, federation: Federation) -> None:
     server = federation.server
     is_sampled = (options.vehicles_per_round or np.inf) < len(server.names)
-    options.warn_of_unused_options(is_sampled)
+    radio = AirComp(link=options.link, channel=options.channel)
+    is_moving = options.has_radio and isinstance(radio.channels(server.round(1)), Multipath)
+    options.warn_of_unused_options(is_sampled, is_moving)
+    if is_moving and "solver" not in options.unused and not isinstance(options.solver, Agp):
+        log.warning(
+            "On a moving channel the solver chooses only the beams. Its t and r are not used: each "
+            "vehicle inverts its own channel as it changes, and r comes from reference values."
+        )
     if is_sampled and (options.local_norm or isinstance(options.aggregator, Alone)):
         drawn = np.array([server.round(index + 1).weights > 0 for index in range(options.rounds)])
         if never := np.count_nonzero(~drawn.any(axis=0)):
@@ -191,6 +202,16 @@ def _warn(options: TrainOptions, federation: Federation) -> None:
                 "Raise rounds or vehicles_per_round.",
                 *(never, "batch norms" if options.local_norm else "models"),
             )
+
+
+def _warn_of_absence(federation: Federation) -> None:
+    """A vehicle that is always out of reach trains alone, under the aggregator's name."""
+    trained = {row["vehicle"] for row in federation.log if row["frames"] and "best_snr_db" in row}
+    if absent := trained - {row["vehicle"] for row in federation.log if row.get("took_part")}:
+        log.warning(
+            "Never in reach, and so trained alone: %s. See best_snr_db in rounds.csv.",
+            ", ".join(sorted(absent)),
+        )
 
 
 def _schedule_note(options: TrainOptions, scheduled: int) -> str:

@@ -40,6 +40,7 @@ from v2x_fl.wireless.link import Link, Solver
 log = logging.getLogger(__name__)
 
 DATA_FOLDER = "data"  # where `run` collects, inside its own folder
+CHANNEL_PATHS = ("file", "cache")
 # They shape no result.
 _FREE = (
     "out",
@@ -62,6 +63,7 @@ class TrainOptions(Options):
     command: ClassVar[str] = "train"
 
     data: DataFolder | None
+    drive: DataFolder | None
     resume: Folder | None
     init: FilePath | None
     seed: Count
@@ -136,6 +138,11 @@ class TrainOptions(Options):
         return _unused(self.unresolved, (*_RADIO, *_DETECTOR))
 
     @property
+    def has_radio(self) -> bool:
+        """Whether anything takes both `link` and `channel`."""
+        return not {"link", "channel"} & set(self.unused)
+
+    @property
     def trains_detector(self) -> bool:
         """Whether the task takes `model`. Then `run` collects its data and evaluates it."""
         return "model" not in self.unused
@@ -165,7 +172,7 @@ class TrainOptions(Options):
         require_same(_comparable(record.settings), _comparable(self.settings()), run.path)
         return record
 
-    def warn_of_unused_options(self, is_sampled: bool) -> None:
+    def warn_of_unused_options(self, is_sampled: bool, is_moving: bool) -> None:
         """They are not refused, because a sweep over aggregators or channels needs them."""
         unused = {key: "under this aggregator" for key in _RADIO if key in self.unused}
         if self.link.server_power_dbm is not None:
@@ -174,8 +181,17 @@ class TrainOptions(Options):
             unused["channel.speed_mps"] = "without channel.delay_s"
         if is_sampled:
             unused["payload.feedback"] = unused["payload.max_drift"] = "where vehicles are sampled"
+        if self.link.downlink == "digital":
+            unused["payload.feedback"] = unused["payload.max_drift"] = "on a digital downlink"
+        else:
+            unused["payload.downlink_error"] = "without link.downlink=digital"
+        if is_moving:
+            unused["link.gamma"] = "on a moving channel"
+        else:
+            unused["link.ofdm"] = "on a flat channel"
         for key in (*self.request.keys, *self.request.keys_in_experiment):
-            if when := unused.get(key) or unused.get(key.partition(".")[0]):
+            groups = (key.rsplit(".", depth)[0] for depth in range(3))
+            if when := next(filter(None, map(unused.get, groups)), None):
                 log.warning("%s does nothing %s.", key, when)
 
 
@@ -205,6 +221,8 @@ def _unused(unresolved: dict[str, Any], candidates: tuple[str, ...]) -> list[str
 def _comparable(settings: dict[str, Any]) -> dict[str, Any]:
     """`rounds` may rise. Files are compared by their content, and `dataset` by what it decides."""
     kept = {
-        key: value for key, value in settings.items() if key not in ("rounds", "init", "dataset")
+        key: value
+        for key, value in settings.items()
+        if key not in ("rounds", "init", "drive", "dataset")
     }
-    return kept | {"channel": {k: v for k, v in kept["channel"].items() if k != "file"}}
+    return kept | {"channel": {k: v for k, v in kept["channel"].items() if k not in CHANNEL_PATHS}}

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from v2x_fl.common.files import digest, read_text
 from v2x_fl.runs.components import TARGETS, with_names, with_references, with_targets
 from v2x_fl.runs.record import RunRecord
+from v2x_fl.wireless.link import Link
 
 if TYPE_CHECKING:
     from v2x_fl.federated.rounds import Federation
@@ -25,6 +26,7 @@ _MOVED = {
     "v2x_fl.federated.cluster.RayExecutor": "ray",
     "v2x_fl.tasks.detection.task.Training": "training",
     "v2x_fl.detector.config.SecondConfig": "second",
+    "v2x_fl.wireless.channels.Urban": "urban_flat",
 }
 # Under these values format 2 does what format 1 did.
 _ADDED_IN_2: dict[str, dict[str, Any]] = {
@@ -61,6 +63,11 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
         "match_slack": 0,
         "align_road": False,
     },
+    TARGETS["link"]: Link().model_dump(
+        include={"rf_chains", "receiver", "downlink", "circuits", "ofdm"}
+    ),
+    TARGETS["update"]: {"patience": 4, "downlink_error": 0.25},
+    TARGETS["digital"]: {"patience": 4},
 }
 _AUGMENTATION_ADDED_IN_3 = {"paste_on_road": False, "min_points": 0}
 # The options of second_small and of the demo's recipe whose values have changed since format 2.
@@ -113,10 +120,15 @@ def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
     stored = with_targets(with_names(stored, _MOVED))
     if "algorithm" in stored:
         return stored
-    config = with_references({"vehicles_per_round": None} | _with_options_of_2(stored))
+    config = with_references(
+        {"vehicles_per_round": None, "drive": None} | _with_options_of_2(stored)
+    )
     config["algorithm"] = {"_target_": TARGETS["fedavg"]}
-    for group in (config.get("model", {}), config.get("training", {})):
+    for group in (group for group in config.values() if isinstance(group, dict)):
         group |= _ADDED_IN_3.get(group.get("_target_", ""), {})
+        is_ours = group.get("_target_") in (TARGETS["update"], TARGETS["digital"])
+        if is_ours and config.get("link", {}).get("miss_probability"):
+            group["patience"] = None  # it acts only where rounds are missed
     if "training" in config:
         config["training"]["augmentation"] |= _AUGMENTATION_ADDED_IN_3
         if (mu := config["training"].pop("proximal_mu", 0)) and "training" in config["task"]:
@@ -136,6 +148,9 @@ def former_defaults(
         if record.setting("model.name") == config["model"].get("name") == "second_small":
             keys += [f"model.{key}" for key in _NETWORK_CHANGED_IN_3]
         kept = {key: value for key in keys if (value := record.setting(key)) is not None}
+        for group in ("payload", "aggregator"):
+            if "patience" in record.settings[group] and "patience" in config[group]:
+                kept[f"{group}.patience"] = record.settings[group]["patience"]
     if record.began_in_format == 1:
         kept |= {"payload": {"_target_": TARGETS["model"]}, "dataset.intensity_scale": "raw"}
     return {key: value for key, value in kept.items() if key not in overridden}

@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.files import file_digest, read_record
 from v2x_fl.common.settings import require_same
 from v2x_fl.federated.aggregators import AirComp
 from v2x_fl.federated.server import Server
 from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.runs.record import Provenance, RunRecord
-from v2x_fl.wireless.channels import Channel, Fading, Replay
+from v2x_fl.wireless.channels import Channel, Channels, Fading, Replay
 from v2x_fl.wireless.link import Link
+from v2x_fl.wireless.paths import Multipath
 
 log = logging.getLogger(__name__)
 
@@ -71,12 +73,17 @@ def channels_digest(
         exact = channel.model_copy(update={"correlation": 1.0, "delay_s": 0.0})
         unaged = AirComp(link=link, channel=exact)
     for context in map(server.round, range(1, max(rounds, scheduled_rounds) + 1)):
-        channels = radio.channels(context)
-        link.problem(channels.h, channels.g)
+        if not isinstance(channels := radio.channels(context), Multipath):
+            link.problem(channels.h, channels.g)
         if context.index <= scheduled_rounds:
-            h, g, _, _ = channels if unaged is radio else unaged.channels(context)
-            gains_db = 20 * np.log10(np.linalg.norm(np.array([h, g], complex), axis=2))
-            digest.update(np.round(100 * gains_db).astype("<i8").tobytes())
+            amplitudes = _amplitudes(channels if unaged is radio else unaged.channels(context))
+            digest.update(np.round(100 * (20 * np.log10(amplitudes))).astype("<i8").tobytes())
     if isinstance(channel, Replay):
         digest.update(file_digest(channel.file).encode())
     return digest.hexdigest()[:16]
+
+
+def _amplitudes(channels: Channels | Multipath) -> FloatArray:
+    if isinstance(channels, Multipath):
+        return np.array([np.linalg.norm(paths.gain) for paths in channels.paths]).clip(1e-20)
+    return np.linalg.norm(np.array([channels.h, channels.g], complex), axis=2)

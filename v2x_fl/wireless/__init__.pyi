@@ -1,7 +1,8 @@
 from .bound import mse_lower_bound
-from .channels import Channel, Channels, Rayleigh, Replay, Rician, Scene, Urban
+from .channels import Channel, Channels, Rayleigh, Replay, Rician, Scene, UrbanFlat
 from .ledger import Costs, Ledger
 from .link import (
+    Circuits,
     Design,
     Link,
     Problem,
@@ -12,25 +13,35 @@ from .link import (
     worst_mse,
 )
 from .link_round import LinkRound
+from .ofdm.settings import Ofdm
+from .paths import Multipath, Paths
+from .raytraced import Raytraced
 from .transmission import Reception
+from .urban import Urban
 
 __all__ = [
     "Channel",
     "Channels",
+    "Circuits",
     "Costs",
     "Design",
     "Ledger",
     "Link",
     "LinkRound",
+    "Multipath",
+    "Ofdm",
+    "Paths",
     "Problem",
     "RankOne",
     "Rayleigh",
+    "Raytraced",
     "Reception",
     "Replay",
     "Rician",
     "Scene",
     "Solver",
     "Urban",
+    "UrbanFlat",
     "mse_lower_bound",
     "predicted_mse",
     "with_best_receivers",

@@ -6,6 +6,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
 from v2x_fl.common.blas import one_blas_thread
+from v2x_fl.errors import UserError
 from v2x_fl.wireless.link import Problem
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import multipliers
@@ -24,6 +25,8 @@ def mse_lower_bound(problem: Problem) -> float:
     y_j = |wᴴh_j|/α_j, its error is at least min_λ Σ_j α_j² (1 − λ √P₀ y_j)₊² + λ² n. The bound is
     the dual of that, for any b on the simplex and any W ≥ (Σ_j b_j y_j)².
     """
+    if problem.rf_chains > 1:
+        raise UserError("The lower bound is for one RF chain. Leave out link.rf_chains.")
     antennas, alpha = problem.h.shape[1], problem.weights
     b, uplink = _weighted_gain_bounds(uplink_rows(problem))
     downlink = gain_bound(downlink_rows(problem))

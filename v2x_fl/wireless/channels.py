@@ -2,12 +2,14 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Annotated, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import Field, FilePath, StrictBool
 from scipy.special import j0
 
@@ -17,10 +19,20 @@ from v2x_fl.errors import UserError
 from v2x_fl.wireless.channel_files import ChannelFile, read_channels
 from v2x_fl.wireless.estimation import EstimationError
 from v2x_fl.wireless.link import Decibels, check_channels, per_vehicle
+from v2x_fl.wireless.paths import LIGHT_MPS, Multipath, check_multipath
 
-_LIGHT_MPS = 299_792_458
 _NEAREST_M = 1.0  # the path loss formulas have no meaning closer in
 _LEAST_CORRELATION = 1e-6  # an estimate of exactly zero would give a solver no direction
+
+
+class Recorded(NamedTuple):
+    """One vehicle's frame in a dataset, with (3,) places in the world's frame."""
+
+    dataset: Path
+    id: str
+    episode: int
+    antenna_m: FloatArray
+    server_m: FloatArray
 
 
 class Places(NamedTuple):
@@ -29,12 +41,19 @@ class Places(NamedTuple):
     Attributes:
         from_server_m: (K, 3) position relative to the server's antennas, along the world's axes.
         speed_mps: (K,) speed over the ground.
-        line_of_sight: (K,) true where nothing blocks the path to the server.
+        line_of_sight: (K,) true where no building blocks the path to the server.
+        course: (K, 3) unit vectors along which they travel. None is the world's x.
+        blocker_top_m: (K,) the top of the tallest vehicle in that path, relative to the server's
+            antennas. NaN or None where there is none.
+        frames: the recorded frames that these places are of.
     """
 
     from_server_m: FloatArray
     speed_mps: FloatArray
     line_of_sight: BoolArray
+    course: FloatArray | None = None
+    blocker_top_m: FloatArray | None = None
+    frames: Sequence[Recorded] | None = None
 
 
 # Seconds of driving → the fleet's places.
@@ -44,8 +63,8 @@ Trajectory = Callable[[float], Places]
 def no_trajectory(driven_s: float) -> Places:
     """The trajectory of a task without recorded poses. It refuses a channel that needs them."""
     raise UserError(
-        "This channel follows the vehicles' recorded poses, and there are none. Train a detector "
-        "on data from `v2x-fl collect`, or choose channel=rayleigh or rician, with "
+        "This channel follows the vehicles' recorded poses, and there are none. In `train`, pass "
+        "drive=DIR with data from `v2x-fl collect`. Or choose channel=rayleigh or rician, with "
         "channel.speed_mps if channel.delay_s is set."
     )
 
@@ -59,12 +78,14 @@ class Scene:
         vehicles: K, the size of the fleet.
         antennas: N, of the server.
         drive: gives the vehicles' places after so many seconds of driving.
+        seed: the run's, for draws that must hold from round to round.
     """
 
     round_index: int
     vehicles: int
     antennas: int
     drive: Trajectory = no_trajectory
+    seed: int = 0
 
 
 class Channels(NamedTuple):
@@ -90,8 +111,10 @@ class UncertainChannels(Channels):
     error: EstimationError
 
 
-def of_vehicles(channels: Channels, rows: IntArray) -> Channels:
+def of_vehicles(channels: Channels | Multipath, rows: IntArray) -> Channels | Multipath:
     """The channels of some of the vehicles."""
+    if isinstance(channels, Multipath):
+        return Multipath([channels.paths[k] for k in rows], channels.top_doppler_hz[rows])
     part = type(channels)(*(np.asarray(matrix)[rows] for matrix in channels))
     if isinstance(part, UncertainChannels) and isinstance(channels, UncertainChannels):
         part.error = channels.error.among(rows)
@@ -112,23 +135,56 @@ class Measured(NamedTuple):
     direct: ComplexArray | float = 0.0
 
 
-Channel = Callable[[Scene, np.random.Generator], Channels]
+Channel = Callable[[Scene, np.random.Generator], Channels | Multipath]
 
 
-def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> Channels:
+def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> Channels | Multipath:
     """Call a channel model, and refuse one whose signature or result is of another form."""
-    form = "A channel takes (scene, rng), and returns Channels(h, g, true_h, true_g)."
+    form = (
+        "A channel takes (scene, rng), and returns Channels(h, g, true_h, true_g) or a Multipath."
+    )
     try:
         inspect.signature(channel).bind(scene, rng)
     except TypeError as error:
         raise UserError(f"{form} This one cannot be called so: {error}.") from None
-    if not isinstance(channels := channel(scene, rng), Channels):
+    if isinstance(channels := channel(scene, rng), Multipath):
+        check_multipath(channels, scene.vehicles)
+    elif not isinstance(channels, Channels):
         raise UserError(f"{form} This one returned a {type(channels).__name__}.")
     return channels
 
 
-class Fading(Settings):
-    """The base of our channel models, which adds estimation error and Doppler ageing to a draw.
+class AlongTheDrive(Settings):
+    """The base of channel models that may follow the recorded drive.
+
+    Attributes:
+        speed_mps: sets the Doppler shift. None is each vehicle's recorded speed.
+        carrier_ghz: the carrier frequency.
+        round_s: seconds of recorded driving between rounds.
+    """
+
+    speed_mps: Annotated[NonNegative, Field(le=1000)] | None = None
+    carrier_ghz: Annotated[Positive, Field(le=1000)] = 5.9
+    round_s: Positive = 3.0
+
+    @property
+    def wavelength_m(self) -> float:
+        """Of the carrier."""
+        return LIGHT_MPS / (self.carrier_ghz * 1e9)
+
+    def places(self, scene: Scene) -> Places:
+        """The vehicles' positions and speeds at the start of this round."""
+        return scene.drive((scene.round_index - 1) * self.round_s)
+
+    def velocities_mps(self, places: Places) -> FloatArray:
+        """(K, 3) along each vehicle's course, at its recorded speed or at `speed_mps`."""
+        speed_mps = places.speed_mps if self.speed_mps is None else self.speed_mps
+        course = np.eye(1, 3) if places.course is None else places.course
+        return np.broadcast_to(speed_mps, len(places.from_server_m))[:, None] * course
+
+
+class Fading(AlongTheDrive):
+    """The base of our flat channel models, which adds estimation error and ageing to a draw.
 
     The channel is measured as ĥ = d + s, a direct ray and a scattered part. The signal meets
 
@@ -141,16 +197,10 @@ class Fading(Settings):
     Attributes:
         correlation: of the measured scattered part with the true one, without delay. 1 is perfect.
         delay_s: τ, from measuring the channel to using it.
-        speed_mps: sets the Doppler shift. None is each vehicle's recorded speed.
-        carrier_ghz: the carrier frequency.
-        round_s: seconds of recorded driving between rounds.
     """
 
     correlation: Share = 1.0
     delay_s: NonNegative = 0.0
-    speed_mps: NonNegative | None = None
-    carrier_ghz: Annotated[Positive, Field(le=1000)] = 5.9
-    round_s: Positive = 3.0
 
     def __call__(self, scene: Scene, rng: np.random.Generator) -> Channels:
         """Draw one round's estimates, and the true channels that lie about them."""
@@ -158,7 +208,7 @@ class Fading(Settings):
         turn_rad = np.zeros((scene.vehicles, 1))  # x
         if self.delay_s:
             speed_mps = self.places(scene).speed_mps if self.speed_mps is None else self.speed_mps
-            doppler_hz = speed_mps * self.carrier_ghz * 1e9 / _LIGHT_MPS
+            doppler_hz = speed_mps * self.carrier_ghz * 1e9 / LIGHT_MPS
             turn_rad[:, 0] = 2 * np.pi * doppler_hz * self.delay_s
         ageing = j0(turn_rad)
         rho = self.correlation * ageing
@@ -181,10 +231,6 @@ class Fading(Settings):
     @abstractmethod
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
         """Draw this round's measured channels."""
-
-    def places(self, scene: Scene) -> Places:
-        """The vehicles' positions and speeds at the start of this round."""
-        return scene.drive((scene.round_index - 1) * self.round_s)
 
 
 class Rayleigh(Fading):
@@ -224,13 +270,18 @@ class Rician(Rayleigh):
         return _rician(self.gain(scene), 10 ** (self.k_factor_db / 10), cosines, scene, rng)
 
 
-class Urban(Fading):
-    """The urban channel of 3GPP TR 37.885, along the vehicles' recorded trajectories.
+def urban_loss_db(distance_m: ArrayLike, carrier_ghz: float, in_sight: ArrayLike) -> FloatArray:
+    """The urban path loss of 3GPP TR 37.885, in sight of the server or behind a building."""
+    log_d, log_f = np.log10(np.maximum(distance_m, _NEAREST_M)), np.log10(carrier_ghz)
+    return np.where(
+        in_sight, 38.77 + 16.7 * log_d + 18.2 * log_f, 36.85 + 30 * log_d + 18.9 * log_f
+    )
 
-    At d metres and f GHz, the path loss in dB is
 
-        38.77 + 16.7 log₁₀ d + 18.2 log₁₀ f   in line of sight, with Rician fading
-        36.85 + 30.0 log₁₀ d + 18.9 log₁₀ f   otherwise, with Rayleigh fading
+class UrbanFlat(Fading):
+    """A street's path losses on the paper's link: flat, frozen for a round, and known for free.
+
+    Fading is Rician in line of sight, and otherwise Rayleigh.
 
     Attributes:
         k_factor_db: the power of the direct ray over that of the scattered part, in line of sight.
@@ -240,12 +291,9 @@ class Urban(Fading):
 
     def measure(self, scene: Scene, rng: np.random.Generator) -> Measured:
         """Draw log-normal shadowing, of 3 dB in line of sight and else 4 dB, then the fading."""
-        from_server_m, _, clear = self.places(scene)
+        from_server_m, _, clear, *_ = self.places(scene)
         distance_m = np.linalg.norm(from_server_m, axis=1).clip(_NEAREST_M)
-        log_d, log_f = np.log10(distance_m), np.log10(self.carrier_ghz)
-        loss_db = np.where(
-            clear, 38.77 + 16.7 * log_d + 18.2 * log_f, 36.85 + 30 * log_d + 18.9 * log_f
-        )
+        loss_db = urban_loss_db(distance_m, self.carrier_ghz, clear)
         loss_db += rng.normal(0, np.where(clear, 3, 4))  # shadowing, the same in both directions
         k_factor = clear * 10 ** (self.k_factor_db / 10)
         return _rician(

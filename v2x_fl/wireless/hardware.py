@@ -1,4 +1,4 @@
-"""From a solver's design to what the server can really do: b-bit phases and a power limit."""
+"""From a solver's design to what the server can really do: phases, RF chains and a power limit."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from v2x_fl.common.arrays import ComplexArray
+from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.wireless.link import (
     Design,
+    Network,
     Problem,
     RankOne,
     Solver,
+    carry_over_receivers,
     check_design,
     meet_server_power,
+    summed_gains,
     with_best_receivers,
     worst_mse,
 )
@@ -35,28 +38,66 @@ def with_likely_gamma(problem: Problem) -> Problem:
 def realise(
     problem: Problem, solver: Solver, phase_bits: int | None, rng: np.random.Generator
 ) -> Design:
-    """Run a solver, check its design, and round its phases to `phase_bits` if that is set."""
+    """Run a solver, check its design, and apply the link's phase bits and receiver."""
     design = solver(problem, rng)
     check_design(problem, design)
-    if phase_bits is None or design.network is None:
-        return design
-    # The server knows how it rounds, so t and r are fitted to the rounded phases.
+    if phase_bits is not None and design.network is not None:
+        network, t = _with_rounded_phases(problem, design, design.network, phase_bits)
+        rounded = replace(design, network=network, t=t)
+        design = carry_over_receivers((problem, design), problem, rounded)
+    if problem.receiver == "mmse":
+        return replace(design, r=with_best_receivers(problem, design.network, design.t).r)
+    if problem.receiver == "unbiased":
+        return replace(design, r=_ratio(1, summed_gains(problem, design)))
+    return design
+
+
+def phased(beam: ComplexArray, bits: int | None, chains: int = 1) -> ComplexArray:
+    """The nearest beam that this many RF chains can make, with phase shifters of so many bits.
+
+    Each chain gives a vector of modulus 1, and they are added with digital weights. Two with exact
+    phases make any beam: |x| e^(iφ) ∝ e^(i(φ + δ)) + e^(i(φ − δ)), with cos δ = |x| / max |x|.
+    """
+    if bits is None:
+        return beam
+    if chains == 1:
+        return _rounded(beam, bits)
+    apart_rad = np.arccos(np.abs(beam) / np.abs(beam).max())
+    fits = []
+    starts: list[list[FloatArray]]
+    starts = [[np.angle(beam)], [np.angle(beam) + side * apart_rad for side in (1, -1)]]
+    for phases in starts:
+        while True:
+            shifters = _rounded(np.exp(1j * np.transpose(phases)), bits)
+            fit = shifters @ np.linalg.lstsq(shifters, beam)[0]
+            if len(phases) == chains:
+                break
+            phases.append(np.angle(beam - fit))
+        fits.append(fit)
+    return max(fits, key=lambda fit: float(np.linalg.norm(fit)))
+
+
+def _with_rounded_phases(
+    problem: Problem, design: Design, exact: ComplexArray | RankOne, bits: int
+) -> tuple[Network, ComplexArray]:
+    """F and t. The server knows how it rounds, so t can make up for it."""
     allowed = replace(problem, power_w=np.abs(design.t).max() ** 2 or 1e-300)
-    if isinstance(exact := design.network, RankOne):
-        beams = RankOne(_rounded(exact.v, phase_bits), _rounded(exact.w, phase_bits))
-        if np.isclose(np.abs(design.t) ** 2, allowed.power_w, atol=0).sum() > 1:
-            fitted = best_for_beams(allowed, beams)  # the solver lets vehicles fall short
-        else:  # each arrives as before, in proportion
-            t = design.t * _ratio(problem.h @ exact.w.conj(), problem.h @ beams.w.conj())
-            fitted = with_best_receivers(problem, beams, _with_peak_of(t, design.t))
-    else:
-        start = with_best_receivers(problem, _rounded(exact, phase_bits), design.t)
-        # At a fixed r the limit can block what backing everyone off would allow.
-        freer = best_transmitters(replace(problem, power_w=4 * allowed.power_w), start)
-        options = best_transmitters(allowed, start), _with_peak_of(freer, design.t)
-        designs = (with_best_receivers(problem, start.network, t) for t in options)
-        fitted = min(designs, key=lambda candidate: worst_mse(problem, candidate))
-    return replace(fitted, unconstrained=design.unconstrained)
+    if isinstance(exact, RankOne):
+        beams = RankOne(*(phased(beam, bits, problem.rf_chains) for beam in (exact.v, exact.w)))
+        change = _ratio(problem.h @ exact.w.conj(), problem.h @ beams.w.conj())
+        if np.isclose(np.abs(design.t) ** 2, allowed.power_w, atol=0).sum() < 2:
+            return beams, _with_peak_of(design.t * change, design.t)  # each in proportion
+        if design.refit_t:
+            return beams, best_for_beams(allowed, beams).t
+        return beams, design.t * np.exp(1j * np.angle(change))  # each at its power and phase
+    start = with_best_receivers(problem, _rounded(exact, bits), design.t)
+    if not design.refit_t:
+        return start.network, design.t
+    # At a fixed r the limit can block what backing everyone off would allow.
+    freer = best_transmitters(replace(problem, power_w=4 * allowed.power_w), start)
+    options = best_transmitters(allowed, start), _with_peak_of(freer, design.t)
+    designs = (with_best_receivers(problem, start.network, t) for t in options)
+    return start.network, min(designs, key=lambda candidate: worst_mse(problem, candidate)).t
 
 
 def _with_peak_of(t: ComplexArray, like: ComplexArray) -> ComplexArray:

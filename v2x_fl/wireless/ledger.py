@@ -19,6 +19,12 @@ class Costs:
         downlink_bits: broadcast digitally by the server.
         energy_j: (vehicles,) radiated by each vehicle, or one number for each.
         server_energy_j: radiated by the server.
+        drawn_j: (vehicles,) what each vehicle's amplifier and circuits drew.
+        server_drawn_j: the same of the server.
+        sweep_uses: the resource elements of beam sweeps. None on a link that counts no overheads.
+        pilot_uses: those of pilots.
+        guard_uses: those left empty where the direction changes.
+        control_uses: those of side information and acknowledgements.
     """
 
     channel_uses: float = 0.0
@@ -28,9 +34,15 @@ class Costs:
     downlink_bits: float = 0.0
     energy_j: FloatArray | float = 0.0
     server_energy_j: float = 0.0
+    drawn_j: FloatArray | float = 0.0
+    server_drawn_j: float = 0.0
+    sweep_uses: float | None = None
+    pilot_uses: float | None = None
+    guard_uses: float | None = None
+    control_uses: float | None = None
 
 
-_EACH_VEHICLES = ("uplink_bits", "energy_j")
+_EACH_VEHICLES = ("uplink_bits", "energy_j", "drawn_j")
 
 
 class Ledger:
@@ -42,7 +54,9 @@ class Ledger:
 
     def add(self, costs: Costs) -> None:
         """Add the costs of one use of the radio to the round's totals."""
-        for name in (field.name for field in fields(costs)):
+        for name in (
+            field.name for field in fields(costs) if getattr(costs, field.name) is not None
+        ):
             total = self._totals.setdefault(name, np.zeros(self._vehicles))
             total[self._rows if name in _EACH_VEHICLES else slice(None)] += getattr(costs, name)
 

@@ -9,17 +9,19 @@ Numbers in brackets are the equations of Wang et al., arXiv 2101.12051.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
 
 from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray
-from v2x_fl.common.settings import Positive, PositiveCount, Real, Settings, Share
+from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
 from v2x_fl.errors import TooLargeError, UserError
+from v2x_fl.wireless.ofdm.settings import Ofdm
 
+Receiver = Literal["solver", "mmse", "unbiased"]
 Decibels = Annotated[Real, Field(ge=-300, le=300)]
 _MOST_VEHICLES = 2048
 Antennas = Annotated[PositiveCount, Field(le=65_536)]
@@ -43,6 +45,10 @@ class Problem:
         vehicle_noise_w: (K,) σ_k², at each vehicle.
         gamma: γ, the server's power gain.
         server_power_w: if set, the link changes γ and r so that the server radiates just this.
+        rf_chains: with two or more, the v and w of a `RankOne` may have entries of any modulus.
+        receiver: the link's rule for r.
+        factors: on a moving channel, (K, rank, N): the covariance of h_k is estimated as Σ a aᴴ
+            over the rows a of `factors[k]`. Then h_k and g_k are its strongest component.
     """
 
     h: ComplexArray
@@ -53,6 +59,9 @@ class Problem:
     vehicle_noise_w: FloatArray
     gamma: float = 1.0
     server_power_w: float | None = None
+    rf_chains: int = 1
+    receiver: Receiver = "solver"
+    factors: ComplexArray | None = None
 
     def among(self, vehicles: BoolArray) -> "Problem":
         """The problem for the vehicles of this (K,) mask, with weights that sum to 1 again."""
@@ -63,7 +72,22 @@ class Problem:
             g=self.g[vehicles],
             weights=weights / weights.sum(),
             vehicle_noise_w=self.vehicle_noise_w[vehicles],
+            factors=None if self.factors is None else self.factors[vehicles],
         )
+
+
+class Circuits(Settings):
+    """What the radios draw. The defaults are assumptions, not measurements.
+
+    Attributes:
+        efficiency: of every power amplifier.
+        chain_w: one RF chain while it is on, in a vehicle or in the server.
+        shifter_w: each of the N phase shifters of a chain of the server.
+    """
+
+    efficiency: Annotated[Share, Field(gt=0)] = 0.25
+    chain_w: NonNegative = 0.5
+    shifter_w: NonNegative = 0.01
 
 
 class Link(Settings):
@@ -81,6 +105,12 @@ class Link(Settings):
         phase_bits: the resolution of the phase shifters. None is exact.
         miss_probability: the chance that a vehicle is out of reach for a whole round.
         bandwidth_hz: channel uses a second.
+        rf_chains: of the server, each with N phase shifters of its own.
+        receiver: `solver` keeps the solver's r, `mmse` is the paper's [26], and `unbiased` makes
+            the senders' gains sum to 1.
+        downlink: how the sum gets back. `ideal` is exact and free, so it is only a bound.
+        circuits: for the energy that is drawn.
+        ofdm: the link over moving channels.
     """
 
     antennas: Antennas = 500
@@ -92,6 +122,11 @@ class Link(Settings):
     phase_bits: Annotated[PositiveCount, Field(le=24)] | None = None
     miss_probability: Share = 0.0
     bandwidth_hz: Annotated[Real, Field(ge=1, le=1e12)] = 10e6
+    rf_chains: Annotated[PositiveCount, Field(le=64)] = 1
+    receiver: Receiver = "solver"
+    downlink: Literal["analog", "digital", "ideal"] = "analog"
+    circuits: Circuits = Circuits()
+    ofdm: Ofdm = Ofdm()
 
     def problem(
         self, h: ComplexArray, g: ComplexArray, weights: FloatArray | None = None
@@ -125,6 +160,8 @@ class Link(Settings):
             vehicle_noise_w=10 ** (noise_dbm / 10 - 3),
             gamma=self.gamma,
             server_power_w=None if self.server_power_dbm is None else _watts(self.server_power_dbm),
+            rf_chains=self.rf_chains,
+            receiver=self.receiver,
         )
 
 
@@ -189,12 +226,14 @@ class Design:
         t: (K,) transmit coefficients. |t_k|² is vehicle k's power in watts.
         r: (K,) receive coefficients.
         unconstrained: waives unit modulus and the power limit. Runs record it.
+        refit_t: lets the link choose t again, for the least error, once it has rounded the phases.
     """
 
     network: Network
     t: ComplexArray
     r: ComplexArray
     unconstrained: bool = False
+    refit_t: bool = False
 
 
 Solver = Callable[[Problem, np.random.Generator], Design]
@@ -246,6 +285,30 @@ def with_best_receivers(problem: Problem, network: Network, t: ComplexArray) -> 
     return Design(network, t, e.conj() @ problem.weights / ((np.abs(e) ** 2).sum(axis=1) + noise_w))
 
 
+def has_best_receivers(problem: Problem, design: Design) -> bool:
+    """Whether the design's r is that of [26]."""
+    best = with_best_receivers(problem, design.network, design.t)
+    return np.allclose(design.r, best.r, rtol=_TOLERANCE, atol=0)
+
+
+def summed_gains(problem: Problem, design: Design) -> ComplexArray:
+    """(K,) Σ_j e_kj: the gain, before r, of what all the senders have in common."""
+    return gains_and_noise(problem, design.network)[0] @ design.t
+
+
+def carry_over_receivers(
+    before: tuple[Problem, Design], problem: Problem, design: Design
+) -> Design:
+    """The design, with an r that does for it what the earlier r did for the earlier design.
+
+    That is [26] again if it was [26]. A solver's own r keeps its gain from end to end.
+    """
+    if has_best_receivers(*before):
+        return replace(design, r=with_best_receivers(problem, design.network, design.t).r)
+    old, new = summed_gains(*before), summed_gains(problem, design)
+    return replace(design, r=before[1].r * np.divide(old, new, np.ones_like(old), where=new != 0))
+
+
 def predicted_mse(problem: Problem, design: Design) -> FloatArray:
     """(K,) mean square error of each vehicle's estimate of the weighted mean  [11, 15].
 
@@ -282,7 +345,7 @@ def radiated_w(problem: Problem, design: Design, correlation: ComplexArray | Non
 def meet_server_power(
     problem: Problem, design: Design, measured_w: float | None = None
 ) -> tuple[Problem, Design]:
-    """Set γ so that the server radiates its limit, if it has one, and refit r to that γ.
+    """Set γ so that the server radiates its limit, if it has one, and carry r over to that γ.
 
     Args:
         measured_w: what it would radiate at the problem's γ; by default, for uncorrelated senders.
@@ -292,13 +355,18 @@ def meet_server_power(
     power_w = radiated_w(problem, design) if measured_w is None else measured_w
     if power_w == 0:
         return problem, design
-    problem = replace(problem, gamma=problem.gamma * problem.server_power_w / power_w)
-    return problem, replace(design, r=with_best_receivers(problem, design.network, design.t).r)
+    limited = replace(problem, gamma=problem.gamma * problem.server_power_w / power_w)
+    return limited, carry_over_receivers((problem, design), limited, design)
 
 
 def worst_mse(problem: Problem, design: Design) -> float:
     """What solvers minimise: max_k mse_k, with the server at its power limit if it has one."""
     return float(predicted_mse(*meet_server_power(problem, design)).max())
+
+
+def best_of(problem: Problem, designs: Iterable[Design]) -> Design:
+    """The design of least `worst_mse`, whose t the link may choose again for rounded phases."""
+    return replace(min(designs, key=lambda design: worst_mse(problem, design)), refit_t=True)
 
 
 def check_design(problem: Problem, design: Design) -> None:
@@ -327,7 +395,10 @@ def check_design(problem: Problem, design: Design) -> None:
             raise UserError(
                 f"The solver's |t|² is over the limit of {problem.power_w:g} W. {waiver}"
             )
-        if name != "t" and np.abs(np.abs(values) - 1).max() > _TOLERANCE:
+        if name in "vw" and problem.rf_chains > 1:
+            if not values.any():
+                raise UserError(f"The solver's {name} is all zeros.")
+        elif name != "t" and np.abs(np.abs(values) - 1).max() > _TOLERANCE:
             raise UserError(f"The solver's {name} has entries whose modulus is not 1. {waiver}")
 
 

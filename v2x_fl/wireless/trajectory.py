@@ -10,9 +10,9 @@ import numpy as np
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.discovery import find_fleet
-from v2x_fl.kitti.states import read_state
+from v2x_fl.kitti.states import State, read_state
 from v2x_fl.kitti.text import ids_in
-from v2x_fl.wireless.channels import Places
+from v2x_fl.wireless.channels import Places, Recorded
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,9 @@ class RecordedTrajectory:
     """The vehicles' places over time, from the state files of a collected dataset.
 
     It reads nothing until a channel asks. Past its end the recording starts again.
+
+    A fleet whose names are not all in the dataset borrows its tracks in order. A larger fleet takes
+    them again, from starts that are spread evenly over the recording.
     """
 
     data: Path
@@ -27,34 +30,51 @@ class RecordedTrajectory:
 
     def __call__(self, driven_s: float) -> Places:
         """The places at the recorded frame nearest to this many seconds of driving."""
-        clock_s = self._clock_s
+        clock_s, tracks = self._clock_s, self._tracks
         # Frames are evenly spaced but for the gaps between episodes, which are skipped.
         interval_s = np.median(np.diff(clock_s)) if len(clock_s) > 1 else 1.0
-        now_s = clock_s[round(driven_s / interval_s) % len(clock_s)]
-        rows = np.array([track[np.abs(track[:, 0] - now_s).argmin()] for track in self._tracks])
-        return Places(rows[:, 1:4], rows[:, 4], rows[:, 5] > 0)
+        laps, frames, states = -(-len(self.vehicles) // len(tracks)), [], []
+        for number in range(len(self.vehicles)):
+            lap, track = divmod(number, len(tracks))
+            step = round(driven_s / interval_s) + lap * len(clock_s) // laps
+            times_s, recorded = tracks[track]
+            dataset, frame_id, state = recorded[
+                np.abs(times_s - clock_s[step % len(clock_s)]).argmin()
+            ]
+            ends_m = state.world_from_lidar.translation_m, state.roadside_unit_m
+            frames.append(Recorded(dataset, frame_id, state.episode, *ends_m))
+            states.append(state)
+        return Places(
+            np.array([frame.antenna_m - frame.server_m for frame in frames]),
+            np.array([s.speed_mps for s in states]),
+            np.array([s.line_of_sight for s in states]),
+            np.array([_course(s) for s in states]),
+            np.array([s.blocker_top_m - s.roadside_unit_m[2] for s in states]),
+            frames,
+        )
 
     @cached_property
     def _clock_s(self) -> FloatArray:
-        return np.unique(np.concatenate([track[:, 0] for track in self._tracks]))
+        return np.unique(np.concatenate([times_s for times_s, _ in self._tracks]))
 
     @cached_property
-    def _tracks(self) -> list[FloatArray]:
+    def _tracks(self) -> list[tuple[FloatArray, list[tuple[Path, str, State]]]]:
         fleet, tracks = find_fleet(self.data), []
-        for name in self.vehicles:
-            if name not in fleet or not (ids := ids_in(fleet[name].frames_dir / "state", ".json")):
+        names = self.vehicles if set(self.vehicles) <= set(fleet) else list(fleet)
+        for name in names[: len(self.vehicles)]:
+            if not (ids := ids_in(folder := fleet[name].frames_dir / "state", ".json")):
                 raise UserError(
                     f"This channel follows each vehicle's recorded poses, and {name} of "
-                    f"{self.data} has none in training/state. Use data from `v2x-fl collect`, or "
-                    "channel=rayleigh or rician, with channel.speed_mps if channel.delay_s is set."
+                    f"{self.data} has none in training/state. Pass drive=DIR with data from "
+                    "`v2x-fl collect`, or choose channel=rayleigh or rician, with "
+                    "channel.speed_mps if channel.delay_s is set."
                 )
-            tracks.append(
-                np.array([_read(fleet[name].frames_dir / "state" / f"{i}.json") for i in ids])
-            )
+            dataset = fleet[name].root.resolve().parent
+            frames = [(dataset, i, read_state(folder / f"{i}.json")) for i in ids]
+            tracks.append((np.array([state.time_s for *_, state in frames]), frames))
         return tracks
 
 
-def _read(path: Path) -> FloatArray:
-    """Time, x, y and z from the roadside unit, speed, and line of sight."""
-    time_s, world_from_lidar, unit_m, speed_mps, clear = read_state(path)
-    return np.array([time_s, *(world_from_lidar.translation_m - unit_m), speed_mps, clear])
+def _course(state: State) -> FloatArray:
+    speed_mps = np.linalg.norm(state.velocity_mps)
+    return state.velocity_mps / speed_mps if speed_mps else state.world_from_lidar.forward

@@ -2,8 +2,10 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
@@ -11,17 +13,22 @@ from v2x_fl.common.settings import Settings
 from v2x_fl.errors import UserError
 from v2x_fl.federated.interface import Aggregation, Round, Rows
 from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene, draw_channels, of_vehicles
+from v2x_fl.wireless.flat_round import FlatRound
 from v2x_fl.wireless.ledger import Costs, Ledger
 from v2x_fl.wireless.link import Link, per_vehicle
-from v2x_fl.wireless.link_round import LinkRound
+from v2x_fl.wireless.link_round import LinkRound, MessageLostError
+from v2x_fl.wireless.ofdm.moving_round import MovingRound
+from v2x_fl.wireless.paths import Multipath
 
+Columns = dict[str, NDArray[Any]]
 _LISTENERS_TOO = ("drift", "resynced")  # the other columns are the senders'
 
 
 class OverTheLink(Settings):
     """The base of an aggregator that uses the radio, on new channels each round.
 
-    A vehicle that misses the round keeps its own model. One that was not sampled only listens.
+    A vehicle that misses the round keeps its own model. One that was not sampled only listens. If
+    a digital message is lost for good, the round is void: all keep their models, and it is billed.
 
     Attributes:
         link: the radios.
@@ -40,9 +47,11 @@ class OverTheLink(Settings):
             link_round: carries all that is sent, and counts its costs.
         """
 
-    def channels(self, context: Round) -> Channels:
+    def channels(self, context: Round) -> Channels | Multipath:
         """Draw this round's channels. In a subset, each vehicle keeps its path loss and place."""
-        scene = Scene(context.index, context.fleet_size, self.link.antennas, context.drive)
+        scene = Scene(
+            context.index, context.fleet_size, self.link.antennas, context.drive, context.seed
+        )
         channels = draw_channels(self.channel, scene, context.rng("channel"))
         return of_vehicles(channels, context.members) if context.key else channels
 
@@ -50,24 +59,50 @@ class OverTheLink(Settings):
     def __call__(self, models: FloatArray, context: Round) -> Aggregation:
         """Draw who is connected and the channels, run `exchange`, and add its costs."""
         count = len(models)
-        connected = context.rng("misses").random(count) >= self.link.miss_probability
-        sending = connected & (context.weights > 0)
-        columns = {"took_part": sending.astype(int)}
+        present = context.rng("misses").random(count) >= self.link.miss_probability
+        columns: Columns = {"took_part": np.zeros(count, int)}
         columns |= {"power_w": np.zeros(count), "server_power_w": np.zeros(count)}
-        costs = Costs()
-        if sending.any():
+        costs, received = Costs(), np.zeros(count, bool)
+        if (present & (context.weights > 0)).any():
             link, channels = self._link_of(context), self.channels(context)
-            link_round = LinkRound(link, channels, context.weights, connected)
-            new = _checked(self.exchange(models[sending], context, link_round), connected, models)
-            models = np.stack([next(new) if connected[k] else old for k, old in enumerate(models)])
+            link_round: LinkRound
+            if isinstance(channels, Multipath):
+                waited, rng = context.state.get("waited", np.zeros(count)), context.rng("medium")
+                link_round = MovingRound(link, channels, context.weights, present, waited, rng)
+                snr_db = [10 * np.log10(snr) if snr else None for snr in link_round.best_snr]
+                columns |= {"best_snr_db": np.array(snr_db), "void": np.zeros(count, int)}
+                before = {name: array.copy() for name, array in context.state.items()}
+                try:
+                    models, received = self._use(link_round, models, context, columns)
+                except MessageLostError:
+                    context.state.clear()
+                    context.state.update(before)
+                    columns["void"][:] = 1
+                context.state["waited"] = np.where(received, 0, waited + 1)
+            else:
+                link_round = FlatRound(link, channels, context.weights, present)
+                models, received = self._use(link_round, models, context, columns)
             costs = link_round.costs()
-            columns["power_w"][sending], columns["server_power_w"][:] = link_round.powers_w()
-            for key, values in link_round.columns.items():
-                column = columns.setdefault(key, np.full(count, None))
-                column[connected if key in _LISTENERS_TOO else sending] = values
         for ledger in (context.ledger, own := Ledger(count)):
             ledger.add(costs)
-        return Aggregation(models, columns | own.columns(), connected & sending.any())
+        return Aggregation(models, columns | own.columns(), received)
+
+    def _use(
+        self, link_round: LinkRound, models: FloatArray, context: Round, columns: Columns
+    ) -> tuple[FloatArray, BoolArray]:
+        """The fleet's new models, and who received one. Adds to `columns`."""
+        connected, sending = link_round.connected, link_round.sending
+        if not sending.any():
+            return models, sending
+        new = _checked(self.exchange(models[sending], context, link_round), connected, models)
+        link_round.finish()
+        columns["took_part"][sending] = 1
+        columns["power_w"][sending], columns["server_power_w"][:] = link_round.powers_w()
+        for key, values in link_round.columns.items():
+            column = columns.setdefault(key, np.full(len(models), None))
+            column[connected if key in _LISTENERS_TOO else sending] = values
+        rows = [next(new) if connected[k] else old for k, old in enumerate(models)]
+        return np.stack(rows), connected
 
     def _link_of(self, context: Round) -> Link:
         if not isinstance(noise_dbm := self.link.vehicle_noise_dbm, tuple):

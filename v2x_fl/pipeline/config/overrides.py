@@ -24,6 +24,8 @@ PATH_KEYS = {
     "variances",
     "scenario.map",
     "channel.file",
+    "channel.cache",
+    "drive",
 }
 
 

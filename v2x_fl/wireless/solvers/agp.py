@@ -11,6 +11,7 @@ from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers
 
 _SMOOTHING = 0.01  # φ, for channels that are not independent
 _NULL = 1e-9
+_STRONGEST = 100.0
 _DEPENDENT_BELOW = 1e-6  # least eigenvalue of the channels' correlations
 
 
@@ -28,7 +29,8 @@ class Agp(Settings):
     """The paper's accelerated gradient projection (AGP), for a rank-one network F = v wᴴ.
 
     Each of v and w takes the phases of the beam that maximises the weakest vehicle's gain. The
-    vehicles then invert their channels, so that each arrives in proportion to its weight.
+    vehicles then invert their channels, so that each arrives in proportion to its weight. With
+    several RF chains the beams keep their amplitudes too (the paper's Remark 3).
 
     Attributes:
         outer_steps: successive linearisations of each max-min problem.
@@ -41,12 +43,56 @@ class Agp(Settings):
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         """A rank-one design in which the weakest vehicle sends at full power. `rng` is unused."""
-        w, v = self.unit_beam(uplink_rows(problem)), self.unit_beam(downlink_rows(problem))
+        is_unit = problem.rf_chains == 1
+        if (factors := problem.factors) is not None:
+            scales = problem.weights, np.sqrt(problem.vehicle_noise_w)
+            w, v = (self.covariance_beam(factors / s[:, None, None], is_unit) for s in scales)
+        elif is_unit:
+            w, v = self.unit_beam(uplink_rows(problem)), self.unit_beam(downlink_rows(problem))
+        else:
+            both = uplink_rows(problem), downlink_rows(problem)
+            w, v = (np.sqrt(rows.shape[1]) * self.max_min_beam(rows) for rows in both)
         # t_k = c α_k / (wᴴ h_k), with c as large as the power limit allows.
         t = problem.weights / (problem.h @ w.conj())
         return with_best_receivers(
             problem, RankOne(v, w), t * np.sqrt(problem.power_w) / abs(t).max()
         )
+
+    def covariance_beam(self, factors: ComplexArray, is_unit: bool = True) -> ComplexArray:
+        """(N,) beam x for the greatest min_k xᴴR_k x, with ‖x‖² = N.
+
+        It is `max_min_beam` with R_k x in place of a_k a_kᴴ x.
+
+        Args:
+            factors: (K, rank, N). R_k is Σ a aᴴ over the rows a of `factors[k]`.
+            is_unit: keep its entries at modulus 1.
+        """
+        powers = (np.abs(factors) ** 2).sum(axis=2)
+        peaks = powers.max(axis=1)
+        # Nobody counts as far stronger than the weakest, or an error in R_k could null it.
+        scales = np.sqrt(np.minimum(peaks / peaks.min(), _STRONGEST) / peaks)
+        a = (factors * scales[:, None, None]).astype(np.complex64)
+        first = a[np.arange(len(a)), powers.argmax(axis=1)].astype(complex)
+        x, b = self.max_min_beam(first, twisted=True), np.full(len(a), 1 / len(a))
+        if len(a) > 1:
+            for _ in range(self.outer_steps):
+                columns, gains = _through(a, x)
+                inner = np.ascontiguousarray((columns.conj() @ columns.T).real)
+                step = np.sqrt(b @ inner @ b) / (2 * np.linalg.eigvalsh(inner)[-1])
+                b = _minimise_on_simplex(inner, gains, b, _SMOOTHING, step, self.inner_steps)
+                x = b @ columns / np.linalg.norm(b @ columns)
+        if not is_unit:
+            return np.sqrt(len(x)) * x
+        # Keeping only the phases starves the weaker beams in x, so their weights are raised.
+        b = b + 0.01 / len(b) / peaks * peaks.min()
+        best, best_gain = x, -1.0
+        for _ in range(2 * self.outer_steps if len(a) > 1 else 1):
+            columns, gains = _through(a, x := np.exp(1j * np.angle(x)))
+            if gains.min() > best_gain:
+                best, best_gain = x, float(gains.min())
+            b = b * (gains.min() / gains) ** 0.3
+            x = b / b.sum() @ columns
+        return best
 
     def unit_beam(self, channels: ComplexArray) -> ComplexArray:
         """(N,) beam with entries of modulus 1, and the phases of the max-min beam for (K, N).
@@ -91,6 +137,13 @@ class Agp(Settings):
             c = p * b  # x ∝ C b  [35]
         x = best @ a
         return x / np.linalg.norm(x)
+
+
+def _through(factors: ComplexArray, x: ComplexArray) -> tuple[ComplexArray, FloatArray]:
+    """(K, N) R_k x, and (K,) xᴴR_k x."""
+    along = (factors @ x.conj().astype(np.complex64)).conj()
+    gains = (np.abs(along) ** 2).sum(axis=1, dtype=float) + 1e-30
+    return (along[:, None] @ factors)[:, 0].astype(complex), gains
 
 
 @kernel

@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.settings import Settings, Steps
-from v2x_fl.wireless.link import Design, Problem, RankOne, dense, with_best_receivers, worst_mse
+from v2x_fl.wireless.link import Design, Problem, RankOne, best_of, dense, with_best_receivers
 from v2x_fl.wireless.solvers.refined import AgpRefined, Starts
 
 _SHARPNESS = (10, 100, 1000)
@@ -39,7 +39,7 @@ class Joint(Settings):
             starts.append(AgpRefined(most_starts=1).from_start(problem, anywhere, rng))
         designs = [Design(dense(start.network, antennas), start.t, start.r) for start in starts]
         designs += [_polish(problem, d, max(int(self.steps * effort), 1)) for d in designs]
-        return min(designs, key=lambda design: worst_mse(problem, design))
+        return best_of(problem, designs)
 
 
 def _polish(problem: Problem, start: Design, steps: int) -> Design:

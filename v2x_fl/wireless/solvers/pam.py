@@ -10,10 +10,10 @@ from v2x_fl.common.settings import Positive, Settings, Steps
 from v2x_fl.wireless.link import (
     Design,
     Problem,
+    best_of,
     dense,
     gains_and_noise,
     with_best_receivers,
-    worst_mse,
 )
 from v2x_fl.wireless.solvers.agp import Agp
 
@@ -37,7 +37,7 @@ class Pam(Settings):
     @one_blas_thread()
     def __call__(self, problem: Problem, rng: np.random.Generator | None = None) -> Design:
         """The best of `iterates`, with a full (N, N) F. `rng` is unused."""
-        return min(self.iterates(problem), key=lambda design: worst_mse(problem, design))
+        return best_of(problem, self.iterates(problem))
 
     def iterates(self, problem: Problem) -> Iterator[Design]:
         """The start, then the design after each round of F, r and t."""

@@ -8,7 +8,7 @@ from pydantic import Field
 from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.settings import PositiveCount, Settings, Steps
-from v2x_fl.wireless.link import Design, Problem, RankOne, with_best_receivers, worst_mse
+from v2x_fl.wireless.link import Design, Problem, RankOne, best_of, with_best_receivers
 from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import error_and_scale, refine
 
@@ -20,7 +20,8 @@ class AgpRefined(Settings):
     """AGP followed by L-BFGS on the phases of v and w, for a rank-one network.
 
     A weak vehicle may arrive with less than its weight, where that lowers the error. It is
-    deterministic, and never worse than AGP, which gives its first start.
+    deterministic, and never worse than AGP, which gives its first start. With several RF chains,
+    or on covariances, it keeps AGP's beams.
 
     Attributes:
         steps: of L-BFGS, at each of four stages.
@@ -36,8 +37,11 @@ class AgpRefined(Settings):
         """The better of AGP's design and its refinement. `rng` is unused."""
         agp = Agp()(problem)
         assert isinstance(agp.network, RankOne)
-        design = self.from_start(problem, agp.network, np.random.default_rng(0))
-        return min(design, agp, key=lambda candidate: worst_mse(problem, candidate))
+        if problem.rf_chains > 1 or problem.factors is not None:  # no rounding to make up for
+            design = best_for_beams(problem, agp.network)
+        else:
+            design = self.from_start(problem, agp.network, np.random.default_rng(0))
+        return best_of(problem, [design, agp])
 
     def from_start(self, problem: Problem, start: RankOne, rng: np.random.Generator) -> Design:
         """Refine the downlink beam, then the uplink combiner, and fit t and r to them."""

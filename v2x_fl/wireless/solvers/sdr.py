@@ -9,7 +9,7 @@ from v2x_fl.common.arrays import ComplexArray
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.settings import Positive, Settings, Steps
 from v2x_fl.errors import TooLargeError
-from v2x_fl.wireless.link import Design, Problem, dense, with_best_receivers, worst_mse
+from v2x_fl.wireless.link import Design, Problem, best_of, dense, with_best_receivers, worst_mse
 from v2x_fl.wireless.solvers.agp import Agp
 from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
@@ -48,7 +48,7 @@ class Sdr(Settings):
             design = with_best_receivers(problem, phase_step(designs[-1]), designs[-1].t)
             t = best_transmitters(problem, design)
             designs.append(with_best_receivers(problem, design.network, t))
-        return min(designs, key=lambda design: worst_mse(problem, design))
+        return best_of(problem, designs)
 
     def relaxation(self, problem: Problem) -> Callable[[Design], ComplexArray]:
         """Build the relaxed problem once, and return the function that solves it for a design.

@@ -1,0 +1,70 @@
+"""The digital downlink: the server's model, coded against the copy that each vehicle has.
+
+The model is rounded to a lattice, with a step that suits this round's change. Only the difference
+from a vehicle's copy is sent, so all end with the same model, whatever they have missed. The server
+keeps the unrounded one, so rounding errors do not add up.
+"""
+
+import numpy as np
+
+from v2x_fl.coding.quantiser import encode
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.federated.interface import Round, Rows
+from v2x_fl.federated.updates import rows_of
+from v2x_fl.wireless.link_round import LinkRound
+from v2x_fl.wireless.transmission import energy
+
+_STEP_BITS, _STEPS_PER_OCTAVE = 12, 16
+_FINEST = 2.0**-15  # of a tensor's peak
+_VARIANCE_STEP = 1 / 128  # of its logarithm
+_BLOCK = 1 << 18  # values that are coded together
+
+
+def broadcast_changes(
+    context: Round, link_round: LinkRound, missed: FloatArray, relative_error: float
+) -> Rows:
+    """Bring the connected vehicles' copies to the server's model, and return them.
+
+    Args:
+        missed: (vehicles,) the broadcasts that each has missed in a row. Those that have missed as
+            many have the same copy, and share a message.
+        relative_error: Δ²/12, over the mean square of a tensor's change since the last broadcast.
+    """
+    server, reference = context.state["server"], context.state["reference"]
+    common = context.state.setdefault("broadcast", context.initial.copy())
+    steps, is_variance = np.zeros(len(server), np.float32), np.zeros(len(server), bool)
+    for _, kind, span in context.layout:
+        if np.array_equal(server[span], context.initial[span]):
+            continue  # frozen
+        rms = np.sqrt(energy((server[span] - common[span])[None])[0] / len(server[span]))
+        peak = max(np.abs(server[span]).max(), np.abs(reference[:, span]).max())
+        step = max(np.sqrt(12 * relative_error) * rms, _FINEST * peak)
+        step = 2 ** (np.round(np.log2(step) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
+        is_variance[span] = kind == "variance"
+        steps[span] = _VARIANCE_STEP if kind == "variance" else step
+
+    groups = [link_round.connected & (missed == m) for m in np.unique(missed[link_round.connected])]
+    copies, lengths = [reference[group.argmax()] for group in groups], np.zeros(len(groups))
+    for start in range(0, len(server), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        for in_logs in (False, True):
+            if not (chosen := (is_variance[block] == in_logs) & (steps[block] > 0)).any():
+                continue
+            step = steps[block][chosen]
+            target, *known = (
+                _coordinates(model[block][chosen], in_logs) / step for model in (server, *copies)
+            )
+            points = np.rint(target)
+            for number, own in enumerate(known):
+                nearest = np.rint(own)  # where the copy lies between points is the code's dither
+                lengths[number] += len(encode((points - nearest).astype(np.int32), own - nearest))
+            common[block][chosen] = np.exp(points * step) if in_logs else points * step
+    for group, length in zip(groups, lengths, strict=True):
+        link_round.broadcast(_STEP_BITS * len(context.layout), group, control=True)
+        link_round.broadcast(8 * length, group)
+    reference[link_round.connected] = common
+    return rows_of(reference, link_round.connected)
+
+
+def _coordinates(values: FloatArray, in_logs: bool) -> FloatArray:
+    return np.log(values.clip(np.finfo(np.float32).tiny)) if in_logs else values
