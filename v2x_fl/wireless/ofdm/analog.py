@@ -1,8 +1,12 @@
 """Analog values over the moving channel: up to the server together, and back down."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import pairwise
+from operator import iadd
 
 import numpy as np
 
@@ -68,6 +72,8 @@ class Analog:
         step_rad = 4 * np.pi * self.settings.frequency_offset_hz * SYMBOL_S
         first_gap = _FIRST_TURN_RAD / step_rad if step_rad else np.inf
         start, due = self.timeline.now, 0.0
+        # With one pilot alone, the channel's own turning would be taken for an offset.
+        frame.pilots += take(int(spacing is not None), "pilot", uplink=False).tolist()
         while len(frame.data) < symbols:
             frame.pilots += take(1, "pilot", uplink=False).tolist()
             if len(frame.corrections) < len(frame.offsets):
@@ -92,13 +98,13 @@ class Analog:
         beam: ComplexArray,
         expected_snr: FloatArray,
         weights: FloatArray,
-        grids: Iterable[ComplexArray],
+        to_grid: Callable[[int], ComplexArray],
     ) -> Received:
         """(symbols, subcarriers) c Σ α_k x_k and noise, as each sender inverts its own channel.
 
         Args:
             expected_snr: (senders,) behind this beam, by the sweep.
-            grids: each sender's x_k.
+            to_grid: gives the x_k of the sender in that row.
         """
         pilots, data = np.array(frame.pilots), np.array(frame.data)
         heard = self.medium.pilots(self.senders, beam, pilots)
@@ -118,18 +124,21 @@ class Analog:
         decoded = [send() for _, send in frame.corrections]
         edges = [first for first, _ in frame.corrections] + [len(data)]
 
-        total = np.zeros((len(data), self.grid.subcarriers), np.complex64)
-        for row, (k, values) in enumerate(zip(self.senders, grids, strict=True)):
-            arrival, fit = np.float32(level * weights[row]), None
+        def send(row: int) -> ComplexArray:
+            k, values, fit = self.senders[row], to_grid(row), None
+            arrival, arrived = np.float32(level * weights[row]), np.zeros_like(values)
             for number, span in enumerate(pairwise(edges)):
                 if (fit := fits[row][number] if decoded[number][row] else fit) is None:
                     continue  # it would add at a random phase
-                turns, shapes = self._for_uplink(k, fit, data[slice(*span)])
-                modes = estimates[row][slice(*span)] * turns
                 for rows in self.grid.chunks(*span):
-                    estimate = modes[rows.start - span[0] : rows.stop - span[0]] @ shapes
+                    estimate = self._for_uplink(k, fit, estimates[row][rows], data[rows])
                     sent = invert(values[rows], estimate, arrival)
-                    self.medium.add_uplink(total[rows], k, beam, data[rows], sent)
+                    self.medium.add_uplink(arrived[rows], k, beam, data[rows], sent)
+            return arrived
+
+        # Summed in the senders' order, so the result does not depend on the threads.
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            total = reduce(iadd, pool.map(send, range(len(self.senders))))
         return self.medium.with_noise(total)
 
     def downlink(self, beam: ComplexArray, values: ComplexArray) -> list[ComplexArray]:
@@ -175,10 +184,10 @@ class Analog:
         return fits, snr[0]
 
     def _for_uplink(
-        self, k: int, fit: Correction, symbols: IntArray
-    ) -> tuple[ComplexArray, ComplexArray]:
-        """Factors in time and shapes in frequency, that turn the downlink into the uplink."""
+        self, k: int, fit: Correction, modes: ComplexArray, symbols: IntArray
+    ) -> ComplexArray:
+        """(symbols, subcarriers) the uplink's ẑ, from the downlink's modes."""
         scale = np.sqrt(self.budget.uplink / self.budget.downlink[k])
         turns = scale * np.exp(1j * (fit.phase_rad + 2 * np.pi * fit.shift_hz * SYMBOL_S * symbols))
         slope = np.exp(-2j * np.pi * fit.delay_s * self.grid.frequencies_hz).astype(np.complex64)
-        return turns.astype(np.complex64)[:, None], delay_modes(self.grid)[1] * slope
+        return (modes * turns.astype(np.complex64)[:, None]) @ (delay_modes(self.grid)[1] * slope)

@@ -146,8 +146,9 @@ class MovingRound(LinkRound):
         correction = self._turn(senders, up, _CORRECTION_BITS * len(senders) + _LEVEL_BITS, False)
         frame = analog.plan(spreading.symbols, lambda: self._messenger.reserve(correction))
         snr = np.array([self._soundings[k].snr(up) for k in senders])
-        grids = (spreading.to_grid(values, eta or 1.0) for values in parameters)
-        total = analog.uplink(frame, up, snr, self.weights, grids)
+        total = analog.uplink(
+            frame, up, snr, self.weights, lambda row: spreading.to_grid(parameters[row], eta or 1.0)
+        )
         self._analog_energy += self._medium.vehicle_energy - before
         self._analog_symbols += len(frame.data) + len(frame.offsets)
         relayed = analog.downlink(down, total) if self._forwards else []

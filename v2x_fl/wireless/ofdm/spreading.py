@@ -25,7 +25,7 @@ class Spreading:
         if spread:
             self.symbols = fft.next_fast_len(self.symbols)
         shape = (2, self.symbols if spread else 1, width)
-        self._before, self._after = _QUARTER_TURNS[rng.integers(4, size=shape, dtype=np.uint8)]
+        self._before, self._after = _QUARTER_TURNS.take(rng.integers(4, size=shape, dtype=np.uint8))
 
     def to_grid(self, values: FloatArray, mean_square: float) -> ComplexArray:
         """(symbols, subcarriers), of power 1 for values of this mean square."""
@@ -36,7 +36,7 @@ class Spreading:
             return grid
         grid[0] = 1
         grid *= self._before
-        grid = fft.fft2(grid, norm="ortho", overwrite_x=True, workers=-1)
+        grid = fft.fft2(grid, norm="ortho", overwrite_x=True)
         grid *= self._after
         return grid
 
