@@ -1,14 +1,17 @@
 """Aggregation for a moving fleet: the digital downlink, missed rounds and lost messages."""
 
+import copy
+
 import numpy as np
 import pytest
+import torch
 from support import build, results, succeed
 
 import v2x_fl
 from v2x_fl.coding.quantiser import decode
-from v2x_fl.federated import Round, Segment, downlink
+from v2x_fl.federated import Exchange, Round, Segment, downlink
 from v2x_fl.federated.aggregators import AirComp
-from v2x_fl.wireless import Multipath, Paths
+from v2x_fl.wireless import Multipath, Paths, RecordedTrajectory, Urban
 
 RNG, SIZE = np.random.default_rng, 6000
 LAYOUT = [
@@ -117,7 +120,7 @@ def test_a_lost_message_voids_the_round_and_its_airtime_is_still_billed():
     class Counting(type(aggregator)):
         def exchange(self, models, context, link_round):
             context.state.setdefault("rounds", np.zeros(1))[0] += 1
-            return super().exchange(models[:, :], context, link_round)
+            return super().exchange(models, context, link_round)
 
     (first, _), (second, state) = play(Counting(**dict(aggregator)), wander, 2)
     assert (first.costs["void"][0], second.costs["void"][0]) == (0, 1)
@@ -140,6 +143,17 @@ def test_a_users_payload_runs_on_a_moving_channel_and_cannot_reach_it():
     assert np.std(result.models - wander(np.tile(INITIAL, (4, 1)), 1).mean(axis=0)) < 0.15
 
 
+def test_your_own_torch_models_follow_a_recorded_drive(smoke_data):
+    models = [torch.nn.Linear(300, 10)]
+    models.append(copy.deepcopy(models[0]))
+    aggregator = street("link.power_dbm=60", "link.server_power_dbm=60", channel=Urban())
+    exchange = Exchange(models, aggregator, drive=RecordedTrajectory(str(smoke_data), ["a", "b"]))
+    before = models[0].weight.detach().clone()
+    models[0].weight.data += 2
+    exchange()
+    assert (models[1].weight - before).mean().item() == pytest.approx(1, abs=0.1)
+
+
 def test_a_small_task_borrows_a_drive_learns_and_resumes_bit_for_bit(smoke_data, tmp_path, capsys):
     words = ["task=regression", "task.vehicles=6", "link=street", "channel=urban"]
     words += [f"drive={smoke_data}", "link.miss_probability=0.2"]
@@ -152,6 +166,9 @@ def test_a_small_task_borrows_a_drive_learns_and_resumes_bit_for_bit(smoke_data,
     losses = parts.rounds.groupby("round")["loss"].mean()
     assert losses[12] < 0.7 * losses[1]
     assert 0.3 < parts.rounds["took_part"].mean() < 0.95
+
+    page = v2x_fl.write_report(runs=[parts], out=tmp_path / "report").path
+    assert "Beam sweeps" in next(page.parent.rglob("report.html")).read_text()
 
     capsys.readouterr()
     deaf = "link.power_dbm=-90", "solver=agp_refined", "link.gamma=2", "rounds=2"

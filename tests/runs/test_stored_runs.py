@@ -171,3 +171,12 @@ def test_a_newer_or_damaged_record_is_named(change):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(v2x_fl.UserError, match=r"run\.json (was written by a newer|is damaged)"):
         v2x_fl.open_run("finished")
+
+
+def test_the_urban_channel_of_0_2_0_is_still_the_flat_one():
+    for name in ("run.json", "config.yaml"):
+        text = Path("aged", name).read_text()
+        assert "channels.Rayleigh" in text
+        Path("aged", name).write_text(text.replace("channels.Rayleigh", "channels.Urban"))
+    settings = v2x_fl.open_run("aged").record.settings
+    assert components.name_of(settings["channel"]) == "urban_flat"

@@ -9,6 +9,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.parameters import layout_of, load_vector, to_vector
 from v2x_fl.federated.server import Columns, Server
+from v2x_fl.wireless.channels import Trajectory, no_trajectory
 
 
 class Exchange:
@@ -22,6 +23,7 @@ class Exchange:
         samples: each vehicle's amount of data, which weighs it in the mean. None is equal.
         seed: of the channels and the noise.
         local_norm: keep each vehicle's batch norms to itself (FedBN).
+        drive: for a channel that follows one, such as `RecordedTrajectory(folder, names)`.
     """
 
     def __init__(
@@ -32,6 +34,7 @@ class Exchange:
         *,
         seed: int = 0,
         local_norm: bool = False,
+        drive: Trajectory = no_trajectory,
     ) -> None:
         if not models:
             raise UserError("Give one model or more.")
@@ -49,7 +52,7 @@ class Exchange:
         names = [f"model {number}" for number in range(len(models))]
         amounts = [1] * len(models) if samples is None else samples
         self._models = models
-        self._server = Server(aggregator, initial, layout, names, amounts, seed=seed)
+        self._server = Server(aggregator, initial, layout, names, amounts, seed=seed, drive=drive)
 
     def __call__(self) -> list[Columns]:
         """Give each model what its vehicle receives. Returns each one's columns of rounds.csv."""

@@ -175,6 +175,8 @@ class TrainOptions(Options):
     def warn_of_unused_options(self, is_sampled: bool, is_moving: bool) -> None:
         """They are not refused, because a sweep over aggregators or channels needs them."""
         unused = {key: "under this aggregator" for key in _RADIO if key in self.unused}
+        if "channel" in unused:
+            unused["drive"] = unused["channel"]
         if self.link.server_power_dbm is not None:
             unused["link.gamma"] = "under link.server_power_dbm"
         if self.config["channel"].get("delay_s") == 0:

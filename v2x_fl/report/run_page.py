@@ -38,6 +38,14 @@ _BY_ROUND = {
     "drift": "Drift from the server's model",
 }
 
+_USES = {
+    "sweep": "Beam sweeps",
+    "pilot": "Pilots",
+    "guard": "Guards",
+    "control": "Control",
+    "analog": "Analog values",
+}
+
 
 def write_run_page(run: Run, out: Path) -> Path:
     """Write out/report.html, from whatever the run holds so far."""
@@ -62,6 +70,7 @@ def write_run_page(run: Run, out: Path) -> Path:
         )
     if rounds:
         _add_rounds(page, rounds, record.metrics)
+        _add_airtime(page, rounds)
     if scored:
         try:
             _add_scenes(page, run)
@@ -84,6 +93,23 @@ def _origin(record: RunRecord) -> str:
         f"{len(record.vehicles)} vehicles{sampled}, {record.rounds} rounds, "
         f"seed {record.settings['seed']}, algorithm {algorithm}, aggregator {aggregator}, {model}, "
         f"device {record.device} ({record.precision})."
+    )
+
+
+def _add_airtime(page: Page, rounds: Table) -> None:
+    """For a link that counts its overheads."""
+    if not (rows := {row["round"]: row for row in rounds if row.get("sweep_uses")}.values()):
+        return
+    uses = {name: sum(float(row[f"{key}_uses"]) for row in rows) for key, name in _USES.items()}
+    total = sum(float(row["channel_uses"]) for row in rows)
+    uses["Digital values"] = total - sum(uses.values())
+    airtime_s = sum(float(row["airtime_s"]) for row in rows)
+    page.add("h2", "Airtime")
+    page.table(
+        [
+            {"use": name, "seconds": airtime_s * count / total, "percent": 100 * count / total}
+            for name, count in uses.items()
+        ]
     )
 
 

@@ -95,6 +95,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
     used = {key: value for key, value in record.settings.items() if key not in record.unused}
     facts = record.model_dump(include={"device", "precision", "init"})
     flat = dict(_flattened(used | data | facts | {"sources": record.sources or {}}))
+    flat.pop("channel.cache", None)
     for key in flat.keys() & {"link.server_noise_dbm", "link.vehicle_noise_dbm"}:
         if flat[key] == default_noise_dbm(flat.get("link.bandwidth_hz", 1)):
             flat[key] = None  # stated or not, it is the same link

@@ -16,6 +16,7 @@ from .link_round import LinkRound
 from .ofdm.settings import Ofdm
 from .paths import Multipath, Paths
 from .raytraced import Raytraced
+from .trajectory import RecordedTrajectory
 from .transmission import Reception
 from .urban import Urban
 
@@ -36,6 +37,7 @@ __all__ = [
     "Rayleigh",
     "Raytraced",
     "Reception",
+    "RecordedTrajectory",
     "Replay",
     "Rician",
     "Scene",

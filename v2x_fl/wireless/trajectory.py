@@ -25,7 +25,7 @@ class RecordedTrajectory:
     them again, from starts that are spread evenly over the recording.
     """
 
-    data: Path
+    data: Path | str
     vehicles: Sequence[str]
 
     def __call__(self, driven_s: float) -> Places:
@@ -59,7 +59,12 @@ class RecordedTrajectory:
 
     @cached_property
     def _tracks(self) -> list[tuple[FloatArray, list[tuple[Path, str, State]]]]:
-        fleet, tracks = find_fleet(self.data), []
+        try:
+            fleet, tracks = find_fleet(Path(self.data)), []
+        except UserError as error:
+            raise UserError(
+                f"This channel follows recorded poses, which drive=DIR can name. {error}"
+            ) from None
         names = self.vehicles if set(self.vehicles) <= set(fleet) else list(fleet)
         for name in names[: len(self.vehicles)]:
             if not (ids := ids_in(folder := fleet[name].frames_dir / "state", ".json")):
