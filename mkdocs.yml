@@ -66,6 +66,7 @@ nav:
       - evaluation.md
   - Radio:
       - wireless.md
+      - street.md
       - solvers.md
       - digital.md
       - paper.md

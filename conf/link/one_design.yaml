@@ -4,7 +4,7 @@ defaults:
   - street
   - _self_
 
-receiver: mmse
+receiver: mmse # suits updates; it would shrink whole models, so pass unbiased with those
 downlink: analog
 ofdm:
   sweep: full

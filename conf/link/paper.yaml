@@ -25,7 +25,6 @@ ofdm: # on channel=urban and raytraced
   max_attempts: 4 # then the message is lost
   sweep: horizon # one row of beams; full measures every antenna
   pilot_spacing: auto # follows the fastest sender; or a number of symbols, or once
-  doppler_margin_hz: 20.0 # expected beyond the shift of a vehicle's own speed
   predict: true # false holds the last pilot
   spread: true # each value over the whole grid
   wait_below_db: 10.0 # the SNR in its best beam under which a vehicle waits; null is never

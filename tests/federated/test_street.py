@@ -1,6 +1,7 @@
 """Aggregation for a moving fleet: the digital downlink, missed rounds and lost messages."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,10 +9,12 @@ import torch
 from support import build, results, succeed
 
 import v2x_fl
-from v2x_fl.coding.quantiser import decode
+from v2x_fl.coding.quantiser import decode, draw_dither
+from v2x_fl.common import generator
 from v2x_fl.federated import Exchange, Round, Segment, downlink
 from v2x_fl.federated.aggregators import AirComp
 from v2x_fl.wireless import Multipath, Paths, RecordedTrajectory, Urban
+from v2x_fl.wireless.channels import Places
 
 RNG, SIZE = np.random.default_rng, 6000
 LAYOUT = [
@@ -47,7 +50,9 @@ def play(aggregator, train, rounds):
     """Yields each round's result."""
     models, state = np.tile(INITIAL, (4, 1)), {}
     for index in range(1, rounds + 1):
-        context = Round(index, 0, list("abcd"), np.full(4, 0.25), LAYOUT, state, INITIAL)
+        context = Round(
+            index, 0, list("abcd"), np.full(4, 0.25), LAYOUT, state, INITIAL, lambda _: None
+        )
         result = aggregator(train(models, index), context)
         models = result.models
         yield result, state
@@ -102,9 +107,9 @@ def test_the_broadcasts_bytes_and_a_vehicles_own_copy_give_the_model(monkeypatch
     steps = decode(message, dither) - dither
     step = change @ steps / (steps @ steps)
     np.testing.assert_allclose(step * steps, change, atol=1e-5)
-    np.testing.assert_allclose(
-        np.exp(2j * np.pi * INITIAL[:5900] / step), np.exp(2j * np.pi * dither), atol=0.01
-    )
+    # That dither is the copy's fraction on a lattice whose offsets both ends draw.
+    fractions = INITIAL[:5900] / step + draw_dither(5900, generator(0, "downlink dither", 1))
+    np.testing.assert_allclose(np.exp(2j * np.pi * (fractions - dither)), 1, atol=0.01)
     assert result.costs["downlink_bits"][0] > 8 * sum(len(own) for own, _ in sent)
 
 
@@ -131,10 +136,26 @@ def test_a_lost_message_voids_the_round_and_its_airtime_is_still_billed():
     assert second.costs["airtime_s"][0] > 2e-3
 
 
+def test_a_vehicle_that_hears_badly_does_not_void_the_others_rounds():
+    deaf = "link.vehicle_noise_dbm=[-90,-90,-90,-42]"
+    rounds = [r for r, _ in play(street(deaf, channel=in_reach(lambda _: np.ones(4))), wander, 14)]
+    assert all(result.received[:3].all() for result in rounds)
+
+
+def test_one_design_a_round_keeps_a_parked_fleets_whole_models():
+    def parked(scene, rng):
+        places = Places(np.array([[40.0, 10 * k, -3] for k in range(4)]), *np.zeros((2, 4)))
+        return Urban()(replace(scene, drive=lambda _: places), rng)
+
+    options = "link=one_design", "payload=model", "link.antennas=100"
+    *_, (result, _) = play(street(*options, channel=parked), lambda models, _: models, 5)
+    np.testing.assert_allclose(result.models @ INITIAL / (INITIAL @ INITIAL), 1, atol=0.1)
+
+
 def test_a_users_payload_runs_on_a_moving_channel_and_cannot_reach_it():
     def plain(models, context, link_round, superpose):
-        public = {name for name in dir(link_round) if not name.startswith("_")}
-        assert not any(isinstance(getattr(link_round, name), Multipath | Paths) for name in public)
+        with pytest.raises(v2x_fl.UserError, match="recorded poses"):
+            context.drive(0)
         return superpose(models).parameters
 
     channel = in_reach(lambda _: np.ones(4))
@@ -167,12 +188,14 @@ def test_a_small_task_borrows_a_drive_learns_and_resumes_bit_for_bit(smoke_data,
     assert losses[12] < 0.7 * losses[1]
     assert 0.3 < parts.rounds["took_part"].mean() < 0.95
 
-    page = v2x_fl.write_report(runs=[parts], out=tmp_path / "report").path
-    assert "Beam sweeps" in next(page.parent.rglob("report.html")).read_text()
+    assert (
+        "Beam sweeps" in v2x_fl.write_report(runs=[parts], out=tmp_path / "page").page.read_text()
+    )
 
     capsys.readouterr()
-    deaf = "link.power_dbm=-90", "solver=agp_refined", "link.gamma=2", "rounds=2"
+    deaf = "link.power_dbm=-90", "link.gamma=2", "rounds=2"
     succeed("train", *words[:-1], *deaf, f"out={tmp_path}/deaf")
+    succeed("train", *words, "solver=agp_refined", "rounds=3", f"out={tmp_path}/refined")
     warnings = capsys.readouterr().err
-    for text in ("Never in reach", "t and r are not used", "link.gamma does nothing"):
-        assert text in warnings
+    for text in ("trained alone: vehicle_0", "t and r are not used", "link.gamma does nothing"):
+        assert warnings.count(text) == 1

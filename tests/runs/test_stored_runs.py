@@ -176,7 +176,7 @@ def test_a_newer_or_damaged_record_is_named(change):
 def test_the_urban_channel_of_0_2_0_is_still_the_flat_one():
     for name in ("run.json", "config.yaml"):
         text = Path("aged", name).read_text()
-        assert "channels.Rayleigh" in text
-        Path("aged", name).write_text(text.replace("channels.Rayleigh", "channels.Urban"))
+        assert "channels.Rician" in text
+        Path("aged", name).write_text(text.replace("channels.Rician", "channels.Urban"))
     settings = v2x_fl.open_run("aged").record.settings
     assert components.name_of(settings["channel"]) == "urban_flat"

@@ -155,7 +155,7 @@ def test_ours_holds_at_speed_where_one_design_a_round_is_no_better_than_silence(
 
 
 def test_large_offsets_are_measured_and_taken_out():
-    large = {"frequency_offset_hz": 100, "timing_offset_ns": 60, "doppler_margin_hz": 200}
+    large = {"frequency_offset_hz": 100, "timing_offset_ns": 60}
     assert error_of(open_round(one_path_each(30, 30, 30), power_dbm=0, **large), 200_000) < 0.02
 
 
@@ -175,11 +175,11 @@ def test_every_symbol_is_billed_once_and_circuits_draw_for_all_of_them():
     error_of(link_round, 2 * 288 * 49)
     costs = link_round.costs()
     overheads = costs.sweep_uses + costs.pilot_uses + costs.guard_uses + costs.control_uses
-    assert (costs.analog_uses, costs.sweep_uses) == (2 * 288 * 49, 25 * 288)
+    assert (costs.analog_uses, costs.sweep_uses) == (2 * 288 * 49, 26 * 288)
     assert costs.channel_uses == pytest.approx(costs.analog_uses + overheads)
     assert costs.airtime_s == pytest.approx(costs.channel_uses / 288 * SYMBOL_S)
     assert (costs.uplink_bits > 500).all()
-    assert (costs.energy_j > 25 * SYMBOL_S * 0.199).all()
+    assert (costs.energy_j > 49 * SYMBOL_S * link_round.powers_w()[0]).all()
     assert (costs.energy_j < 0.2 * costs.airtime_s).all()
     assert costs.server_drawn_j == pytest.approx(4 * costs.server_energy_j + 5.5 * costs.airtime_s)
     np.testing.assert_allclose(costs.drawn_j, 4 * costs.energy_j + costs.airtime_s / 2, rtol=0.05)
@@ -215,10 +215,24 @@ def test_a_weak_vehicle_waits_but_not_for_ever_and_one_without_paths_is_out_of_r
     assert np.array(connected).T.tolist() == [[1, 1, 1, 1], [0, 0, 1, 1], [0] * 4, [0] * 4]
 
 
+def test_a_near_vehicles_leakage_is_simulated_and_not_taken_for_a_far_one():
+    near, far = one_path_each(60, 8, doppler_hz=300).paths
+    far = far._replace(direction=np.array([[np.sqrt(0.84 - AHEAD[0, 2] ** 2), 0.4, AHEAD[0, 2]]]))
+    link_round = open_round(Multipath([near, far], np.full(2, 300.0)), power_dbm=0)
+    assert 10 * np.log10(link_round.best_snr[1]) == pytest.approx(8, abs=1)
+    budget, combs = Budget(1e9, np.ones(2)), {k: GRID.comb(k, 2)[1] for k in range(2)}
+    medium = Medium([near, far], PlanarArray(500), GRID, budget, Ofdm(**PERFECT), RNG(0))
+    heard = medium.sound(
+        combs, np.ones(2), PlanarArray(500).responses(*AHEAD.T[1:]).repeat(20, 0), np.arange(20)
+    )
+    leaked = (300 / 30e3) ** 2 * np.pi**2 / 4  # Σ 1/m² over odd m
+    assert np.mean(abs(heard[1]) ** 2) == pytest.approx(1 + 2e6 * leaked, rel=0.1)
+
+
 def test_more_chains_shorten_the_sweep_and_many_vehicles_lengthen_it():
     many = one_path_each(*[20] * 30)
     rounds = open_round(street(5), rf_chains=5), open_round(many, power_dbm=0)
-    assert [link_round.costs().sweep_uses / 288 for link_round in rounds] == [5, 50]
+    assert [link_round.costs().sweep_uses / 288 for link_round in rounds] == [6, 51]
     assert error_of(rounds[1], 4000) < 0.01
 
 

@@ -1,13 +1,13 @@
 """The digital downlink: the server's model, coded against the copy that each vehicle has.
 
-The model is rounded to a lattice, with a step that suits this round's change. Only the difference
+The model is rounded to a dithered lattice, with a step that suits this round's change. Only the difference
 from a vehicle's copy is sent, so all end with the same model, whatever they have missed. The server
 keeps the unrounded one, so rounding errors do not add up.
 """
 
 import numpy as np
 
-from v2x_fl.coding.quantiser import encode
+from v2x_fl.coding.quantiser import draw_dither, encode
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.updates import rows_of
@@ -45,20 +45,23 @@ def broadcast_changes(
 
     groups = [link_round.connected & (missed == m) for m in np.unique(missed[link_round.connected])]
     copies, lengths = [reference[group.argmax()] for group in groups], np.zeros(len(groups))
+    rng = context.rng("downlink dither")
     for start in range(0, len(server), _BLOCK):
         block = slice(start, start + _BLOCK)
         for in_logs in (False, True):
             if not (chosen := (is_variance[block] == in_logs) & (steps[block] > 0)).any():
                 continue
-            step = steps[block][chosen]
+            step, dither = steps[block][chosen], draw_dither(np.count_nonzero(chosen), rng)
             target, *known = (
-                _coordinates(model[block][chosen], in_logs) / step for model in (server, *copies)
+                _coordinates(model[block][chosen], in_logs) / step + dither
+                for model in (server, *copies)
             )
             points = np.rint(target)
             for number, own in enumerate(known):
-                nearest = np.rint(own)  # where the copy lies between points is the code's dither
+                nearest = np.rint(own)  # the code's model follows the copy's fraction
                 lengths[number] += len(encode((points - nearest).astype(np.int32), own - nearest))
-            common[block][chosen] = np.exp(points * step) if in_logs else points * step
+            values = (points - dither) * step
+            common[block][chosen] = np.exp(values) if in_logs else values
     for group, length in zip(groups, lengths, strict=True):
         link_round.broadcast(_STEP_BITS * len(context.layout), group, control=True)
         link_round.broadcast(8 * length, group)

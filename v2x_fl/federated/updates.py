@@ -38,10 +38,12 @@ class Changes:
         # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(context.weights[sending].sum() / context.weights.sum())
         self._link_round = link_round
-        self.missed = context.state.get("missed", np.zeros(len(sending)))
+        # The rounds in a row that each has missed, and those of them that it trained in.
+        self.missed, unsent = context.state.get("missed", np.zeros((2, len(sending))))
         if link_round.can_miss:
-            context.state["missed"] = np.where(link_round.connected, 0, self.missed + 1)
-        self._sent_shares = np.minimum((patience or np.inf) / (self.missed[sending] + 1), 1)
+            counts = np.array([self.missed + 1, unsent + (context.weights > 0)])
+            context.state["missed"] = counts * ~link_round.connected
+        self._sent_shares = np.minimum((patience or np.inf) / (unsent[sending] + 1), 1)
         self._variances = [segment.span for segment in context.layout if segment.kind == "variance"]
 
     def since_reference(self, models: FloatArray) -> FloatArray:

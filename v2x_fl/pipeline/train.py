@@ -25,7 +25,6 @@ from v2x_fl.tasks.detection.recipe import TAIL_SHARE
 from v2x_fl.tasks.interface import DataFacts, Task
 from v2x_fl.wireless.channels import no_trajectory
 from v2x_fl.wireless.paths import Multipath
-from v2x_fl.wireless.solvers.agp import Agp
 from v2x_fl.wireless.trajectory import RecordedTrajectory
 
 log = logging.getLogger(__name__)
@@ -189,11 +188,6 @@ def _warn(options: TrainOptions, federation: Federation) -> None:
     radio = AirComp(link=options.link, channel=options.channel)
     is_moving = options.has_radio and isinstance(radio.channels(server.round(1)), Multipath)
     options.warn_of_unused_options(is_sampled, is_moving)
-    if is_moving and "solver" not in options.unused and not isinstance(options.solver, Agp):
-        log.warning(
-            "On a moving channel the solver chooses only the beams. Its t and r are not used: each "
-            "vehicle inverts its own channel as it changes, and r comes from reference values."
-        )
     if is_sampled and (options.local_norm or isinstance(options.aggregator, Alone)):
         drawn = np.array([server.round(index + 1).weights > 0 for index in range(options.rounds)])
         if never := np.count_nonzero(~drawn.any(axis=0)):
@@ -212,6 +206,8 @@ def _warn_of_absence(federation: Federation) -> None:
             "Never in reach, and so trained alone: %s. See best_snr_db in rounds.csv.",
             ", ".join(sorted(absent)),
         )
+    if void := {row["round"] for row in federation.log if row.get("void")}:
+        log.warning("Rounds that were void, because a message never arrived: %d.", len(void))
 
 
 def _schedule_note(options: TrainOptions, scheduled: int) -> str:

@@ -95,6 +95,11 @@ class FlatRound(LinkRound):
         predicted: FloatArray | float
         predicted = predicted_mse(estimated, design) + error_w * np.abs(design.r) ** 2
         if not self._forwards:
+            if self.link.receiver == "solver" and not has_best_receivers(estimated, design):
+                self.overruled = (
+                    "The server relays nothing, so the solver's r is not used. The server reads "
+                    "the sum by the paper's receiver, or by link.receiver=unbiased."
+                )
             server_row, predicted = _best_scaled(
                 server_row, estimated, design.t, self._error, shrink_to_error
             )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from v2x_fl.common.arrays import BoolArray, FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.errors import UserError
 from v2x_fl.wireless.ledger import Costs
 from v2x_fl.wireless.link import Link, Solver
@@ -17,6 +17,9 @@ BROADCAST_W = 1.0  # what a server with no power limit sends its own signal at
 
 class MessageLostError(Exception):
     """A digital message never arrived. The round is void, and what it sent is still billed."""
+
+    def __init__(self, vehicles: IntArray) -> None:
+        self.vehicles = vehicles  # at its other end
 
 
 class Request(NamedTuple):
@@ -41,10 +44,12 @@ class LinkRound(ABC):
         relays: whether the senders get the sum from `superpose`. They do not under sampling or
             `link.downlink=digital`.
         can_miss: whether this link ever leaves a vehicle out.
+        overruled: why a choice of the solver's was not used, or empty.
         columns: further columns for rounds.csv, each one value or one for each sender.
     """
 
     can_miss: bool
+    overruled = ""
 
     def __init__(self, link: Link, weights: FloatArray, connected: BoolArray) -> None:
         self.link, self.connected, self.sending = link, connected, connected & (weights > 0)

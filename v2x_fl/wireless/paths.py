@@ -36,7 +36,8 @@ class Multipath(NamedTuple):
 
     Attributes:
         paths: for each vehicle. One that has none is out of reach.
-        top_doppler_hz: (K,) speed over wavelength, which each vehicle knows from its speedometer.
+        top_doppler_hz: (K,) the largest shift that each vehicle should expect, such as its own
+            speed over the wavelength.
     """
 
     paths: Sequence[Paths]

@@ -62,6 +62,7 @@ class Urban(AlongTheDrive):
 
     Attributes:
         scatterer_speed_mps: the top speed of what the paths bounce off. 0 is a town at rest.
+            Vehicles know it, as they would a speed limit.
     """
 
     scatterer_speed_mps: Annotated[NonNegative, Field(le=100)] = 0.0
@@ -73,7 +74,9 @@ class Urban(AlongTheDrive):
         paths = [
             self._paths(places, k, waves_hz[k], scene.seed, rng) for k in range(scene.vehicles)
         ]
-        return Multipath(paths, np.linalg.norm(waves_hz, axis=1))
+        return Multipath(
+            paths, np.linalg.norm(waves_hz, axis=1) + self.scatterer_speed_mps / self.wavelength_m
+        )
 
     def _paths(
         self, places: Places, k: int, waves_hz: FloatArray, seed: int, rng: np.random.Generator

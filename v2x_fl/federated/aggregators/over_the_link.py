@@ -1,7 +1,10 @@
 """What the aggregators that use the radio share: channels, missed rounds and costs."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -11,14 +14,24 @@ from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.settings import Settings
 from v2x_fl.errors import UserError
-from v2x_fl.federated.interface import Aggregation, Round, Rows
-from v2x_fl.wireless.channels import Channel, Channels, Rayleigh, Scene, draw_channels, of_vehicles
+from v2x_fl.federated.interface import Aggregation, Round, Rows, State
+from v2x_fl.wireless.channels import (
+    Channel,
+    Channels,
+    Rayleigh,
+    Scene,
+    draw_channels,
+    no_trajectory,
+    of_vehicles,
+)
 from v2x_fl.wireless.flat_round import FlatRound
 from v2x_fl.wireless.ledger import Costs, Ledger
 from v2x_fl.wireless.link import Link, per_vehicle
 from v2x_fl.wireless.link_round import LinkRound, MessageLostError
 from v2x_fl.wireless.ofdm.moving_round import MovingRound
 from v2x_fl.wireless.paths import Multipath
+
+log = logging.getLogger(__name__)
 
 Columns = dict[str, NDArray[Any]]
 _LISTENERS_TOO = ("drift", "resynced")  # the other columns are the senders'
@@ -71,14 +84,14 @@ class OverTheLink(Settings):
                 link_round = MovingRound(link, channels, context.weights, present, waited, rng)
                 snr_db = [10 * np.log10(snr) if snr else None for snr in link_round.best_snr]
                 columns |= {"best_snr_db": np.array(snr_db), "void": np.zeros(count, int)}
-                before = {name: array.copy() for name, array in context.state.items()}
                 try:
-                    models, received = self._use(link_round, models, context, columns)
-                except MessageLostError:
-                    context.state.clear()
-                    context.state.update(before)
-                    columns["void"][:] = 1
-                context.state["waited"] = np.where(received, 0, waited + 1)
+                    with _undone_if_lost(context.state):
+                        models, received = self._use(link_round, models, context, columns)
+                    context.state["waited"] = np.where(received, 0, waited + 1)
+                except MessageLostError as lost:
+                    # Whoever lost it starts its wait again, so that it cannot void every round.
+                    context.state["waited"] = waited + 1
+                    context.state["waited"][lost.vehicles], columns["void"][:] = 0, 1
             else:
                 link_round = FlatRound(link, channels, context.weights, present)
                 models, received = self._use(link_round, models, context, columns)
@@ -94,8 +107,12 @@ class OverTheLink(Settings):
         connected, sending = link_round.connected, link_round.sending
         if not sending.any():
             return models, sending
-        new = _checked(self.exchange(models[sending], context, link_round), connected, models)
+        vars(blind := copy(context))["drive"] = no_trajectory  # it would give the true channel
+        new = _checked(self.exchange(models[sending], blind, link_round), connected, models)
         link_round.finish()
+        if link_round.overruled and "warned" not in context.state:
+            context.state["warned"] = np.ones(1)
+            log.warning("%s", link_round.overruled)
         columns["took_part"][sending] = 1
         columns["power_w"][sending], columns["server_power_w"][:] = link_round.powers_w()
         for key, values in link_round.columns.items():
@@ -109,6 +126,18 @@ class OverTheLink(Settings):
             return self.link
         own_dbm = per_vehicle("link.vehicle_noise_dbm", noise_dbm, context.fleet_size)
         return self.link.model_copy(update={"vehicle_noise_dbm": tuple(own_dbm[context.members])})
+
+
+@contextmanager
+def _undone_if_lost(state: State) -> Iterator[None]:
+    before = {name: (array, array.copy()) for name, array in state.items()}
+    try:
+        yield
+    except MessageLostError:
+        state.clear()
+        for name, (array, values) in before.items():
+            array[...], state[name] = values, array
+        raise
 
 
 def _checked(rows: Rows, connected: BoolArray, models: FloatArray) -> Iterator[FloatArray]:

@@ -11,7 +11,7 @@ from v2x_fl.common.arrays import ComplexArray, FloatArray, IntArray
 from v2x_fl.errors import UserError
 
 SYMBOL_S = 0.5e-3 / 14  # with its cyclic prefix
-_SPACING_HZ, _BLOCK = 30e3, 12
+SPACING_HZ, _BLOCK = 30e3, 12
 _SUBCARRIERS_PER_HZ = 288 / 10e6
 _BANDS_HZ = (1e6, 100e6)
 _CHUNK_USES = 1 << 15  # stays in cache
@@ -38,7 +38,7 @@ class Grid:
     @property
     def frequencies_hz(self) -> FloatArray:
         """(subcarriers,) from the carrier."""
-        return (np.arange(self.subcarriers) - (self.subcarriers - 1) / 2) * _SPACING_HZ
+        return (np.arange(self.subcarriers) - (self.subcarriers - 1) / 2) * SPACING_HZ
 
     def turns(self, vehicles: int) -> int:
         """The symbols that it takes for each vehicle to have 12 subcarriers or more."""

@@ -4,7 +4,7 @@ This is the only code of the link that holds the true channel. It takes what is 
 back what is received.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy.special import erfc
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray, IntArray, kernel
 from v2x_fl.wireless.ofdm.antenna_array import PlanarArray
-from v2x_fl.wireless.ofdm.grid import SYMBOL_S, Grid, Received
+from v2x_fl.wireless.ofdm.grid import SPACING_HZ, SYMBOL_S, Grid, Received
 from v2x_fl.wireless.ofdm.settings import Ofdm
 from v2x_fl.wireless.paths import Paths
 
@@ -69,16 +69,35 @@ class Medium:
         self._through: dict[int, tuple[ComplexArray, ComplexArray]] = {}
         self.vehicle_energy, self.server_energy = np.zeros(len(paths)), 0.0
 
-    def sound(self, k: int, beams: ComplexArray, symbols: IntArray, comb: IntArray) -> Received:
-        """(beams, comb) as vehicle k sends a pilot on its comb, and each beam takes one symbol."""
-        taps = self._taps[k]
-        shifts_hz = taps.paths.doppler_hz + self._offset_hz[k]
-        turns = np.exp(2j * np.pi * SYMBOL_S * np.outer(symbols, shifts_hz))
-        spectra = taps.spectra[True][:, comb][taps.tap] * np.sqrt(
-            self._grid.subcarriers / len(comb)
-        )
-        self.vehicle_energy[k] += len(np.unique(symbols))
-        return self.with_noise(turns * self._gains(k, beams, True) @ spectra)
+    def sound(
+        self,
+        combs: Mapping[int, IntArray],
+        powers: FloatArray,
+        beams: ComplexArray,
+        symbols: IntArray,
+    ) -> Received:
+        """(vehicles, beams, comb) as these vehicles send pilots, and each beam takes one symbol.
+
+        A path that is shifted by ν leaks (ν / Δf)² / m² of its power m subcarriers away. That is
+        little, but a near vehicle can be 50 dB louder than a far one.
+
+        Args:
+            powers: (fleet,) the share of its limit at which each sends.
+        """
+        signals, leaking = [], []
+        for k, comb in combs.items():
+            taps, boost = self._taps[k], powers[k] * self._grid.subcarriers / len(comb)
+            shifts_hz = taps.paths.doppler_hz + self._offset_hz[k]
+            turns = np.exp(2j * np.pi * SYMBOL_S * np.outer(symbols, shifts_hz))
+            gains = np.sqrt(boost) * turns * self._gains(k, beams, True)
+            signals.append(gains @ taps.spectra[True][:, comb][taps.tap])
+            leaking.append(np.abs(gains) ** 2 @ (shifts_hz / SPACING_HZ) ** 2)
+            self.vehicle_energy[k] += powers[k] * len(np.unique(symbols))
+        middles = np.array([comb[len(comb) // 2] for comb in combs.values()])
+        apart = np.abs(middles[:, None, None] - np.array(list(combs.values())))
+        leaked = np.where(apart > 0, 1 / apart.clip(1) ** 2, 0).sum(axis=2) @ np.array(leaking)
+        noise = self.with_noise(np.zeros_like(signals))
+        return Received(np.array(signals) + np.sqrt(1 + leaked)[..., None] * noise)
 
     def pilot_on_comb(
         self, k: int, beam: ComplexArray, symbol: int, comb: IntArray, pilot: ComplexArray

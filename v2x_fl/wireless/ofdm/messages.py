@@ -11,7 +11,7 @@ from v2x_fl.wireless.ofdm.medium import Medium, bits_per_use
 from v2x_fl.wireless.ofdm.power import FADES
 from v2x_fl.wireless.ofdm.settings import Ofdm
 
-_CHECKSUM_BITS = 24
+_HEADER_BITS = 56  # its length, its rate and a checksum
 _PILOT_SHARE = 1 / 24  # of a digital symbol's resource elements
 _LONGEST = 224  # symbols between acknowledgements
 _LOWEST_RATE = 0.05  # bits a use, about NR's lowest
@@ -44,7 +44,7 @@ class Messenger:
         Returns, for the turns' vehicles in order, whether it arrived.
         """
         self._bill(turns, uplink)
-        lacking = [np.full(len(turn.vehicles), turn.bits + _CHECKSUM_BITS) for turn in turns]
+        lacking = [np.full(len(turn.vehicles), turn.bits + _HEADER_BITS) for turn in turns]
         rates, failures = [self._rates(turn.snr) for turn in turns], np.zeros(len(turns))
         awake = np.concatenate([turn.vehicles for turn in turns])
         start, most = self._timeline.now, self._settings.max_attempts
@@ -73,7 +73,7 @@ class Messenger:
 
         Returns the function that sends it, and gives whether each vehicle decoded it.
         """
-        bits = turn.bits + _CHECKSUM_BITS
+        bits = turn.bits + _HEADER_BITS
         symbols = self._take(self._symbols(bits, self._rates(turn.snr / 4)), 1, uplink=False)
         self._bill([turn], uplink=False)
         return lambda: (

@@ -8,7 +8,7 @@ from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray, IntArray
 from v2x_fl.errors import UserError
 from v2x_fl.wireless.hardware import phased
 from v2x_fl.wireless.ledger import Costs
-from v2x_fl.wireless.link import Link, RankOne, Solver, check_design
+from v2x_fl.wireless.link import Link, RankOne, Solver, check_design, has_best_receivers
 from v2x_fl.wireless.link_round import BROADCAST_W, LinkRound, MessageLostError, Request
 from v2x_fl.wireless.ofdm.analog import Analog
 from v2x_fl.wireless.ofdm.antenna_array import PlanarArray
@@ -17,14 +17,23 @@ from v2x_fl.wireless.ofdm.medium import Budget, Medium
 from v2x_fl.wireless.ofdm.messages import Messenger, Turn
 from v2x_fl.wireless.ofdm.power import may_send
 from v2x_fl.wireless.ofdm.spreading import Spreading
-from v2x_fl.wireless.ofdm.sweep import Sounding, from_amplitudes, from_powers, sweep_beams
+from v2x_fl.wireless.ofdm.sweep import (
+    Sounding,
+    beacon_beam,
+    from_amplitudes,
+    from_powers,
+    sweep_beams,
+    sweep_power,
+)
 from v2x_fl.wireless.paths import Multipath
 from v2x_fl.wireless.solvers.agp import Agp
 from v2x_fl.wireless.transmission import Reception, energy
 
 _MOST_ANTENNAS = 4096
 _SPEED_BITS = 8  # a vehicle sends its speed with its first acknowledgement
-_CORRECTION_BITS, _LEVEL_BITS = 48, 32
+_CORRECTION_BITS = 64  # a sender's phase, frequency, delay and level
+_FRAME_BITS = 32  # the pilots' spacing, and the number of symbols
+_LEAST_MARGIN_HZ = 20.0
 
 
 class MovingRound(LinkRound):
@@ -67,7 +76,8 @@ class MovingRound(LinkRound):
 
         self._soundings = self._sweep(array, present)
         self.best_snr = np.array([sounding.best_snr for sounding in self._soundings])
-        connected = present & may_send(self.best_snr, waited, link.ofdm)
+        worse_way = np.minimum(self._budget.downlink / self._budget.uplink, 1)
+        connected = present & may_send(self.best_snr * worse_way, waited, link.ofdm)
         if connected.any():
             grant = self._to_all(np.flatnonzero(connected), len(weights))
             connected[grant.vehicles] = self._messenger.deliver([grant], 1, uplink=False)
@@ -78,20 +88,27 @@ class MovingRound(LinkRound):
 
     def _sweep(self, array: PlanarArray, present: BoolArray) -> list[Sounding]:
         """Every vehicle sends a pilot on its own comb, while each RF chain steps through beams."""
-        link, count = self.link, len(present)
+        link, count, take = self.link, len(present), self._timeline.take
         is_full = link.ofdm.sweep == "full"
         beams = phased(sweep_beams(array, is_full), link.phase_bits)
         steps = np.arange(len(beams)) // link.rf_chains
-        turns = [
-            self._timeline.take(steps[-1] + 1, "sweep", uplink=True)[steps]
-            for _ in range(self._grid.turns(count))
-        ]
         soundings = [Sounding(beams[:1] * 0, beams[0] * 0)] * count
-        for k in np.flatnonzero(present).tolist():
-            turn, comb = self._grid.comb(k, count)
-            heard = self._medium.sound(k, beams, turns[turn], comb)
-            estimate = from_amplitudes if is_full else from_powers
-            soundings[k] = estimate(heard, beams, self._grid.subcarriers / len(comb))
+        powers, listeners = np.zeros(count), np.flatnonzero(present)
+        wide, symbol = phased(beacon_beam(array), link.phase_bits), take(1, "sweep", uplink=False)
+        for k, beacon in zip(listeners, self._medium.pilots(listeners, wide, symbol), strict=True):
+            powers[k] = sweep_power(beacon, self._budget.uplink / self._budget.downlink[k])
+        places = [self._grid.comb(k, count) for k in range(count)]
+        for turn in range(self._grid.turns(count)):
+            symbols = take(steps[-1] + 1, "sweep", uplink=True)[steps]
+            take(1, "control", uplink=True)  # loud vehicles say how far they backed off
+            combs = {k: comb for k, (own, comb) in enumerate(places) if own == turn and present[k]}
+            if combs:
+                heard = self._medium.sound(combs, powers, beams, symbols)
+                boost = powers[list(combs)] * self._grid.subcarriers / heard.shape[2]
+                found = (from_amplitudes if is_full else from_powers)(heard, beams, boost)
+                for k, sounding in zip(combs, found, strict=True):
+                    soundings[k] = sounding
+        self._medium.vehicle_energy += powers * (powers < 1)
         return soundings
 
     def _send(self, request: Request) -> None:
@@ -114,8 +131,8 @@ class MovingRound(LinkRound):
             turns = [self._turn(k, self._beam(k), bits[k[0]], True) for k in vehicles[:, None]]
         else:
             turns = [self._to_all(vehicles, float(bits.max()))]
-        if not self._messenger.deliver(turns, control, uplink).all():
-            raise MessageLostError
+        if not (arrived := self._messenger.deliver(turns, control, uplink)).all():
+            raise MessageLostError(vehicles[~arrived])
 
     def _superpose(
         self,
@@ -140,10 +157,11 @@ class MovingRound(LinkRound):
             self._budget,
             link.ofdm,
             senders,
-            self._top_doppler_hz[senders] + link.ofdm.doppler_margin_hz,
+            self._top_doppler_hz[senders]
+            + max(2 * link.ofdm.frequency_offset_hz, _LEAST_MARGIN_HZ),
         )
         start, before = self._timeline.now, self._medium.vehicle_energy.copy()
-        correction = self._turn(senders, up, _CORRECTION_BITS * len(senders) + _LEVEL_BITS, False)
+        correction = self._turn(senders, up, _CORRECTION_BITS * len(senders) + _FRAME_BITS, False)
         frame = analog.plan(spreading.symbols, lambda: self._messenger.reserve(correction))
         snr = np.array([self._soundings[k].snr(up) for k in senders])
         total = analog.uplink(
@@ -190,6 +208,12 @@ class MovingRound(LinkRound):
             raise UserError(
                 "On a moving channel the server combines its antennas into one signal, so the "
                 "solver must give RankOne(v, w). Use solver=agp or agp_refined."
+            )
+        arrivals = design.t * (h @ design.network.w.conj()) / self.weights
+        if not (np.allclose(arrivals, arrivals[0], atol=0) and has_best_receivers(problem, design)):
+            self.overruled = (
+                "On a moving channel the solver chooses only the beams. Its t and r are not used: "
+                "each vehicle inverts its channel as it changes, and known values give r."
             )
         v, w = (self._realised(beam) for beam in (design.network.v, design.network.w))
         return v, w, design.unconstrained

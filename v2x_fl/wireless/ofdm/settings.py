@@ -21,8 +21,6 @@ class Ofdm(Settings):
         sweep: `horizon` measures powers in one row of beams, and designs on covariances. `full`
             measures every antenna's channel, and designs on that as the paper does.
         pilot_spacing: symbols from one pilot to the next. `auto` follows the fastest sender.
-        doppler_margin_hz: added to the Doppler shift of a vehicle's own speed, for its oscillator
-            and for paths that bounce off other traffic.
         predict: predict the channel from the last pilots. False holds the last one.
         spread: spread each value over the whole grid.
         wait_below_db: a vehicle whose best beam has a lower SNR waits. None makes none wait.
@@ -40,7 +38,6 @@ class Ofdm(Settings):
     pilot_spacing: Annotated[PositiveCount, Field(ge=3, le=10_000)] | Literal["auto", "once"] = (
         "auto"
     )
-    doppler_margin_hz: Annotated[Positive, Field(ge=1, le=10_000)] = 20.0
     predict: StrictBool = True
     spread: StrictBool = True
     wait_below_db: Annotated[Real, Field(ge=-100, le=100)] | None = 10.0

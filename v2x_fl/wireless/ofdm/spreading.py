@@ -47,7 +47,8 @@ class Spreading:
 
         Args:
             grid: as received, which is overwritten.
-            mean_power: Σ α², for the receiver of least error [26]. None is the unbiased one.
+            mean_power: Σ α², the least that the receiver of least error [26] expects.
+                None is the unbiased one.
         """
         if self._spread:
             grid *= self._after.conj()
@@ -55,6 +56,9 @@ class Spreading:
             grid *= self._before.conj()
         references = grid[0] if self._spread else grid[0] * self._before[0].conj()
         gain, noise = complex(references.mean()), float(references.var())
+        if mean_power is not None:  # senders that agree, as whole models do, give a louder mean
+            heard = 2 * float(np.mean(np.square(self._place_in(grid)))) - noise
+            mean_power = float(np.clip(heard / (abs(gain) ** 2 or np.inf), mean_power, 1))
         # Even the unbiased receiver cannot trust a gain that is lost in its own error.
         r = gain.conjugate() / (abs(gain) ** 2 + noise / (mean_power or len(references)))
         grid *= np.complex64(r * np.sqrt(2 * mean_square))

@@ -11,6 +11,7 @@ from v2x_fl.wireless.ofdm.grid import Received
 # The weakest vehicles are far off, and so just under the horizon. Near ones are loud in any beam.
 _TILT_RAD = np.radians(-2)
 _DETECTED = 3  # deviations of the noise's mean power
+_BACKOFF_STEP_DB = 3
 
 
 class Sounding(NamedTuple):
@@ -44,24 +45,43 @@ def sweep_beams(array: PlanarArray, full: bool) -> ComplexArray:
     return array.responses(u.ravel(), v.ravel())
 
 
-def from_powers(heard: Received, beams: ComplexArray, boost: float) -> Sounding:
+def beacon_beam(array: PlanarArray) -> ComplexArray:
+    """(N,) a beam of about equal gain in all directions: a chirp along each side."""
+    across, up = (np.exp(1j * np.pi * (np.arange(n) - (n - 1) / 2) ** 2 / n) for n in array.shape)
+    return np.outer(across, up).ravel()
+
+
+def sweep_power(beacon: Received, uplink_over_downlink: float) -> float:
+    """The share of its power at which a vehicle sends in the sweep, from how it hears the beacon.
+
+    It aims at an SNR of 1 at each antenna. Any louder, and it would leak into far vehicles' combs.
+    """
+    snr = max((np.mean(np.abs(beacon) ** 2) - 1) * uplink_over_downlink, 1)
+    return 10 ** (-_BACKOFF_STEP_DB * np.floor(10 * np.log10(snr) / _BACKOFF_STEP_DB) / 10)
+
+
+def from_powers(heard: Received, beams: ComplexArray, boost: FloatArray) -> list[Sounding]:
     """R = Σ_b p_b w_b w_bᴴ / N, from the power in each beam. Their phases age too soon to use.
 
     Args:
-        heard: (beams, comb).
-        boost: the pilot's power on each subcarrier of its comb.
+        heard: (vehicles, beams, comb).
+        boost: (vehicles,) each pilot's power on each subcarrier of its comb.
     """
-    powers: FloatArray = (np.abs(heard) ** 2).mean(axis=1) - 1
-    powers[powers < _DETECTED / np.sqrt(heard.shape[1])] = 0
-    factors = np.sqrt(powers / boost / beams.shape[1])[:, None] * beams
-    return Sounding(factors, factors[powers.argmax()])
+    powers: FloatArray = (np.abs(heard) ** 2).mean(axis=2) - 1
+    powers[powers < _DETECTED / np.sqrt(heard.shape[2])] = 0
+    factors = np.sqrt(powers / boost[:, None] / beams.shape[1])[..., None] * beams
+    return [
+        Sounding(own, own[best]) for own, best in zip(factors, powers.argmax(axis=1), strict=True)
+    ]
 
 
-def from_amplitudes(heard: Received, beams: ComplexArray, boost: float) -> Sounding:
-    """The flat channel that best fits a sweep of N beams, as if it had stood still meanwhile."""
-    values, vectors = np.linalg.eigh(heard.conj().T @ heard)
+def from_amplitudes(heard: Received, beams: ComplexArray, boost: FloatArray) -> list[Sounding]:
+    """The flat channels that best fit a sweep of N beams, as if they had stood still meanwhile."""
+    values, vectors = np.linalg.eigh(heard.conj().mT @ heard)
     # Noise alone reaches (√beams + √comb)², and varies a little about that.
-    power = max(values[-1] - 1.1 * np.sqrt(heard.shape).sum() ** 2, 0) / heard.shape[1] / boost
-    channel = np.linalg.solve(beams.conj(), heard @ vectors[:, -1])
-    channel *= np.sqrt(power) / np.linalg.norm(channel)
-    return Sounding(channel[None], channel)
+    powers = (values[:, -1] - 1.1 * np.sqrt(heard.shape[1:]).sum() ** 2).clip(0)
+    # Coarse phases can make two beams equal, so the fit has a small ridge.
+    gram = beams.conj() @ beams.T + 1e-3 * len(beams) * np.eye(len(beams))
+    channels = np.linalg.solve(gram, (heard @ vectors[:, :, -1:])[..., 0].T).T @ beams
+    scales = np.sqrt(powers / heard.shape[2] / boost) / np.linalg.norm(channels, axis=1)
+    return [Sounding(own[None], own) for own in scales[:, None] * channels]
