@@ -15,6 +15,7 @@ PARTS = (
     "simulators",
     "solvers",
     "links",
+    "street",
     "fleet",
     "memory",
 )
