@@ -49,8 +49,6 @@ def main(scratch):
     for option in (
         "link=street",
         "link.ofdm.wait_below_db=null",
-        "link.ofdm.spread=false",
-        "link.downlink=analog",
         "link.rf_chains=2",
         "link.ofdm.frequency_offset_hz=100",
         "channel.scatterer_speed_mps=16.7",
