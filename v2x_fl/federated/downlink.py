@@ -1,8 +1,8 @@
 """The digital downlink: the server's model, coded against the copy that each vehicle has.
 
-The model is rounded to a dithered lattice, with a step that suits this round's change. Only the difference
-from a vehicle's copy is sent, so all end with the same model, whatever they have missed. The server
-keeps the unrounded one, so rounding errors do not add up.
+The model is rounded to a dithered lattice, with a step that suits this round's change. Only the
+difference from a vehicle's copy is sent, so all end with the same model, whatever they have missed.
+The server keeps the unrounded one, so rounding errors do not add up.
 """
 
 import numpy as np
