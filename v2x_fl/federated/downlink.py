@@ -51,7 +51,7 @@ def broadcast_changes(
         for in_logs in (False, True):
             if not (chosen := (is_variance[block] == in_logs) & (steps[block] > 0)).any():
                 continue
-            step, dither = steps[block][chosen], draw_dither(np.count_nonzero(chosen), rng)
+            step, dither = steps[block][chosen], draw_dither(int(chosen.sum()), rng)
             target, *known = (
                 _coordinates(model[block][chosen], in_logs) / step + dither
                 for model in (server, *copies)

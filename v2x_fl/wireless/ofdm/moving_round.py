@@ -93,10 +93,10 @@ class MovingRound(LinkRound):
         beams = phased(sweep_beams(array, is_full), link.phase_bits)
         steps = np.arange(len(beams)) // link.rf_chains
         soundings = [Sounding(beams[:1] * 0, beams[0] * 0)] * count
-        powers, listeners = np.zeros(count), np.flatnonzero(present)
+        powers, heard_by = np.zeros(count), np.flatnonzero(present)
         wide, symbol = phased(beacon_beam(array), link.phase_bits), take(1, "sweep", uplink=False)
-        for k, beacon in zip(listeners, self._medium.pilots(listeners, wide, symbol), strict=True):
-            powers[k] = sweep_power(beacon, self._budget.uplink / self._budget.downlink[k])
+        for row, beacon in zip(heard_by, self._medium.pilots(heard_by, wide, symbol), strict=True):
+            powers[row] = sweep_power(beacon, self._budget.uplink / self._budget.downlink[row])
         places = [self._grid.comb(k, count) for k in range(count)]
         for turn in range(self._grid.turns(count)):
             symbols = take(steps[-1] + 1, "sweep", uplink=True)[steps]
