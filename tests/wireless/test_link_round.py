@@ -46,6 +46,7 @@ def test_the_predicted_error_counts_the_estimates_error(shrink, weights):
         values = rng.standard_normal((sum(weights), 200), np.float32)
         link_round.superpose(values, Agp(), (rng, rng), shrink_to_error=shrink)
         rows.append([np.mean(link_round.columns[key]) for key in ("mse_predicted", "mse_realised")])
+    assert not link_round.overruled  # AGP's r is the paper's, shrunk or not
     predicted, realised = np.mean(rows, axis=0)
     assert realised == pytest.approx(predicted, rel=0.1)
     assert not shrink or realised < 1 / sum(weights)  # the error of silence

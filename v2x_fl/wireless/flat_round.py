@@ -87,7 +87,8 @@ class FlatRound(LinkRound):
         estimated, design = meet_server_power(estimated, design, measured_w)
         true = replace(self._true, gamma=estimated.gamma)
         error_w = self._error.at_vehicles_w(estimated, design) if self._error else 0.0
-        if shrink_to_error and self._error and has_best_receivers(estimated, design):
+        is_papers_r = has_best_receivers(estimated, design)
+        if shrink_to_error and self._error and is_papers_r:
             design = replace(design, r=design.r / (1 + error_w / heard_w(estimated, design)))
         # It reads what it forwards as the average vehicle would, less that vehicle's own noise.
         server_row: ComplexArray
@@ -95,7 +96,7 @@ class FlatRound(LinkRound):
         predicted: FloatArray | float
         predicted = predicted_mse(estimated, design) + error_w * np.abs(design.r) ** 2
         if not self._forwards:
-            if self.link.receiver == "solver" and not has_best_receivers(estimated, design):
+            if self.link.receiver == "solver" and not is_papers_r:
                 self.overruled = (
                     "The server relays nothing, so the solver's r is not used. The server reads "
                     "the sum by the paper's receiver, or by link.receiver=unbiased."
