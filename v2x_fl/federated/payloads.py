@@ -101,7 +101,7 @@ class Update(Settings):
         for segment, unit in zip(context.layout, units, strict=True):
             at_server[segment.span] *= unit
         if link_round.link.downlink == "digital":
-            changes.apply(np.zeros_like(link_round.sending), [], at_server)
+            changes.apply_at_server(at_server)
             return broadcast_changes(context, link_round, changes.missed, self.downlink_error)
 
         for segment, unit in zip(context.layout, units, strict=True):

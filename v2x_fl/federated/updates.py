@@ -59,12 +59,16 @@ class Changes:
 
     def apply(self, vehicles: BoolArray, received: Rows, at_server: FloatArray) -> None:
         """Add these vehicles' estimates of the senders' mean change, and the server's."""
-        if self._link_round.can_miss and vehicles.any():
+        if self._link_round.can_miss:
             # The senders' share, which also says whether anyone is absent.
             self._link_round.broadcast(32, control=True)
         references = rows_of(self._state["reference"], vehicles)
         for reference, change in zip(references, received, strict=True):
             self._add(reference, change)
+        self.apply_at_server(at_server)
+
+    def apply_at_server(self, at_server: FloatArray) -> None:
+        """Add the server's estimate to its own copy alone."""
         self._add(self._state["server"], at_server)
 
     def _add(self, model: FloatArray, change: FloatArray) -> None:

@@ -63,9 +63,9 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
         "match_slack": 0,
         "align_road": False,
     },
-    TARGETS["link"]: Link().model_dump(
-        include={"rf_chains", "receiver", "downlink", "circuits", "ofdm"}
-    ),
+    # The first three are stated, so that a later default cannot change a stored run.
+    TARGETS["link"]: {"rf_chains": 1, "receiver": "solver", "downlink": "analog"}
+    | Link().model_dump(include={"circuits", "ofdm"}),
     TARGETS["update"]: {"patience": 4, "downlink_error": 0.25},
     TARGETS["digital"]: {"patience": 4},
 }

@@ -3,7 +3,6 @@
 import logging
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from copy import copy
 from typing import Any
 
@@ -14,7 +13,7 @@ from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.settings import Settings
 from v2x_fl.errors import UserError
-from v2x_fl.federated.interface import Aggregation, Round, Rows, State
+from v2x_fl.federated.interface import Aggregation, Round, Rows
 from v2x_fl.wireless.channels import (
     Channel,
     Channels,
@@ -80,18 +79,10 @@ class OverTheLink(Settings):
             link, channels = self._link_of(context), self.channels(context)
             link_round: LinkRound
             if isinstance(channels, Multipath):
-                waited, rng = context.state.get("waited", np.zeros(count)), context.rng("medium")
+                waited = context.state.setdefault("waited", np.zeros(count))
+                rng = context.rng("medium")
                 link_round = MovingRound(link, channels, context.weights, present, waited, rng)
-                snr_db = [10 * np.log10(snr) if snr else None for snr in link_round.best_snr]
-                columns |= {"best_snr_db": np.array(snr_db), "void": np.zeros(count, int)}
-                try:
-                    with _undone_if_lost(context.state):
-                        models, received = self._use(link_round, models, context, columns)
-                    context.state["waited"] = np.where(received, 0, waited + 1)
-                except MessageLostError as lost:
-                    # Whoever lost it starts its wait again, so that it cannot void every round.
-                    context.state["waited"] = waited + 1
-                    context.state["waited"][lost.vehicles], columns["void"][:] = 0, 1
+                models, received = self._use_or_void(link_round, models, context, columns)
             else:
                 link_round = FlatRound(link, channels, context.weights, present)
                 models, received = self._use(link_round, models, context, columns)
@@ -99,6 +90,27 @@ class OverTheLink(Settings):
         for ledger in (context.ledger, own := Ledger(count)):
             ledger.add(costs)
         return Aggregation(models, columns | own.columns(), received)
+
+    def _use_or_void(
+        self, link_round: MovingRound, models: FloatArray, context: Round, columns: Columns
+    ) -> tuple[FloatArray, BoolArray]:
+        """`_use`, undone if a message is lost. It counts the rounds that each vehicle waits."""
+        state, count = context.state, len(models)
+        snr_db = [10 * np.log10(snr) if snr else None for snr in link_round.best_snr]
+        columns |= {"best_snr_db": np.array(snr_db), "void": np.zeros(count, int)}
+        state["waited"] = state["waited"] + 1
+        before = {name: (array, array.copy()) for name, array in state.items()}
+        try:
+            models, received = self._use(link_round, models, context, columns)
+        except MessageLostError as lost:
+            state.clear()
+            for name, (array, values) in before.items():
+                array[...], state[name] = values, array
+            # Whoever lost it starts its wait again, so that it cannot void every round.
+            state["waited"][lost.vehicles], columns["void"][:] = 0, 1
+            return models, np.zeros(count, bool)
+        state["waited"][received] = 0
+        return models, received
 
     def _use(
         self, link_round: LinkRound, models: FloatArray, context: Round, columns: Columns
@@ -126,18 +138,6 @@ class OverTheLink(Settings):
             return self.link
         own_dbm = per_vehicle("link.vehicle_noise_dbm", noise_dbm, context.fleet_size)
         return self.link.model_copy(update={"vehicle_noise_dbm": tuple(own_dbm[context.members])})
-
-
-@contextmanager
-def _undone_if_lost(state: State) -> Iterator[None]:
-    before = {name: (array, array.copy()) for name, array in state.items()}
-    try:
-        yield
-    except MessageLostError:
-        state.clear()
-        for name, (array, values) in before.items():
-            array[...], state[name] = values, array
-        raise
 
 
 def _checked(rows: Rows, connected: BoolArray, models: FloatArray) -> Iterator[FloatArray]:

@@ -14,7 +14,7 @@ from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray, IntArray
 from v2x_fl.wireless.ofdm.grid import SYMBOL_S, Grid, Received, Timeline
 from v2x_fl.wireless.ofdm.medium import Budget, Medium
 from v2x_fl.wireless.ofdm.offsets import Correction, OffsetTracker
-from v2x_fl.wireless.ofdm.pilots import delay_modes, track, windows
+from v2x_fl.wireless.ofdm.pilots import Windows, delay_modes, track, windows
 from v2x_fl.wireless.ofdm.power import arrival_level, invert
 from v2x_fl.wireless.ofdm.settings import Ofdm
 
@@ -107,12 +107,9 @@ class Analog:
             to_grid: gives the x_k of the sender in that row.
         """
         pilots, data = np.array(frame.pilots), np.array(frame.data)
-        heard = self.medium.pilots(self.senders, beam, pilots)
         history = _HISTORY if self.settings.predict else 1
         plan = windows(pilots, np.concatenate([data, *frame.offsets]), history)
-        estimates = [
-            track(own, plan, self.grid, self._doppler(row)) for row, own in enumerate(heard)
-        ]
+        estimates = self._track(beam, pilots, plan)
         fits, measured_snr = zip(
             *(
                 self._fit_offsets(row, frame, beam, own[len(data) :])
@@ -152,10 +149,9 @@ class Analog:
             pilots.append(take(1 if spacing else 0, "pilot", uplink=False))
         data, times = np.concatenate(blocks), np.concatenate(pilots)
         plan = windows(times, data, *(_EITHER_SIDE,) * 2 if self.settings.predict else (1, 0))
-        heard = self.medium.pilots(self.senders, beam, times)
-        modes = [track(own, plan, self.grid, self._doppler(row)) for row, own in enumerate(heard)]
+        modes = self._track(beam, times, plan)
         scale = np.float32(np.sqrt(values.size) / np.linalg.norm(values))
-        equalised, shapes = [np.empty_like(values) for _ in heard], delay_modes(self.grid)[1]
+        equalised, shapes = [np.empty_like(values) for _ in modes], delay_modes(self.grid)[1]
         for rows in self.grid.chunks(0, len(data)):
             arrived = self.medium.downlink(self.senders, beam, data[rows], values[rows] * scale)
             for result, own, received in zip(equalised, modes, arrived, strict=True):
@@ -163,9 +159,14 @@ class Analog:
                 result[rows] = received * z.conj() * (1 / (z.real**2 + z.imag**2 + 1))
         return equalised
 
-    def _doppler(self, row: int) -> float | None:
+    def _track(self, beam: ComplexArray, pilots: IntArray, plan: Windows) -> list[ComplexArray]:
+        """Send these pilots, and give the modes that each sender estimates from them."""
+        heard = self.medium.pilots(self.senders, beam, pilots)
         is_tracking = self.settings.predict and self.pilot_spacing
-        return float(self.top_doppler_hz[row]) if is_tracking else None
+        return [
+            track(own, plan, self.grid, top_hz if is_tracking else None)
+            for own, top_hz in zip(heard, self.top_doppler_hz.tolist(), strict=True)
+        ]
 
     def _fit_offsets(
         self, row: int, frame: Frame, beam: ComplexArray, modes: ComplexArray

@@ -62,9 +62,8 @@ class Spreading:
         # Even the unbiased receiver cannot trust a gain that is lost in its own error.
         r = gain.conjugate() / (abs(gain) ** 2 + noise / (mean_power or len(references)))
         grid *= np.complex64(r * np.sqrt(2 * mean_square))
-        return self._place_in(grid), abs(r * gain - 1) ** 2 * (mean_power or 0) + abs(
-            r
-        ) ** 2 * noise
+        error = abs(r * gain - 1) ** 2 * (mean_power or 0) + abs(r) ** 2 * noise
+        return self._place_in(grid), error
 
     def _place_in(self, grid: ComplexArray) -> FloatArray:
         return grid[1:].reshape(-1).view(np.float32)[: self._values]
