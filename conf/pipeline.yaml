@@ -25,6 +25,7 @@ resume: null # a stored run, to carry on under its own settings; `rounds` may be
 init: null # a model's .safetensors, or an OpenPCDet .pth
 seed: 0
 rounds: 140 # each experiment sets its own
+local_rounds: 0 # of those, the last that are not aggregated: each vehicle fine-tunes its own model
 vehicles_per_round: null # drawn anew each round to train and send; null is all of them
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16

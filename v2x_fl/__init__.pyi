@@ -6,6 +6,7 @@ from .kitti.dataset import Dataset, Frame, open_dataset
 from .pipeline.api import (
     beamform,
     collect,
+    compare,
     convert,
     evaluate,
     inspect,
@@ -30,6 +31,7 @@ __all__ = [
     "__version__",
     "beamform",
     "collect",
+    "compare",
     "convert",
     "draw_frame",
     "draw_tick",

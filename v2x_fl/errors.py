@@ -11,3 +11,7 @@ class TooLargeError(UserError):
 
 class DamagedError(UserError):
     """One of our own files cannot be read."""
+
+
+class DivergedError(UserError):
+    """A model has blown up in training."""

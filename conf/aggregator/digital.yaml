@@ -1,4 +1,4 @@
-# Changes, dithered and entropy-coded, over a digital array at its Shannon rate.
+# Changes, dithered and entropy-coded, one vehicle after another.
 _target_: v2x_fl.federated.aggregators.Digital
 link: ${link}
 channel: ${channel}

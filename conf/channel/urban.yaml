@@ -4,7 +4,7 @@ channel:
   _target_: v2x_fl.wireless.urban.Urban
   speed_mps: null # for the Doppler shifts; null is each vehicle's recorded speed
   carrier_ghz: 5.9
-  round_s: 3.0 # of the recorded drive between rounds
+  round_s: null # of the recorded drive between rounds; null spreads them over 420 s
   scatterer_speed_mps: 0.0 # the top speed of what the paths bounce off
 
 link:

@@ -11,6 +11,10 @@ bandwidth_hz: 10.0e+6 # channel uses a second, and the band that noise is taken 
 rf_chains: 1 # of the server; each has its own phase shifters
 receiver: solver # keeps the solver's r; mmse is the paper's; unbiased
 downlink: analog # digital; ideal is exact and free
+digital: # for every scheme that sends bits
+  max_bits_per_use: 7.4
+  gap_db: 3.0 # under Shannon's rate
+  bound: false # true, on a flat channel: an RF chain for each antenna, at Shannon's rate
 circuits:
   efficiency: 0.25 # of every power amplifier
   chain_w: 0.5 # an RF chain while it is on
@@ -20,9 +24,7 @@ ofdm: # on channel=urban and raytraced
   backoff_db: 6.0 # amplifiers clip this far above their mean power's limit
   frequency_offset_hz: 10.0 # rms, of a vehicle's oscillator
   timing_offset_ns: 20.0 # rms, of its clock
-  max_bits_per_use: 7.4 # of a digital message
-  gap_db: 3.0 # under Shannon's rate
-  max_attempts: 4 # then the message is lost
+  max_attempts: 4 # then a digital message is lost
   sweep: horizon # one row of beams; full measures every antenna
   pilot_spacing: auto # follows the fastest sender; or a number of symbols, or once
   predict: true # false holds the last pilot

@@ -104,6 +104,7 @@ def scored_like(smoke_run, out, seed, ap, **link):
         f"round,vehicle,ap\n1,a,{ap / 2}\n1,'=b,{ap / 2}\n2,a,{ap}\n2,'=b,{ap}\n"
     )
     rows = "".join(f"{v},Car,3d,0.5,all,40,{ap + d},99\n" for v, d in (("a", 1), ("'=b", -1)))
+    rows += "".join(f"{v},Car,3d,0.7,all,40,{ap / 4},99\n" for v in ("a", "'=b"))
     (out / "ap.csv").write_text(
         f"vehicle,class,metric,iou,difficulty,recall_points,ap,objects\n{rows}"
     )
@@ -133,6 +134,12 @@ def test_a_comparison_pairs_seeds_as_a_paired_t_test_does(smoke_run, tmp_path, c
         "comparison.pdf",
         "by_round.pdf",
     }
+    curves = [(row["metric"], float(row["mean"])) for row in read_csv(tmp_path / "out/curves.csv")]
+    assert curves[1::2] == [("ap", pytest.approx(248 / 3)), ("ap:0.7", pytest.approx(62 / 3))]
+    succeed("report", f"runs={tmp_path}/a, (é)", "metric=ap:0.7:3d", f"out={tmp_path}/strict")
+    assert float(read_csv(tmp_path / "strict/summary.csv")[0]["mean"]) == pytest.approx(62 / 3)
+    assert main(["report", f"runs={tmp_path}/a, (é)", "metric=ap:0.9", f"out={tmp_path}/no"]) == 1
+    assert "has no 0.9" in capsys.readouterr().err
     (tmp_path / "table.tex").write_text("mine")
     assert main(["report", f"runs={tmp_path}/weak x=1", f"out={tmp_path}"]) == 1
     assert (tmp_path / "table.tex").read_text() == "mine"

@@ -69,6 +69,14 @@ def test_ideal_gives_everyone_the_weighted_mean_with_its_statistics():
                 torch.testing.assert_close(tensor, 0.1 * a + 0.3 * b + 0.6 * c)
 
 
+def test_local_rounds_are_neither_aggregated_nor_billed():
+    federation = play(aggregator("aggregator=cotaf"), rounds=3, local_rounds=1)
+    assert [row["round"] for row in federation.log[::3] if "airtime_s" in row] == [1, 2]
+    assert len({model[:600].tobytes() for model in models(federation)}) == 3
+    with pytest.raises(UserError, match="none of the 2 rounds"):
+        play(aggregator(), rounds=2, local_rounds=2)
+
+
 def test_over_the_air_each_vehicle_gets_its_own_near_copy():
     sent, target = (
         models(play(aggregator("aggregator=none"))),
@@ -316,7 +324,11 @@ def test_everyone_gets_the_mean_of_the_sampled(options, tolerance):
 @pytest.mark.parametrize("payload", ["update", "model"])
 def test_listeners_cost_a_broadcast_at_the_rate_of_the_one_that_hears_worst(payload):
     near, far = (
-        play(aggregator(f"payload={payload}", loss), rounds=6, vehicles_per_round=2)
+        play(
+            aggregator(f"payload={payload}", loss, "link.digital.bound=true"),
+            rounds=6,
+            vehicles_per_round=2,
+        )
         for loss in ("channel.path_loss_db=60", "channel.path_loss_db=[60,60,130]")
     )
     pairs = zip(near.log[2::3], far.log[2::3], strict=True)

@@ -138,7 +138,7 @@ def test_old_and_new_runs_are_compared():
     v2x_fl.train(*COMMAND, "aggregator=ideal", out="new")
     summary = v2x_fl.write_report(runs=["finished", "new"], out="both").summary
     assert summary.settings.tolist() == ["aggregator=digital", "aggregator=ideal"]
-    v2x_fl.train(*COMMAND, "seed=4", out="seed_4")
+    v2x_fl.train(*COMMAND, "seed=4", "link.digital.bound=true", out="seed_4")
     pooled = v2x_fl.write_report(runs=["finished", "seed_4"], out="seeds").summary
     assert pooled.seeds.tolist() == [2]
 

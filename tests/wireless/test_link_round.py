@@ -10,9 +10,10 @@ from v2x_fl.wireless.channels import Channels, Rayleigh, Rician, Scene
 from v2x_fl.wireless.flat_round import FlatRound
 from v2x_fl.wireless.hardware import realise
 from v2x_fl.wireless.link import Link, heard_w, summed_gains
+from v2x_fl.wireless.rate import DigitalRate
 from v2x_fl.wireless.solvers.agp import Agp
 
-RNG = np.random.default_rng
+RNG, BOUND = np.random.default_rng, DigitalRate(bound=True)
 
 
 def link_round_of(link, channels, weights=None):
@@ -55,7 +56,9 @@ def test_the_predicted_error_counts_the_estimates_error(shrink, weights):
 @pytest.mark.parametrize("server_power_dbm", [None, 20])
 def test_changes_that_cancel_over_equal_channels_cost_the_closed_form(server_power_dbm):
     h = np.tile(Rayleigh()(Scene(1, 1, 500), RNG(0)).h, (10, 1))
-    link = Link(power_dbm=30, server_noise_dbm=-110, server_power_dbm=server_power_dbm)
+    link = Link(
+        power_dbm=30, server_noise_dbm=-110, server_power_dbm=server_power_dbm, digital=BOUND
+    )
     gain, broadcast_w = np.linalg.norm(h[0]) ** 2, 0.1 if server_power_dbm else 1
     uses = 10 + 10 * 80 / np.log2(1 + gain / 1e-14) + 1280 / np.log2(1 + broadcast_w * gain / 1e-12)
     for rng in map(RNG, range(10)):
@@ -72,7 +75,9 @@ def test_changes_that_cancel_over_equal_channels_cost_the_closed_form(server_pow
 @pytest.mark.parametrize("power_dbm", [-20, 15])
 def test_one_antenna_broadcasts_at_one_watt_whatever_it_relays(power_dbm):
     h = np.array([[1e-3], [2e-3j], [-5e-4]])
-    link_round = link_round_of(Link(antennas=1, power_dbm=power_dbm), Channels(h, h, h, h))
+    link_round = link_round_of(
+        Link(antennas=1, power_dbm=power_dbm, digital=BOUND), Channels(h, h, h, h)
+    )
     link_round.superpose(RNG(0).standard_normal((3, 10), np.float32), Agp(), (RNG(0), RNG(0)))
     costs, down = link_round.costs(), 3 * 128 / np.log2(1 + 5e-4**2 / 1e-12)
     assert costs.channel_uses == pytest.approx(10 + down)

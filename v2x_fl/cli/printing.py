@@ -153,6 +153,7 @@ PRINTERS: dict[str, Callable[[Any, Any], None]] = {
     "evaluate": _evaluate,
     "score": _score,
     "report": _report,
+    "compare": _report,
     "inspect": _inspect,
     "view": _view,
     "beamform": _beamform,

@@ -2,6 +2,7 @@ from .algorithms.interface import Algorithm
 from .exchange import Exchange
 from .interface import Aggregation, Aggregator, Round
 from .layout import Segment
+from .masked import Masked
 from .payloads import Payload, Superpose, Update, WholeModel
 from .rounds import Federation
 
@@ -11,6 +12,7 @@ __all__ = [
     "Algorithm",
     "Exchange",
     "Federation",
+    "Masked",
     "Payload",
     "Round",
     "Segment",

@@ -5,14 +5,20 @@ difference from a vehicle's copy is sent, so all end with the same model, whatev
 The server keeps the unrounded one, so rounding errors do not add up.
 """
 
+from typing import Annotated
+
 import numpy as np
+from pydantic import Field
 
 from v2x_fl.coding.quantiser import draw_dither, encode
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import Share
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.updates import rows_of
 from v2x_fl.wireless.link_round import LinkRound
 from v2x_fl.wireless.transmission import energy
+
+DownlinkError = Annotated[Share, Field(ge=1e-4, le=0.9)]
 
 _STEP_BITS, _STEPS_PER_OCTAVE = 12, 16
 _FINEST = 2.0**-15  # of a tensor's peak
@@ -31,11 +37,15 @@ def broadcast_changes(
         relative_error: Δ²/12, over the mean square of a tensor's change since the last broadcast.
     """
     server, reference = context.state["server"], context.state["reference"]
-    common = context.state.setdefault("broadcast", context.initial.copy())
+    common = context.state["broadcast"]
+    if link_round.link.downlink == "ideal":
+        return broadcast_message(context, link_round, server, 0)
     steps, is_variance = np.zeros(len(server), np.float32), np.zeros(len(server), bool)
+    header_bits = len(context.layout)  # which tensors follow
     for _, kind, span in context.layout:
         if np.array_equal(server[span], context.initial[span]):
-            continue  # frozen
+            continue  # frozen, or never sent
+        header_bits += _STEP_BITS
         rms = np.sqrt(energy((server[span] - common[span])[None])[0] / len(server[span]))
         peak = max(np.abs(server[span]).max(), np.abs(reference[:, span]).max())
         step = max(np.sqrt(12 * relative_error) * rms, _FINEST * peak)
@@ -63,10 +73,27 @@ def broadcast_changes(
             values = (points - dither) * step
             common[block][chosen] = np.exp(values) if in_logs else values
     for group, length in zip(groups, lengths, strict=True):
-        link_round.broadcast(_STEP_BITS * len(context.layout), group, control=True)
+        link_round.broadcast(header_bits, group, control=True)
         link_round.broadcast(8 * length, group)
     reference[link_round.connected] = common
     return rows_of(reference, link_round.connected)
+
+
+def broadcast_message(
+    context: Round, link_round: LinkRound, model: FloatArray, bits: float
+) -> Rows:
+    """Bill a message that takes the last broadcast model to this one, and return the copies.
+
+    Vehicles that return are first sent the messages that any of them missed, or the model if that
+    is less.
+    """
+    state, connected = context.state, link_round.connected
+    owed = state.setdefault("owed", np.zeros(len(connected)))
+    link_round.broadcast(min(owed[connected].max(), 32 * len(model)), owed > 0)
+    link_round.broadcast(bits)
+    state["owed"] = (owed + bits) * ~connected
+    state["broadcast"][:] = state["reference"][connected] = model
+    return rows_of(state["reference"], connected)
 
 
 def _coordinates(values: FloatArray, in_logs: bool) -> FloatArray:

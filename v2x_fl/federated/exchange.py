@@ -24,6 +24,7 @@ class Exchange:
         seed: of the channels and the noise.
         local_norm: keep each vehicle's batch norms to itself (FedBN).
         drive: for a channel that follows one, such as `RecordedTrajectory(folder, names)`.
+        rounds: how often it will be called. An aggregator's `step` goes to 1 over them.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class Exchange:
         seed: int = 0,
         local_norm: bool = False,
         drive: Trajectory = no_trajectory,
+        rounds: int | None = None,
     ) -> None:
         if not models:
             raise UserError("Give one model or more.")
@@ -52,7 +54,9 @@ class Exchange:
         names = [f"model {number}" for number in range(len(models))]
         amounts = [1] * len(models) if samples is None else samples
         self._models = models
-        self._server = Server(aggregator, initial, layout, names, amounts, seed=seed, drive=drive)
+        self._server = Server(
+            aggregator, initial, layout, names, amounts, seed=seed, drive=drive, rounds=rounds
+        )
 
     def __call__(self) -> list[Columns]:
         """Give each model what its vehicle receives. Returns each one's columns of rounds.csv."""

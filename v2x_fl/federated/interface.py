@@ -30,10 +30,12 @@ class Round:
         state: the aggregator's own arrays. They are kept between rounds, and checkpointed.
         initial: (parameters,) the model that every vehicle began the run with.
         drive: where the whole fleet is at each moment.
+        rounds: of the run's schedule, if it has one.
         ledger: takes the cost of all that is sent. Its sums go to rounds.csv.
         key: names a subset, and so its state and its random draws. Empty for the whole fleet.
         members: (vehicles,) each row's number in the fleet.
         fleet_size: the number of vehicles in the whole fleet.
+        is_sampled: whether some of the whole fleet have no weight in this round.
     """
 
     index: int
@@ -44,14 +46,17 @@ class Round:
     state: State
     initial: FloatArray
     drive: Trajectory = no_trajectory
+    rounds: int | None = None
     ledger: Ledger = field(init=False)
     key: str = field(init=False, default="")
     members: IntArray = field(init=False)
     fleet_size: int = field(init=False)
+    is_sampled: bool = field(init=False)
 
     def __post_init__(self) -> None:
         count = len(self.vehicles)
         vars(self).update(ledger=Ledger(count), members=np.arange(count), fleet_size=count)
+        vars(self).update(is_sampled=not self.weights.all())
 
     def rng(self, purpose: str, vehicle: int = 0) -> np.random.Generator:
         """Random draws that depend on the seed, the round, the subset and these arguments alone."""
@@ -79,6 +84,7 @@ class Round:
         )
         vars(part).update(ledger=self.ledger.among(chosen), key=self.key + key)
         vars(part).update(members=self.members[chosen], fleet_size=self.fleet_size)
+        vars(part).update(is_sampled=self.is_sampled)
         return part
 
 

@@ -1,6 +1,7 @@
 """Where each of a model's tensors lies in its vector of float32."""
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,3 +22,9 @@ class Segment(NamedTuple):
 def sizes_of(layout: Sequence[Segment]) -> IntArray:
     """(tensors,) the number of values in each."""
     return np.array([segment.span.stop - segment.span.start for segment in layout])
+
+
+def packed(tensors: Sequence[Segment]) -> list[Segment]:
+    """The layout of a vector that holds only these."""
+    spans = starmap(slice, pairwise([0, *sizes_of(tensors).cumsum().tolist()]))
+    return [own._replace(span=span) for own, span in zip(tensors, spans, strict=True)]

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import Positive, PositiveCount, Settings, Share
-from v2x_fl.federated.downlink import broadcast_changes
+from v2x_fl.federated.downlink import DownlinkError, broadcast_changes
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.layout import sizes_of
 from v2x_fl.federated.updates import Changes, bound_drift, broadcast_model, reported_rms, rows_of
@@ -26,6 +26,8 @@ class Superpose(Protocol):
         strict_power: bool = ...,
         server_listens: bool = ...,
         shrink_to_error: bool = ...,
+        server_only: bool = ...,
+        cutoff: float | None = ...,
     ) -> Reception:
         """Average (senders, values) float32 over the air. What arrives overwrites them."""
         ...
@@ -77,7 +79,7 @@ class Update(Settings):
     small_tensor_boost: Share = 0.5
     max_drift: Positive | None = 0.05
     patience: PositiveCount | None = 4
-    downlink_error: Annotated[Share, Field(ge=1e-4, le=0.9)] = 0.25
+    downlink_error: DownlinkError = 0.25
 
     def __call__(
         self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose
@@ -91,7 +93,7 @@ class Update(Settings):
             if link_round.sending.all():
                 change[:] = residue
 
-        rms = reported_rms(sent, context, link_round, more_bits=32)  # η_k at these scales, and η
+        rms = reported_rms(sent, context.layout, link_round, more_bits=32)  # η_k, and η
         units = (rms * sizes_of(context.layout) ** (self.small_tensor_boost / 2)).astype(np.float32)
         for segment, unit in zip(context.layout, units, strict=True):
             sent[:, segment.span] /= unit or np.inf

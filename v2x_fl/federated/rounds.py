@@ -12,6 +12,7 @@ from v2x_fl.common.compute import CPU, Compute
 from v2x_fl.common.memory import return_freed_memory
 from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
+from v2x_fl.federated.aggregators import Alone
 from v2x_fl.federated.algorithms import Algorithm, FedAvg
 from v2x_fl.federated.client import LocalTrainer, Vehicle
 from v2x_fl.federated.client_states import ClientStateStore
@@ -31,8 +32,8 @@ _IDLE = {"frames": 0, "loss": None, "train_s": 0.0}
 class Federation:
     """All the state of a run. Vehicles start from one model, then each keeps its own.
 
-    `rounds` is the length of the learning-rate schedule. More may be played. A large fleet's
-    optimisers wait in `folder`.
+    `rounds` is the length of the learning-rate schedule. More may be played. Its last
+    `local_rounds` are not aggregated. A large fleet's optimisers wait in `folder`.
     """
 
     def __init__(
@@ -44,11 +45,18 @@ class Federation:
         *,
         algorithm: Algorithm | None = None,
         local_norm: bool = False,
+        local_rounds: int = 0,
         vehicles_per_round: int | None = None,
         drive: Trajectory = no_trajectory,
         compute: Compute = CPU,
         folder: Path | None = None,
     ) -> None:
+        if local_rounds >= rounds:
+            raise UserError(
+                f"local_rounds={local_rounds} leaves none of the {rounds} rounds to aggregate. "
+                "Lower it, or use aggregator=none."
+            )
+        self._local = range(rounds - local_rounds + 1, rounds + 1)
         self.task, self.rounds, self.seed, self.names = task, rounds, seed, list(task.samples)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(int(generator(seed, "initial model").integers(2**63)))
@@ -67,6 +75,7 @@ class Federation:
             algorithm=algorithm,
             drive=drive,
             vehicles_per_round=vehicles_per_round,
+            rounds=rounds,
         )
         self.client_states = ClientStateStore(folder)
         self.variances = Variances(self.layout, self.names)
@@ -97,7 +106,7 @@ class Federation:
             self.server.models[number], self.client_states[number] = vector, private
             rows[number] |= row
         self._make_room()
-        costs = self.server.aggregate()
+        costs = self.server.aggregate(Alone() if index in self._local else None)
         self._make_room()
         self.variances.add(index, sample, sampled, np.stack(changes))
         self._own_columns |= {*rows[0], *costs[0]}

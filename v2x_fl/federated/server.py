@@ -6,7 +6,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.seeding import generator
-from v2x_fl.errors import UserError
+from v2x_fl.errors import DivergedError, UserError
 from v2x_fl.federated.algorithms import Algorithm
 from v2x_fl.federated.interface import Aggregation, Aggregator, Namespace, Round
 from v2x_fl.federated.layout import Segment, sizes_of
@@ -31,6 +31,7 @@ class Server:
         algorithm: Algorithm | None = None,
         drive: Trajectory = no_trajectory,
         vehicles_per_round: int | None = None,
+        rounds: int | None = None,
     ) -> None:
         self._samples = amounts = np.array(samples, float)
         if amounts.shape != (len(names),) or not 0 < amounts.min() <= amounts.max() < np.inf:
@@ -40,7 +41,7 @@ class Server:
                 f"vehicles_per_round={vehicles_per_round}, but the fleet has {len(names)}."
             )
         self.aggregator, self.layout, self.names = aggregator, layout, names
-        self._initial, self._seed, self._drive = initial, seed, drive
+        self._initial, self._seed, self._drive, self._rounds = initial, seed, drive, rounds
         self._vehicles_per_round = vehicles_per_round or len(names)
         self.models = np.tile(initial, (len(names), 1))
         self.state: dict[str, FloatArray] = {}  # the aggregator's
@@ -52,16 +53,23 @@ class Server:
         order = generator(self._seed, "sampling", index).permutation(len(self.names))
         amounts = np.where(order < self._vehicles_per_round, self._samples, 0)
         fleet = self.names, amounts / amounts.sum(), self.layout
-        return Round(index, self._seed, *fleet, self.state, self._initial, self._drive)
+        return Round(
+            index, self._seed, *fleet, self.state, self._initial, self._drive, self._rounds
+        )
 
-    def aggregate(self) -> list[Columns]:
-        """Replace `models` by what the vehicles receive. Returns their columns of rounds.csv."""
+    def aggregate(self, instead: Aggregator | None = None) -> list[Columns]:
+        """Replace `models` by what the vehicles receive. Returns their columns of rounds.csv.
+
+        Args:
+            instead: an aggregator for this round alone.
+        """
         self._require_sane(
             "local training. Either the learning rate is too high, or the link's errors "
             "(mse_realised) have ruined it"
         )
         with np.errstate(over="ignore", invalid="ignore"):  # reported below
-            result = self.aggregator(self.models, context := self.round(self.rounds_done + 1))
+            context = self.round(self.rounds_done + 1)
+            result = (instead or self.aggregator)(self.models, context)
         if not isinstance(result, Aggregation):
             raise UserError(
                 f"An aggregator must return an Aggregation, not {type(result).__name__}."
@@ -102,7 +110,7 @@ class Server:
     def _require_sane(self, stage_and_cure: str) -> None:
         for name, model in zip(self.names, self.models, strict=True):
             if not -_LARGEST < model.min() <= model.max() < _LARGEST:
-                raise UserError(
+                raise DivergedError(
                     f"Round {self.rounds_done + 1}: {name}'s model has blown up after "
                     f"{stage_and_cure}."
                 )

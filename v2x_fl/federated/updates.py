@@ -4,11 +4,13 @@ Each vehicle keeps its own `reference` copy and adds what it receives. The serve
 The copies drift apart through each vehicle's own noise and through missed rounds.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.federated.interface import Round, Rows
-from v2x_fl.federated.layout import sizes_of
+from v2x_fl.federated.layout import Segment, sizes_of
 from v2x_fl.wireless.link_round import LinkRound
 from v2x_fl.wireless.transmission import energy
 
@@ -34,6 +36,8 @@ class Changes:
         if "reference" not in context.state:
             context.state["reference"] = np.tile(context.initial, (len(sending), 1))
             context.state["server"] = context.initial.copy()
+        if "broadcast" not in context.state:
+            context.state["broadcast"] = context.state["server"].copy()
         self._state, self._sending = context.state, sending
         # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(context.weights[sending].sum() / context.weights.sum())
@@ -85,7 +89,7 @@ def rows_of(matrix: FloatArray, vehicles: BoolArray) -> list[FloatArray]:
 
 
 def reported_rms(
-    sent: FloatArray, context: Round, link_round: LinkRound, more_bits: int = 0
+    sent: FloatArray, layout: Sequence[Segment], link_round: LinkRound, more_bits: int = 0
 ) -> FloatArray:
     """(tensors,) the rms of each tensor of the senders' updates, as the server learns it.
 
@@ -94,12 +98,12 @@ def reported_rms(
     Args:
         more_bits: of side information, to go with the report and with the answer.
     """
-    energies = np.column_stack([energy(sent[:, segment.span]) for segment in context.layout])
-    link_round.send_uplink_bits(_ENERGY_BITS * len(context.layout) + more_bits, control=True)
-    link_round.broadcast(32 * len(context.layout) + more_bits, control=True)
+    energies = np.column_stack([energy(sent[:, segment.span]) for segment in layout])
+    link_round.send_uplink_bits(_ENERGY_BITS * len(layout) + more_bits, control=True)
+    link_round.broadcast(32 * len(layout) + more_bits, control=True)
     with np.errstate(divide="ignore"):
         energies = 2 ** (np.round(np.log2(energies) * _STEPS_PER_OCTAVE) / _STEPS_PER_OCTAVE)
-    return np.sqrt(energies.mean(axis=0) / sizes_of(context.layout))
+    return np.sqrt(energies.mean(axis=0) / sizes_of(layout))
 
 
 def bound_drift(

@@ -75,6 +75,11 @@ def write_report(*overrides: str, **options: Any) -> "Report":
     return _call("report", overrides, options)
 
 
+def compare(*overrides: str, **options: Any) -> "Report":
+    """Run the schemes of a `study`, and any `aggregator` or `payload` of yours, and report."""
+    return _call("compare", overrides, options)
+
+
 def convert(*overrides: str, **options: Any) -> Path:
     """Split or import `data`, or export the models of `run`. Returns the folder written."""
     return _call("convert", overrides, options).path

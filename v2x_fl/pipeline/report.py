@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _PLOTS = tuple(f"{stem}.{kind}" for stem in ("comparison", "by_round") for kind in ("pdf", "png"))
-_FILES = ("report.html", "runs.csv", "summary.csv", "table.tex", *_PLOTS)
+FILES = ("report.html", "runs.csv", "summary.csv", "curves.csv", "table.tex", *_PLOTS)
 
 
 class ReportOptions(Options):
@@ -29,6 +29,7 @@ class ReportOptions(Options):
 
     runs: Annotated[tuple[Folder, ...], Field(min_length=1)]
     metric: str | None
+    x: str | None
 
     def out_folder(self) -> Path:
         """A lone run's page goes into that run."""
@@ -60,6 +61,13 @@ class Report:
         """A row for each run and vehicle, with a column for each setting that differs."""
         return self._table("runs.csv")
 
+    @property
+    def curves(self) -> "pd.DataFrame":
+        """A row for each plotted point: its curve, its x, and the mean over seeds."""
+        if self.rows and not self.page.with_name("curves.csv").exists():
+            raise UserError("These runs sweep no number, so there are no curves. Give `x`.")
+        return self._table("curves.csv")
+
     def _table(self, name: str) -> "pd.DataFrame":
         if not self.rows:
             raise UserError("Only a comparison of two runs or more has tables.")
@@ -75,12 +83,12 @@ def report(options: ReportOptions, progress: Progress) -> Report:
     runs, out = find_runs(options.runs), options.out_folder()
     if (out / RUN_FILE).exists() and runs != [out]:
         raise UserError(f"out={out} is a run, and its report.html is its own. Choose another.")
-    if len(runs) == 1 and options.metric:
-        raise UserError("metric would do nothing: it chooses what several runs are compared by.")
-    with nullcontext() if runs == [out] else claimed(out, _FILES, "report"):
+    if len(runs) == 1 and (key := "metric" if options.metric else options.x and "x"):
+        raise UserError(f"{key} would do nothing: it chooses what several runs are compared by.")
+    with nullcontext() if runs == [out] else claimed(out, FILES, "report"):
         if len(runs) == 1:
             return Report(write_run_page(Run(runs[0]), out))
-        page, caption, rows = write_comparison(runs, out, options.metric)
+        page, caption, rows = write_comparison(runs, out, options.metric, options.x)
         return Report(page, caption, tuple(rows))
 
 

@@ -52,6 +52,7 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
         options.seed,
         algorithm=options.algorithm,
         local_norm=options.local_norm,
+        local_rounds=options.local_rounds,
         vehicles_per_round=options.vehicles_per_round,
         drive=RecordedTrajectory(drive, list(task.samples)) if drive else no_trajectory,
         compute=compute,
@@ -200,7 +201,7 @@ def _warn(options: TrainOptions, federation: Federation) -> None:
 
 def _warn_of_absence(federation: Federation) -> None:
     """A vehicle that is always out of reach trains alone, under the aggregator's name."""
-    trained = {row["vehicle"] for row in federation.log if row["frames"] and "best_snr_db" in row}
+    trained = {row["vehicle"] for row in federation.log if row["frames"] and "void" in row}
     if absent := trained - {row["vehicle"] for row in federation.log if row.get("took_part")}:
         log.warning(
             "Never in reach, and so trained alone: %s. See best_snr_db in rounds.csv.",

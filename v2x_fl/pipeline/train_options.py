@@ -68,6 +68,7 @@ class TrainOptions(Options):
     init: FilePath | None
     seed: Count
     rounds: Steps
+    local_rounds: Count
     vehicles_per_round: PositiveCount | None
     device: Device
     precision: Precision
@@ -183,12 +184,15 @@ class TrainOptions(Options):
             unused["channel.speed_mps"] = "without channel.delay_s"
         if is_sampled:
             unused["payload.feedback"] = unused["payload.max_drift"] = "where vehicles are sampled"
+            for group, name in (("payload", "masked"), ("aggregator", "masked_digital")):
+                if self.config[group]["_target_"] == TARGETS[name]:
+                    unused[f"{group}.share"] = "where vehicles are sampled: then all is sent"
         if self.link.downlink == "digital":
             unused["payload.feedback"] = unused["payload.max_drift"] = "on a digital downlink"
-        else:
+        elif self.config["payload"]["_target_"] == TARGETS["update"]:
             unused["payload.downlink_error"] = "without link.downlink=digital"
         if is_moving:
-            unused["link.gamma"] = "on a moving channel"
+            unused["link.gamma"] = unused["link.digital.bound"] = "on a moving channel"
         else:
             unused["link.ofdm"] = "on a flat channel"
         for key in (*self.request.keys, *self.request.keys_in_experiment):

@@ -1,26 +1,29 @@
 """report.html for several runs, and the tables and plots that a paper needs."""
 
 import textwrap
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
 
 from v2x_fl.common.files import write_csv, write_whole
 from v2x_fl.report.page import Page
-from v2x_fl.report.plots import COLOURS, literal
+from v2x_fl.report.plots import COLOURS, MARKERS, literal
 from v2x_fl.runs.compare import (
-    METRICS,
     Outcome,
     differing_keys,
     grouped,
     label_of,
     mean_and_interval,
     read_outcomes,
+    title_of,
+    with_ap,
 )
+from v2x_fl.runs.curves import Curves, Point, by_name, join, points_of, require_x, swept_key, x_of
+from v2x_fl.runs.totals import TITLES
 
 Groups = Mapping[str, Mapping[int, Outcome]]
 _LATEX = str.maketrans(
@@ -32,25 +35,45 @@ _LATEX = str.maketrans(
 
 
 def write_comparison(
-    runs: Sequence[Path], out: Path, metric: str | None = None
+    runs: Sequence[Path],
+    out: Path,
+    metric: str | None = None,
+    x: str | None = None,
+    schemes: Mapping[Path, str] | None = None,
+    notes: Sequence[str] = (),
 ) -> tuple[Path, str, list[dict[str, str]]]:
-    """Write the page, tables and plots. Returns the page, and its table's caption and rows."""
+    """Write the page, tables and plots. Returns the page, and its table's caption and rows.
+
+    Args:
+        x: the option or total to plot against. None is the option that was swept, if any.
+        schemes: names each run's curve. None joins them by their settings.
+        notes: sentences to go with the table and the plot.
+    """
     outcomes = read_outcomes(runs, metric)
     keys, metric = differing_keys(outcomes), outcomes[0].metric
-    groups, name = grouped(outcomes, keys), METRICS.get(metric, metric)
+    named, keys = by_name(outcomes, keys, schemes) if schemes else ({}, keys)
+    groups, name = grouped(outcomes, keys), title_of(metric)
+    if x := x or swept_key(outcomes, keys):
+        require_x(outcomes, x)
     summary = [
         _summary(label, seeds, next(iter(groups.values()))) for label, seeds in groups.items()
     ]
     tidy = [
         {"run": str(o.path), "seed": o.seed, **{key: o.settings.get(key) for key in keys}}
+        | ({x: x_of(o, x)} if x else {})
         | {"vehicle": vehicle, "metric": metric, "value": value}
         for o in outcomes
         for vehicle, value in o.values.items()
     ]
     write_csv(out / "runs.csv", list(tidy[0]), tidy)
     write_csv(out / "summary.csv", list(summary[0]), summary)
-    shown = [_formatted(row, ".1f" if metric == "ap" else ".3g") for row in summary]
+    shown = [
+        _formatted(row, ".1f" if metric.partition(":")[0] == "ap" else ".3g") for row in summary
+    ]
     origin = f"{name}, mean over vehicles; {'; '.join(sorted({o.origin for o in outcomes}))}"
+    if x == "bytes" and any(outcome.totals.get("analog_uses") for outcome in outcomes):
+        notes = [*notes, "Analog values are no bytes. Compare those schemes by x=airtime_s."]
+    origin = ". ".join([origin, *(note.removesuffix(".") for note in notes)])
     write_whole(out / "table.tex", _latex(shown, origin))
 
     page = Page(f"{len(outcomes)} runs compared")
@@ -64,13 +87,11 @@ def write_comparison(
         page.add(
             "p", f"{outcome.path} keeps faults of an earlier v2x-fl: {'; '.join(outcome.caveats)}."
         )
-    swept = _swept_key(outcomes, keys)
-    height_in = 3.8 if swept else 1.2 + 0.35 * len(groups)
-    with page.picture("Each seed, and their mean", 7, height_in, out / "comparison") as figure:
-        if swept:
-            _draw_sweep(figure.subplots(), outcomes, keys, swept)
-            figure.legend(loc="outside upper center", ncols=2)
-        else:
+    if x:
+        _add_curves(page, named or join(outcomes, keys, x), keys, x, notes, out)
+    else:
+        height_in = 1.2 + 0.35 * len(groups)
+        with page.picture("Each seed, and their mean", 7, height_in, out / "comparison") as figure:
             _draw_groups(figure.subplots(), groups, name)
     if any(len(outcome.by_round) > 1 for outcome in outcomes):
         with page.picture("By round, mean over seeds", 7, 3.8, out / "by_round") as figure:
@@ -137,33 +158,45 @@ def _latex(rows: Sequence[Mapping[str, str]], origin: str) -> str:
     return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
 
 
-def _swept_key(outcomes: Sequence[Outcome], keys: Sequence[str]) -> str | None:
-    """The setting that takes the most numbers, if any takes numbers alone."""
-    taken = {key: [o.settings[key] for o in outcomes if key in o.settings] for key in keys}
-    counts = {k: len(set(v)) for k, v in taken.items() if all(type(x) in (int, float) for x in v)}
-    return max((key for key in counts if counts[key] > 1), key=counts.__getitem__, default=None)
+def _add_curves(
+    page: Page, curves: Curves, keys: Sequence[str], x: str, notes: Sequence[str], out: Path
+) -> None:
+    """A plot of the metric, and one of AP at IoU 0.7 beside the headline's."""
+    first = next(iter(curves.values()))[0]
+    panels = {first.metric: points_of(curves, keys, x)}
+    if first.metric == "ap" and first.trains_detector:
+        stricter = {name: [with_ap(o, "ap:0.7") for o in own] for name, own in curves.items()}
+        panels["ap:0.7"] = points_of(stricter, keys, x)
+    rows = [{"metric": name} | point._asdict() for name, own in panels.items() for point in own]
+    write_csv(out / "curves.csv", list(rows[0]), rows)
+    caption = "Mean over seeds, with its 95% interval"
+    with page.picture(caption, 7, 3.6 + 0.09 * len(curves), out / "comparison") as figure:
+        for axes, (name, points) in zip(
+            figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+        ):
+            _draw_curves(axes, points)
+            axes.set(xlabel=literal(TITLES.get(x, x)), ylabel=literal(title_of(name)))
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        figure.supxlabel(literal("\n".join(notes)), fontsize=7)
 
 
-def _draw_sweep(axes: Axes, outcomes: Sequence[Outcome], keys: Sequence[str], swept: str) -> None:
-    """Runs that do not use the swept setting are level lines."""
-    series = defaultdict(list)
-    for outcome in outcomes:
-        series[label_of(outcome, [key for key in keys if key != swept])].append(outcome)
-    for number, (label, own) in enumerate(series.items()):
-        style: dict[str, Any] = {
-            "color": COLOURS[number % 8],
-            "label": literal(label),
-            "marker": "",
-        }
-        x, y = np.array([(o.settings.get(swept, np.nan), o.mean) for o in own]).T
-        if np.isnan(x).all():
-            axes.axhline(y.mean(), linestyle="--", **style)
-        else:
-            axes.plot(np.unique(x), [y[x == at].mean() for at in np.unique(x)], **style)
-            axes.plot(x, y, "o", color=style["color"], alpha=0.7)
-    axes.set(
-        xlabel=literal(swept), ylabel=literal(METRICS.get(outcomes[0].metric, outcomes[0].metric))
-    )
+def _draw_curves(axes: Axes, points: Sequence[Point]) -> None:
+    """Runs that have no x are level lines."""
+    for number, name in enumerate(dict.fromkeys(point.curve for point in points)):
+        own = [(p.x, p.mean, p.interval or 0) for p in points if p.curve == name]
+        x, mean, interval = np.array(own, float).T
+        colour, label, level = COLOURS[number % 8], literal(textwrap.fill(name, 55)), np.isnan(x)
+        for y in mean[level]:
+            axes.axhline(y, linestyle="--", marker="", color=colour, label=label)
+            label = "_"  # once in the legend
+        if not level.all():
+            axes.plot(x, mean, marker=MARKERS[number % 7], color=colour, label=label)
+            # Bands over few seeds can be wide, and must not set the scale.
+            bounds = np.r_[mean - interval, (mean + interval)[::-1]]
+            corners = np.column_stack([np.r_[x, x[::-1]], bounds])[~np.r_[level, level[::-1]]]
+            axes.add_artist(Polygon(corners, color=colour, alpha=0.15))
+    xs = [point.x for point in points if point.x is not None]
+    axes.set_xscale("log" if 0 < 10 * min(xs) < max(xs) else "linear")
 
 
 def _draw_groups(axes: Axes, groups: Groups, metric_name: str) -> None:

@@ -15,8 +15,9 @@ from v2x_fl.common.files import write_whole
 
 # Okabe and Ito's, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
+MARKERS = "osD^v<>x"
 _STYLE: Any = {
-    "axes.prop_cycle": cycler(color=COLOURS, marker=list("osD^v<>x")),
+    "axes.prop_cycle": cycler(color=COLOURS, marker=list(MARKERS)),
     "axes.grid": True,
     "axes.axisbelow": True,
     "axes.spines.right": False,

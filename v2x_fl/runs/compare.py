@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from scipy.special import stdtrit
 
 from v2x_fl.common.files import RUN_FILE, digest, read_record
 from v2x_fl.errors import UserError
-from v2x_fl.evaluation.ap import read_headline
+from v2x_fl.evaluation.ap import HEADLINE, read_ap_cells
 from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.runs.components import NAME_KEY
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.record import RunRecord
+from v2x_fl.runs.totals import totals_of
 from v2x_fl.wireless.link import default_noise_dbm
 
 METRICS = {
@@ -40,6 +41,7 @@ class Outcome:
     metric: str
     values: dict[str, float]  # by vehicle
     by_round: dict[int, float]  # the fleet's mean, where it was scored
+    totals: dict[str, float]  # of the whole run, by column of rounds.csv
     caveats: Sequence[str]
     trains_detector: bool
 
@@ -64,16 +66,16 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def read_outcome(path: Path, metric: str | None = None) -> Outcome:
-    """By `metric`, a column of rounds.csv. None is the task's first score, or else its loss."""
+    """By `metric`, an AP or a column of rounds.csv. None is the first score, or else the loss."""
     if not (record := Run(path).record).complete:
         raise UserError(
             f"Training in {path} was cut short. Finish it, or leave it out of runs=[…]."
         )
     rounds, metric = Run(path).round_rows(), metric or [*record.metrics, "loss"][0]
-    if metric == "ap" and record.trains_detector:
+    if metric.partition(":")[0] == "ap" and record.trains_detector:
         if not (path / "ap.csv").exists():
             raise UserError(f"{path} has no ap.csv. Score it with: v2x-fl evaluate run={path}")
-        cells = {row["vehicle"]: row["ap"] for row in read_headline(path)}
+        cells = _ap_cells(path, metric)
     elif metric not in rounds[0] or metric == "vehicle":
         raise UserError(
             f"{path} has no metric {metric}. Its rounds.csv has {', '.join(rounds[0])}."
@@ -97,8 +99,8 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
     flat = dict(_flattened(used | data | facts | {"sources": record.sources or {}}))
     flat.pop("channel.cache", None)
     for key in flat.keys() & {"link.server_noise_dbm", "link.vehicle_noise_dbm"}:
-        if flat[key] == default_noise_dbm(flat.get("link.bandwidth_hz", 1)):
-            flat[key] = None  # stated or not, it is the same link
+        if flat[key] is None:  # stated or not, it is the same link
+            flat[key] = _whole(default_noise_dbm(flat.get("link.bandwidth_hz", 1)))
     if record.scheduled_rounds != record.rounds:
         flat["scheduled_rounds"] = record.scheduled_rounds
     model = f"simulator {flat.get('simulator.name', 'external')}, model {flat.get('model.name')}"
@@ -111,6 +113,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
         metric,
         {vehicle: float(cell) for vehicle, cell in cells.items()},
         {index: float(np.mean(values)) for index, values in by_round.items()},
+        totals_of(rounds),
         record.caveats,
         record.trains_detector,
     )
@@ -176,6 +179,30 @@ def mean_and_interval(values: Sequence[float]) -> tuple[float | None, float | No
         return (values[0] if values else None), None
     error = np.std(values, ddof=1) / np.sqrt(len(values))
     return float(np.mean(values)), float(stdtrit(len(values) - 1, 0.975) * error)
+
+
+def title_of(metric: str) -> str:
+    """For an axis or a caption."""
+    if metric.startswith("ap:"):
+        return f"AP (%), {metric.removeprefix('ap:').replace(':', ', ')}"
+    return METRICS.get(metric, metric)
+
+
+def with_ap(outcome: Outcome, metric: str) -> Outcome:
+    """The same run of a detector, by another AP."""
+    values = {vehicle: float(cell) for vehicle, cell in _ap_cells(outcome.path, metric).items()}
+    return replace(outcome, metric=metric, values=values, by_round={})
+
+
+def _ap_cells(run: Path, metric: str) -> dict[str, str]:
+    """`ap:0.7:bev` is the headline's row of ap.csv, with those values in the columns they fit."""
+    rows, wanted = read_ap_cells(run), {column: str(value) for column, value in HEADLINE.items()}
+    columns = {row[column]: column for row in rows for column in wanted}
+    for value in metric.split(":")[1:]:
+        if value not in columns:
+            raise UserError(f"{run}/ap.csv has no {value}. It has {', '.join(sorted(columns))}.")
+        wanted[columns[value]] = value
+    return {row["vehicle"]: row["ap"] for row in rows if wanted.items() <= row.items()}
 
 
 def _collection(run: Path, record: RunRecord) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from v2x_fl.common.files import digest, read_text
 from v2x_fl.runs.components import TARGETS, with_names, with_references, with_targets
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.wireless.link import Link
+from v2x_fl.wireless.rate import DigitalRate
 
 if TYPE_CHECKING:
     from v2x_fl.federated.rounds import Federation
@@ -65,7 +66,7 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     },
     # The first three are stated, so that a later default cannot change a stored run.
     TARGETS["link"]: {"rf_chains": 1, "receiver": "solver", "downlink": "analog"}
-    | Link().model_dump(include={"circuits", "ofdm"}),
+    | Link(digital=DigitalRate(bound=True)).model_dump(include={"digital", "circuits", "ofdm"}),
     TARGETS["update"]: {"patience": 4, "downlink_error": 0.25},
     TARGETS["digital"]: {"patience": 4},
 }
@@ -121,7 +122,7 @@ def upgrade_config(stored: dict[str, Any]) -> dict[str, Any]:
     if "algorithm" in stored:
         return stored
     config = with_references(
-        {"vehicles_per_round": None, "drive": None} | _with_options_of_2(stored)
+        {"vehicles_per_round": None, "drive": None, "local_rounds": 0} | _with_options_of_2(stored)
     )
     config["algorithm"] = {"_target_": TARGETS["fedavg"]}
     for group in (group for group in config.values() if isinstance(group, dict)):
@@ -148,6 +149,8 @@ def former_defaults(
         if record.setting("model.name") == config["model"].get("name") == "second_small":
             keys += [f"model.{key}" for key in _NETWORK_CHANGED_IN_3]
         kept = {key: value for key in keys if (value := record.setting(key)) is not None}
+        if "digital" in config["link"]:
+            kept["link.digital.bound"] = record.setting("link.digital.bound")
         for group in ("payload", "aggregator"):
             if "patience" in record.settings[group] and "patience" in config[group]:
                 kept[f"{group}.patience"] = record.settings[group]["patience"]

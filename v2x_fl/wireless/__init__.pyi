@@ -15,6 +15,7 @@ from .link import (
 from .link_round import LinkRound
 from .ofdm.settings import Ofdm
 from .paths import Multipath, Paths
+from .rate import DigitalRate
 from .raytraced import Raytraced
 from .trajectory import RecordedTrajectory
 from .transmission import Reception
@@ -26,6 +27,7 @@ __all__ = [
     "Circuits",
     "Costs",
     "Design",
+    "DigitalRate",
     "Ledger",
     "Link",
     "LinkRound",

@@ -79,6 +79,7 @@ class Scene:
         antennas: N, of the server.
         drive: gives the vehicles' places after so many seconds of driving.
         seed: the run's, for draws that must hold from round to round.
+        rounds: of the run's schedule, if it has one.
     """
 
     round_index: int
@@ -86,6 +87,7 @@ class Scene:
     antennas: int
     drive: Trajectory = no_trajectory
     seed: int = 0
+    rounds: int | None = None
 
 
 class Channels(NamedTuple):
@@ -154,18 +156,22 @@ def draw_channels(channel: Channel, scene: Scene, rng: np.random.Generator) -> C
     return channels
 
 
+_DRIVE_S, _USUAL_ROUNDS = 420, 140
+
+
 class AlongTheDrive(Settings):
     """The base of channel models that may follow the recorded drive.
 
     Attributes:
         speed_mps: sets the Doppler shift. None is each vehicle's recorded speed.
         carrier_ghz: the carrier frequency.
-        round_s: seconds of recorded driving between rounds.
+        round_s: seconds of recorded driving between rounds. None spreads a run's rounds over seven
+            minutes, so that runs of few rounds and of many meet the same streets.
     """
 
     speed_mps: Annotated[NonNegative, Field(le=1000)] | None = None
     carrier_ghz: Annotated[Positive, Field(le=1000)] = 5.9
-    round_s: Positive = 3.0
+    round_s: Positive | None = 3.0
 
     @property
     def wavelength_m(self) -> float:
@@ -174,7 +180,8 @@ class AlongTheDrive(Settings):
 
     def places(self, scene: Scene) -> Places:
         """The vehicles' positions and speeds at the start of this round."""
-        return scene.drive((scene.round_index - 1) * self.round_s)
+        round_s = self.round_s or _DRIVE_S / (scene.rounds or _USUAL_ROUNDS)
+        return scene.drive((scene.round_index - 1) * round_s)
 
     def velocities_mps(self, places: Places) -> FloatArray:
         """(K, 3) along each vehicle's course, at its recorded speed or at `speed_mps`."""

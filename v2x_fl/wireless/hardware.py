@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray
+from v2x_fl.errors import UserError
 from v2x_fl.wireless.link import (
     Design,
     Network,
@@ -20,7 +21,7 @@ from v2x_fl.wireless.link import (
     with_best_receivers,
     worst_mse,
 )
-from v2x_fl.wireless.solvers.agp import Agp
+from v2x_fl.wireless.solvers.agp import Agp, uplink_rows
 from v2x_fl.wireless.solvers.refined import best_for_beams
 from v2x_fl.wireless.solvers.transmitters import best_transmitters
 
@@ -45,6 +46,28 @@ def realise(
         network, t = _with_rounded_phases(problem, design, design.network, phase_bits)
         rounded = replace(design, network=network, t=t)
         design = carry_over_receivers((problem, design), problem, rounded)
+    return _with_links_receiver(problem, design)
+
+
+def truncated(problem: Problem, design: Design, cutoff: float) -> Design:
+    """The design's beams, with truncated channel inversion. A flat band is a single subcarrier.
+
+    With z_k = wᴴh_k / α_k, vehicle k is silent if |z_k|² is under `cutoff` times the senders' mean.
+    The others send t_k = c / z_k, the weakest of them at full power.
+    """
+    if not isinstance(design.network, RankOne):
+        raise UserError(
+            "Truncated inversion needs one combined signal, so the solver must give "
+            "RankOne(v, w). Use solver=agp or agp_refined."
+        )
+    z = uplink_rows(problem) @ design.network.w.conj()
+    powers = np.abs(z) ** 2
+    t = _ratio(powers >= min(cutoff * powers.mean(), powers.max()), z)
+    t = _with_peak_of(t, np.sqrt([problem.power_w]))
+    return _with_links_receiver(problem, with_best_receivers(problem, design.network, t))
+
+
+def _with_links_receiver(problem: Problem, design: Design) -> Design:
     if problem.receiver == "mmse":
         return replace(design, r=with_best_receivers(problem, design.network, design.t).r)
     if problem.receiver == "unbiased":

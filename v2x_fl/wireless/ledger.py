@@ -42,7 +42,7 @@ class Costs:
     control_uses: float | None = None
 
 
-_EACH_VEHICLES = ("uplink_bits", "energy_j", "drawn_j")
+EACH_VEHICLES = ("uplink_bits", "energy_j", "drawn_j")
 
 
 class Ledger:
@@ -58,7 +58,7 @@ class Ledger:
             field.name for field in fields(costs) if getattr(costs, field.name) is not None
         ):
             total = self._totals.setdefault(name, np.zeros(self._vehicles))
-            total[self._rows if name in _EACH_VEHICLES else slice(None)] += getattr(costs, name)
+            total[self._rows if name in EACH_VEHICLES else slice(None)] += getattr(costs, name)
 
     def among(self, rows: IntArray) -> "Ledger":
         """A view of the same totals, whose per-vehicle costs are given for these rows alone."""

@@ -20,6 +20,7 @@ from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray
 from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
 from v2x_fl.errors import TooLargeError, UserError
 from v2x_fl.wireless.ofdm.settings import Ofdm
+from v2x_fl.wireless.rate import DigitalRate
 
 Receiver = Literal["solver", "mmse", "unbiased"]
 Decibels = Annotated[Real, Field(ge=-300, le=300)]
@@ -109,6 +110,7 @@ class Link(Settings):
         receiver: `solver` keeps the solver's r, `mmse` is the paper's [26], and `unbiased` makes
             the senders' gains sum to 1.
         downlink: how the sum gets back. `ideal` is exact and free, so it is only a bound.
+        digital: the rate of bits.
         circuits: for the energy that is drawn.
         ofdm: the link over moving channels.
     """
@@ -125,6 +127,7 @@ class Link(Settings):
     rf_chains: Annotated[PositiveCount, Field(le=64)] = 1
     receiver: Receiver = "solver"
     downlink: Literal["analog", "digital", "ideal"] = "analog"
+    digital: DigitalRate = DigitalRate()
     circuits: Circuits = Circuits()
     ofdm: Ofdm = Ofdm()
 

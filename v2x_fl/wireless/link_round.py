@@ -9,10 +9,11 @@ import numpy as np
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.errors import UserError
 from v2x_fl.wireless.ledger import Costs
-from v2x_fl.wireless.link import Link, Solver
+from v2x_fl.wireless.link import Link, Receiver, Solver
 from v2x_fl.wireless.transmission import Reception
 
 BROADCAST_W = 1.0  # what a server with no power limit sends its own signal at
+Generators = tuple[np.random.Generator, np.random.Generator]
 
 
 class MessageLostError(Exception):
@@ -30,6 +31,17 @@ class Request(NamedTuple):
     control: bool
 
 
+class Sending(NamedTuple):
+    """How analog values are sent. See `LinkRound.superpose`."""
+
+    strict_power: bool
+    server_listens: bool
+    shrink_to_error: bool
+    forwards: bool
+    receiver: Receiver
+    cutoff: float | None
+
+
 class LinkRound(ABC):
     """One round's use of the radio. It carries analog values and bits, and counts their costs.
 
@@ -44,18 +56,19 @@ class LinkRound(ABC):
         relays: whether the senders get the sum from `superpose`. They do not under sampling or
             `link.downlink=digital`.
         can_miss: whether this link ever leaves a vehicle out.
+        best_snr: (vehicles,) behind the beam that suits each alone, as the server knows it.
         overruled: why a choice of the solver's was not used, or empty.
         columns: further columns for rounds.csv, each one value or one for each sender.
     """
 
     can_miss: bool
+    best_snr: FloatArray
     overruled = ""
 
     def __init__(self, link: Link, weights: FloatArray, connected: BoolArray) -> None:
         self.link, self.connected, self.sending = link, connected, connected & (weights > 0)
         self.weights: FloatArray = weights[self.sending] / weights[self.sending].sum()
         self.relays = bool(weights.all()) and link.downlink != "digital"
-        self._forwards = self.relays and link.downlink == "analog"
         self.columns: dict[str, FloatArray | float] = {}
 
     def send_uplink_bits(
@@ -82,11 +95,13 @@ class LinkRound(ABC):
         self,
         parameters: FloatArray,
         solver: Solver,
-        rngs: tuple[np.random.Generator, np.random.Generator],
+        rngs: Generators,
         *,
         strict_power: bool = False,
         server_listens: bool = False,
         shrink_to_error: bool = False,
+        server_only: bool = False,
+        cutoff: float | None = None,
     ) -> Reception:
         """Average the senders' parameters over the air, with a design from this solver.
 
@@ -98,6 +113,9 @@ class LinkRound(ABC):
             server_listens: also return the server's own estimate of the mean.
             shrink_to_error: lower each r_k as [26] would if the error of the channel estimates were
                 noise. That gives the least mean square error, but shrinks what arrives.
+            server_only: nothing is relayed, and the server reads the sum by the unbiased receiver.
+            cutoff: use truncated channel inversion in place of the solver's or the link's power
+                control: be silent where the channel's power is under this share of its mean.
         """
         parameters = np.ascontiguousarray(parameters, np.float32)
         if parameters.ndim != 2 or len(parameters) != self.sending.sum() or not parameters.size:
@@ -105,9 +123,10 @@ class LinkRound(ABC):
                 f"superpose needs a row of values for each of the {self.sending.sum()} senders, "
                 f"not the shape {parameters.shape}."
             )
-        return self._superpose(
-            parameters, solver, rngs, strict_power, server_listens, shrink_to_error
-        )
+        forwards = self.relays and self.link.downlink == "analog" and not server_only
+        receiver = "unbiased" if server_only else self.link.receiver
+        how = Sending(strict_power, server_listens, shrink_to_error, forwards, receiver, cutoff)
+        return self._superpose(parameters, solver, rngs, how)
 
     @abstractmethod
     def finish(self) -> None:
@@ -126,13 +145,7 @@ class LinkRound(ABC):
 
     @abstractmethod
     def _superpose(
-        self,
-        parameters: FloatArray,
-        solver: Solver,
-        rngs: tuple[np.random.Generator, np.random.Generator],
-        strict_power: bool,
-        server_listens: bool,
-        shrink_to_error: bool,
+        self, parameters: FloatArray, solver: Solver, rngs: Generators, how: Sending
     ) -> Reception: ...
 
     def _with_circuits(self, costs: Costs, awake_s: FloatArray) -> Costs:

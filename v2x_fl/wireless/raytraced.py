@@ -14,7 +14,7 @@ from pydantic import Field
 
 from v2x_fl.common.files import replacing_file
 from v2x_fl.common.locking import locked
-from v2x_fl.common.settings import Count, PositiveCount, Real
+from v2x_fl.common.settings import Count, Positive, PositiveCount, Real
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.world import WORLD_FOLDER, read_motion, read_surfaces
 from v2x_fl.wireless.channels import AlongTheDrive, Recorded, Scene
@@ -35,6 +35,7 @@ class Raytraced(AlongTheDrive):
         cache: the folder of stored paths. None is world/paths in the dataset.
     """
 
+    round_s: Positive | None = None
     carrier_ghz: Annotated[Real, Field(ge=1, le=100)] = 5.9  # where ITU's materials are defined
     bounces: Annotated[Count, Field(ge=1, le=8)] = 3
     rays: Annotated[PositiveCount, Field(ge=1000, le=100_000_000)] = 300_000

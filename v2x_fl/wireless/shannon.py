@@ -1,4 +1,4 @@
-"""What bits cost on the same channels, for a digital array that codes at the Shannon rate."""
+"""A bound on what bits cost: an RF chain at every antenna, true channels and Shannon's rate."""
 
 import numpy as np
 

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.seeding import generator
-from v2x_fl.common.settings import NonNegative
+from v2x_fl.common.settings import NonNegative, Positive
 from v2x_fl.wireless.channels import AlongTheDrive, Places, Scene, urban_loss_db
 from v2x_fl.wireless.clusters import ClusterTable, Spreads, draw_rays
 from v2x_fl.wireless.paths import Multipath, Paths
@@ -65,6 +65,7 @@ class Urban(AlongTheDrive):
             Vehicles know it, as they would a speed limit.
     """
 
+    round_s: Positive | None = None
     scatterer_speed_mps: Annotated[NonNegative, Field(le=100)] = 0.0
 
     def __call__(self, scene: Scene, rng: np.random.Generator) -> Multipath:

@@ -62,7 +62,12 @@ class OverTheLink(Settings):
     def channels(self, context: Round) -> Channels | Multipath:
         """Draw this round's channels. In a subset, each vehicle keeps its path loss and place."""
         scene = Scene(
-            context.index, context.fleet_size, self.link.antennas, context.drive, context.seed
+            context.index,
+            context.fleet_size,
+            self.link.antennas,
+            context.drive,
+            context.seed,
+            context.rounds,
         )
         channels = draw_channels(self.channel, scene, context.rng("channel"))
         return of_vehicles(channels, context.members) if context.key else channels
@@ -77,16 +82,19 @@ class OverTheLink(Settings):
         costs, received = Costs(), np.zeros(count, bool)
         if (present & (context.weights > 0)).any():
             link, channels = self._link_of(context), self.channels(context)
+            weights = self._link_weights(context)
             link_round: LinkRound
             if isinstance(channels, Multipath):
                 waited = context.state.setdefault("waited", np.zeros(count))
                 rng = context.rng("medium")
-                link_round = MovingRound(link, channels, context.weights, present, waited, rng)
+                link_round = MovingRound(link, channels, weights, present, waited, rng)
                 models, received = self._use_or_void(link_round, models, context, columns)
             else:
-                link_round = FlatRound(link, channels, context.weights, present)
+                link_round = FlatRound(link, channels, weights, present)
                 models, received = self._use(link_round, models, context, columns)
             costs = link_round.costs()
+            snr_db = [10 * np.log10(snr) if snr else None for snr in link_round.best_snr]
+            columns["best_snr_db"] = np.array(snr_db)
         for ledger in (context.ledger, own := Ledger(count)):
             ledger.add(costs)
         return Aggregation(models, columns | own.columns(), received)
@@ -96,8 +104,7 @@ class OverTheLink(Settings):
     ) -> tuple[FloatArray, BoolArray]:
         """`_use`, undone if a message is lost. It counts the rounds that each vehicle waits."""
         state, count = context.state, len(models)
-        snr_db = [10 * np.log10(snr) if snr else None for snr in link_round.best_snr]
-        columns |= {"best_snr_db": np.array(snr_db), "void": np.zeros(count, int)}
+        columns["void"] = np.zeros(count, int)
         state["waited"] = state["waited"] + 1
         before = {name: (array, array.copy()) for name, array in state.items()}
         try:
@@ -132,6 +139,9 @@ class OverTheLink(Settings):
             column[connected if key in _LISTENERS_TOO else sending] = values
         rows = [next(new) if connected[k] else old for k, old in enumerate(models)]
         return np.stack(rows), connected
+
+    def _link_weights(self, context: Round) -> FloatArray:
+        return context.weights
 
     def _link_of(self, context: Round) -> Link:
         if not isinstance(noise_dbm := self.link.vehicle_noise_dbm, tuple):

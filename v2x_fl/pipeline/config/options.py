@@ -69,7 +69,7 @@ class Options(Settings):
             variables = references(OmegaConf.to_container(config)) - our_keys(request.command)
             for key in request.keys:
                 # Commands share a config, so Hydra alone would accept an option that does nothing.
-                if _group(key) not in (*names, *cls.passed_on(), *variables, "experiment"):
+                if group_of(key) not in (*names, *cls.passed_on(), *variables, "experiment"):
                     raise UserError(f"`v2x-fl {cls.command}` has no option {key}.")
             for name in names:
                 if name not in config:
@@ -89,11 +89,11 @@ class Options(Settings):
         }
         idle = cls.idle_options(plain, unresolved)
         for key in request.keys:
-            if reason := idle.get(key) or idle.get(_group(key)):
+            if reason := idle.get(key) or idle.get(group_of(key)):
                 raise UserError(f"{key} would do nothing: {reason}.")
         # One experiment may serve several commands, so what it sets in vain is not refused.
         for key in request.keys_in_experiment:
-            if reason := idle.get(key) or idle.get(_group(key)):
+            if reason := idle.get(key) or idle.get(group_of(key)):
                 log.warning("The experiment's %s does nothing: %s.", key, reason)
         try:
             # Single values first, because building a group can take seconds.
@@ -149,7 +149,8 @@ def _check(kind: Any, value: Any, name: str) -> None:
         raise refusal(error, name, skip=1) from None
 
 
-def _group(key: str) -> str:
+def group_of(key: str) -> str:
+    """The top-level option that a dotted key lies in."""
     return re.split(r"[.@]", key)[0]
 
 

@@ -15,7 +15,7 @@ from v2x_fl.wireless.ofdm.grid import SYMBOL_S, Grid, Received, Timeline
 from v2x_fl.wireless.ofdm.medium import Budget, Medium
 from v2x_fl.wireless.ofdm.offsets import Correction, OffsetTracker
 from v2x_fl.wireless.ofdm.pilots import Windows, delay_modes, track, windows
-from v2x_fl.wireless.ofdm.power import arrival_level, invert
+from v2x_fl.wireless.ofdm.power import invert, plan_inversions
 from v2x_fl.wireless.ofdm.settings import Ofdm
 
 _CYCLES = 0.17  # of the largest Doppler shift, between pilots
@@ -48,6 +48,7 @@ class Analog:
     Attributes:
         senders: their numbers in the fleet.
         top_doppler_hz: (senders,) the largest shift that each expects.
+        cutoff: of truncated inversion. None inverts with a floor on the divisor.
     """
 
     medium: Medium
@@ -57,6 +58,7 @@ class Analog:
     settings: Ofdm
     senders: IntArray
     top_doppler_hz: FloatArray
+    cutoff: float | None = None
 
     @property
     def pilot_spacing(self) -> int | None:
@@ -117,19 +119,19 @@ class Analog:
             ),
             strict=True,
         )
-        level = arrival_level((expected_snr + np.array(measured_snr)) / 2, weights)
+        inversions = plan_inversions((expected_snr + measured_snr) / 2, weights, self.cutoff)
         decoded = [send() for _, send in frame.corrections]
         edges = [first for first, _ in frame.corrections] + [len(data)]
 
         def send(row: int) -> ComplexArray:
             k, values, fit = self.senders[row], to_grid(row), None
-            arrival, arrived = np.float32(level * weights[row]), np.zeros_like(values)
+            arrived = np.zeros_like(values)
             for number, span in enumerate(pairwise(edges)):
                 if (fit := fits[row][number] if decoded[number][row] else fit) is None:
                     continue  # it would add at a random phase
                 for rows in self.grid.chunks(*span):
                     estimate = self._for_uplink(k, fit, estimates[row][rows], data[rows])
-                    sent = invert(values[rows], estimate, arrival)
+                    sent = invert(values[rows], estimate, *inversions[row])
                     self.medium.add_uplink(arrived[rows], k, beam, data[rows], sent)
             return arrived
 

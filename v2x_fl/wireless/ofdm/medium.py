@@ -4,7 +4,7 @@ This is the only code of the link that holds the true channel. It takes what is 
 back what is received.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -141,19 +141,16 @@ class Medium:
 
     def carry_bits(
         self, vehicles: IntArray, beam: ComplexArray, symbols: IntArray, uplink: bool
-    ) -> FloatArray:
-        """(vehicles,) bits that get through in each resource element of a digital transmission.
+    ) -> Iterator[FloatArray]:
+        """At each vehicle's other end, the SNR in the resource elements of a digital transmission.
 
         It is sent at full power. Clipping adds to the noise.
         """
         self.vehicle_energy[vehicles] += uplink * len(symbols)
         self.server_energy += (not uplink) * len(symbols)
         gain, distortion = _clipped(10 ** (self._settings.backoff_db / 20))
-        rates = []
-        for k in vehicles:
-            snr = np.abs(self._response(k, beam, symbols, uplink, _EVERY)) ** 2
-            rates.append(bits_per_use(gain * snr / (1 + distortion * snr), self._settings).mean())
-        return np.array(rates, float)
+        snrs = (np.abs(self._response(k, beam, symbols, uplink, _EVERY)) ** 2 for k in vehicles)
+        return (gain * snr / (1 + distortion * snr) for snr in snrs)
 
     def _gains(self, k: int, beams: ComplexArray, uplink: bool) -> ComplexArray:
         """(…, P) each path's amplitude over the noise, behind these (…, N) beams."""
@@ -179,11 +176,6 @@ class Medium:
         samples = fft.ifft(sent, norm="ortho")
         energy = _limit(samples, np.float32(10 ** (self._settings.backoff_db / 10)))
         return fft.fft(samples, norm="ortho", overwrite_x=True), energy
-
-
-def bits_per_use(snr: FloatArray, settings: Ofdm) -> FloatArray:
-    """What a real code carries: min(cap, log₂(1 + SNR / gap))."""
-    return np.minimum(np.log2(1 + snr / 10 ** (settings.gap_db / 10)), settings.max_bits_per_use)
 
 
 def _taps(paths: Paths, offset_s: float, array: PlanarArray, grid: Grid) -> _Taps:

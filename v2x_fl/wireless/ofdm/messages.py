@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray, IntArray
+from v2x_fl.wireless.link import Link
 from v2x_fl.wireless.ofdm.grid import Grid, Timeline
-from v2x_fl.wireless.ofdm.medium import Medium, bits_per_use
+from v2x_fl.wireless.ofdm.medium import Medium
 from v2x_fl.wireless.ofdm.power import FADES
-from v2x_fl.wireless.ofdm.settings import Ofdm
 
 _HEADER_BITS = 56  # its length, its rate and a checksum
 _PILOT_SHARE = 1 / 24  # of a digital symbol's resource elements
@@ -34,8 +34,8 @@ class Messenger:
     attempt it says how much it still lacks, and the next attempt is sized by that.
     """
 
-    def __init__(self, medium: Medium, timeline: Timeline, grid: Grid, settings: Ofdm) -> None:
-        self._medium, self._timeline, self._grid, self._settings = medium, timeline, grid, settings
+    def __init__(self, medium: Medium, timeline: Timeline, grid: Grid, link: Link) -> None:
+        self._medium, self._timeline, self._grid, self._link = medium, timeline, grid, link
         self._uses = grid.subcarriers * (1 - _PILOT_SHARE)
 
     def deliver(self, turns: list[Turn], control_share: float, uplink: bool) -> BoolArray:
@@ -47,7 +47,7 @@ class Messenger:
         lacking = [np.full(len(turn.vehicles), turn.bits + _HEADER_BITS) for turn in turns]
         rates, failures = [self._rates(turn.snr) for turn in turns], np.zeros(len(turns))
         awake = np.concatenate([turn.vehicles for turn in turns])
-        start, most = self._timeline.now, self._settings.max_attempts
+        start, most = self._timeline.now, self._link.ofdm.max_attempts
         own = np.zeros(len(self._timeline.asleep))
         while left := [
             i for i, bits in enumerate(lacking) if bits.max() > 0 and failures[i] < most
@@ -57,7 +57,7 @@ class Messenger:
                 count = self._symbols(lacking[i][short] * _CAUTION ** failures[i], rates[i][short])
                 symbols = self._take(min(count, _LONGEST), control_share, uplink)
                 beam, vehicles = turns[i].beam, turns[i].vehicles[short]
-                rates[i][short] = self._medium.carry_bits(vehicles, beam, symbols, uplink)
+                rates[i][short] = self._carried(vehicles, beam, symbols, uplink)
                 lacking[i][short] -= rates[i][short] * self._uses * len(symbols)
                 is_hopeless = (rates[i][lacking[i] > 0] < _LOWEST_RATE).any()
                 failures[i] += count <= _LONGEST or is_hopeless
@@ -77,13 +77,20 @@ class Messenger:
         symbols = self._take(self._symbols(bits, self._rates(turn.snr / 4)), 1, uplink=False)
         self._bill([turn], uplink=False)
         return lambda: (
-            self._medium.carry_bits(turn.vehicles, turn.beam, symbols, False)
+            self._carried(turn.vehicles, turn.beam, symbols, False)
             >= bits / (self._uses * len(symbols))
         )
 
+    def _carried(
+        self, vehicles: IntArray, beam: ComplexArray, symbols: IntArray, uplink: bool
+    ) -> FloatArray:
+        """(vehicles,) bits that get through in each resource element."""
+        snrs = self._medium.carry_bits(vehicles, beam, symbols, uplink)
+        return np.array([self._link.digital.bits_per_use(snr).mean() for snr in snrs], float)
+
     def _rates(self, snr: FloatArray) -> FloatArray:
         """Under Rayleigh fading."""
-        return bits_per_use(np.outer(snr, FADES**2), self._settings).mean(axis=1)
+        return self._link.digital.bits_per_use(np.outer(snr, FADES**2)).mean(axis=1)
 
     def _symbols(self, bits: FloatArray | float, rates: FloatArray) -> int:
         return int(np.ceil(_MARGIN * np.max(bits / rates.clip(_LOWEST_RATE)) / self._uses))

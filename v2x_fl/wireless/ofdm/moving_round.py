@@ -9,7 +9,14 @@ from v2x_fl.errors import UserError
 from v2x_fl.wireless.hardware import phased
 from v2x_fl.wireless.ledger import Costs
 from v2x_fl.wireless.link import Link, RankOne, Solver, check_design, has_best_receivers
-from v2x_fl.wireless.link_round import BROADCAST_W, LinkRound, MessageLostError, Request
+from v2x_fl.wireless.link_round import (
+    BROADCAST_W,
+    Generators,
+    LinkRound,
+    MessageLostError,
+    Request,
+    Sending,
+)
 from v2x_fl.wireless.ofdm.analog import Analog
 from v2x_fl.wireless.ofdm.antenna_array import PlanarArray
 from v2x_fl.wireless.ofdm.grid import SYMBOL_S, Grid, Timeline
@@ -69,7 +76,7 @@ class MovingRound(LinkRound):
         array = PlanarArray(link.antennas, link.ofdm.facing_deg)
         self._medium = Medium(multipath.paths, array, self._grid, self._budget, link.ofdm, rng)
         self._timeline = Timeline(len(weights))
-        self._messenger = Messenger(self._medium, self._timeline, self._grid, link.ofdm)
+        self._messenger = Messenger(self._medium, self._timeline, self._grid, link)
         self._beams: dict[tuple[int, ...], ComplexArray] = {}
         self._queued: list[Request] = []
         self._analog_energy, self._analog_symbols = np.zeros(len(weights)), 0
@@ -135,19 +142,13 @@ class MovingRound(LinkRound):
             raise MessageLostError(vehicles[~arrived])
 
     def _superpose(
-        self,
-        parameters: FloatArray,
-        solver: Solver,
-        rngs: tuple[np.random.Generator, np.random.Generator],
-        strict_power: bool,
-        server_listens: bool,
-        shrink_to_error: bool,
+        self, parameters: FloatArray, solver: Solver, rngs: Generators, how: Sending
     ) -> Reception:
         self.finish()
         link, senders, size = self.link, np.flatnonzero(self.sending), parameters.shape[1]
         down, up, unconstrained = self._design(solver, senders, rngs[0])
         energies = energy(parameters) / size
-        eta = float(energies.max() if strict_power else energies.mean())
+        eta = float(energies.max() if how.strict_power else energies.mean())
         wanted = self.weights.astype(np.float32) @ parameters
         spreading = Spreading(size, self._grid, link.ofdm.spread, rngs[1])
         analog = Analog(
@@ -159,6 +160,7 @@ class MovingRound(LinkRound):
             senders,
             self._top_doppler_hz[senders]
             + max(2 * link.ofdm.frequency_offset_hz, _LEAST_MARGIN_HZ),
+            how.cutoff,
         )
         start, before = self._timeline.now, self._medium.vehicle_energy.copy()
         correction = self._turn(senders, up, _CORRECTION_BITS * len(senders) + _FRAME_BITS, False)
@@ -169,13 +171,13 @@ class MovingRound(LinkRound):
         )
         self._analog_energy += self._medium.vehicle_energy - before
         self._analog_symbols += len(frame.data) + len(frame.offsets)
-        relayed = analog.downlink(down, total) if self._forwards else []
+        relayed = analog.downlink(down, total) if how.forwards else []
         self._timeline.asleep[~self.sending] += self._timeline.now - start
         # The references are sent as values, but carry none.
-        self._timeline.symbols["analog"] -= 1 + self._forwards
-        self._timeline.symbols["pilot"] += 1 + self._forwards
+        self._timeline.symbols["analog"] -= 1 + how.forwards
+        self._timeline.symbols["pilot"] += 1 + how.forwards
 
-        mean_power = None if link.receiver == "unbiased" else float(self.weights @ self.weights)
+        mean_power = None if how.receiver == "unbiased" else float(self.weights @ self.weights)
 
         def read(grid: ComplexArray) -> tuple[FloatArray, float, float]:
             values, predicted = spreading.from_grid(grid, eta, mean_power)

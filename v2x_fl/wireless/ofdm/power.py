@@ -1,6 +1,7 @@
 """Who sends, and how loudly."""
 
 import numpy as np
+from scipy.special import exp1
 
 from v2x_fl.common.arrays import BoolArray, ComplexArray, FloatArray, kernel
 from v2x_fl.wireless.ofdm.settings import Ofdm
@@ -38,15 +39,35 @@ def arrival_level(snr: FloatArray, weights: FloatArray) -> float:
     return float(levels[errors.argmin()])
 
 
+def plan_inversions(snr: FloatArray, weights: FloatArray, cutoff: float | None) -> FloatArray:
+    """(senders, 3) float32 arguments of `invert`, from each one's mean SNR behind the beam.
+
+    Truncated inversion is silent where |z|² < g E|z|². Under Rayleigh fading its mean power is then
+    E₁(g) (c α)² / E|z|², and c puts the weakest sender at its limit.
+    """
+    if cutoff is None:
+        arrivals = arrival_level(snr, weights) * weights
+        columns = arrivals, arrivals / np.sqrt(_MOST_BOOST), 0 * snr
+    else:
+        arrivals = np.min(np.sqrt(snr / exp1(cutoff)) / weights) * weights
+        columns = arrivals, 0 * snr, np.sqrt(cutoff * snr)
+    return np.column_stack(columns).astype(np.float32)
+
+
 @kernel
-def invert(values: ComplexArray, estimate: ComplexArray, arrival: np.float32) -> ComplexArray:
-    """values × arrival / ẑ, with a floor on the divisor's modulus. It overwrites the estimate."""
-    floor = arrival / np.float32(np.sqrt(_MOST_BOOST))
+def invert(
+    values: ComplexArray,
+    estimate: ComplexArray,
+    arrival: np.float32,
+    floor: np.float32,
+    silent_below: np.float32,
+) -> ComplexArray:
+    """values × arrival / ẑ, with a floor on |ẑ|, or 0 where that is too low. It overwrites ẑ."""
     for row in range(len(values)):
         for n in range(values.shape[1]):
             z = estimate[row, n]
             size = np.sqrt(z.real * z.real + z.imag * z.imag) + np.float32(1e-15)
-            scale = arrival / (size * max(size, floor))
+            scale = arrival * np.float32(size >= silent_below) / (size * max(size, floor))
             estimate[row, n] = values[row, n] * np.complex64(
                 complex(z.real * scale, -z.imag * scale)
             )

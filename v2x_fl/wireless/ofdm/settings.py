@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
-from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Real, Settings
+from v2x_fl.common.settings import NonNegative, PositiveCount, Real, Settings
 
 
 class Ofdm(Settings):
@@ -15,9 +15,7 @@ class Ofdm(Settings):
         backoff_db: every amplifier clips this far above its limit on mean power.
         frequency_offset_hz: rms, of each vehicle's oscillator from the server's.
         timing_offset_ns: rms, of its clock.
-        max_bits_per_use: the cap on a digital message's rate.
-        gap_db: how far its code stays under Shannon's rate.
-        max_attempts: failures after which a message is lost.
+        max_attempts: failures after which a digital message is lost.
         sweep: `horizon` measures powers in one row of beams, and designs on covariances. `full`
             measures every antenna's channel, and designs on that as the paper does.
         pilot_spacing: symbols from one pilot to the next. `auto` follows the fastest sender.
@@ -31,8 +29,6 @@ class Ofdm(Settings):
     backoff_db: Annotated[NonNegative, Field(le=100)] = 6.0
     frequency_offset_hz: Annotated[NonNegative, Field(le=300)] = 10.0
     timing_offset_ns: Annotated[NonNegative, Field(le=100)] = 20.0
-    max_bits_per_use: Annotated[Positive, Field(ge=0.5, le=20)] = 7.4
-    gap_db: Annotated[NonNegative, Field(le=20)] = 3.0
     max_attempts: Annotated[PositiveCount, Field(le=100)] = 4
     sweep: Literal["horizon", "full"] = "horizon"
     pilot_spacing: Annotated[PositiveCount, Field(ge=3, le=10_000)] | Literal["auto", "once"] = (
