@@ -67,6 +67,7 @@ nav:
   - Radio:
       - wireless.md
       - street.md
+      - baselines.md
       - solvers.md
       - digital.md
       - paper.md

@@ -5,6 +5,6 @@ channel: ${channel}
 solver: ${solver}
 cutoff: 0.02 # silent where the channel's power is under this share of its mean
 repeats: 1 # times that each value is sent
-downlink_error: 0.25 # of the broadcast, over the mean square of the change
+downlink_error: 0.1 # of the broadcast, over the mean square of the change
 step: 1.0 # the server's, on the mean change, in the first round; it goes to 1 in the last
 patience: 4 # the most rounds' worth of change that a returning vehicle sends; null is all

@@ -4,5 +4,5 @@ share: 0.2 # of the trained values, rounded up to whole top-level modules
 step: 1.5 # the server's, on the mean change, in the first round; it goes to 1 in the last
 repeats: 1 # times that each value is sent
 small_tensor_boost: 0.25 # a tensor's values get power as its size to the minus this
-downlink_error: 0.25 # of the broadcast, over the mean square of the change
+downlink_error: 0.1 # of the broadcast, over the mean square of the change
 patience: 4 # the most rounds' worth of change that a returning vehicle sends; null is all

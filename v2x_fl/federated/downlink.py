@@ -89,7 +89,7 @@ def broadcast_message(
     """
     state, connected = context.state, link_round.connected
     owed = state.setdefault("owed", np.zeros(len(connected)))
-    link_round.broadcast(min(owed[connected].max(), 32 * len(model)), owed > 0)
+    link_round.broadcast(min(float(owed[connected].max()), 32 * len(model)), owed > 0)
     link_round.broadcast(bits)
     state["owed"] = (owed + bits) * ~connected
     state["broadcast"][:] = state["reference"][connected] = model

@@ -35,7 +35,7 @@ class Masked(ServerSide):
     step: Step = 1.5
     repeats: Repeats = 1
     small_tensor_boost: Share = 0.25
-    downlink_error: DownlinkError = 0.25
+    downlink_error: DownlinkError = 0.1
 
     def __call__(
         self, models: FloatArray, context: Round, link_round: LinkRound, superpose: Superpose

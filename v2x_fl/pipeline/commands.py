@@ -21,8 +21,9 @@ def options_for(request: Request, in_sweep: bool = False) -> Options:
     return kind.from_request(request, in_sweep)
 
 
-def execute(options: Options, progress: Progress = logged_progress) -> Any:
-    """Carry a command out, as the only process in its folder."""
-    work = resolve_name(f"v2x_fl.pipeline.{options.command}:{options.command}")
+def execute(options: Options, progress: Progress = logged_progress, command: str = "") -> Any:
+    """Carry their command out, or another that takes them, as the only process in its folder."""
+    command = command or options.command
+    work = resolve_name(f"v2x_fl.pipeline.{command}:{command}")
     with locked(folder) if (folder := options.folder_to_lock()) else nullcontext():
         return work(options, progress)

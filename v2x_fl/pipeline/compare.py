@@ -85,7 +85,8 @@ def compare(options: CompareOptions, progress: Progress) -> Report:
         if (scheme, point) not in diverged:
             log.info("Run %d of %d: %s, %s, seed %d.", number, len(jobs), scheme, point, run.seed)
             try:
-                execute(run, progress)
+                # A small task trains in less time than its own page takes to draw.
+                execute(run, progress, "run" if run.trains_detector else "train")
             except DivergedError as error:
                 # Its other seeds go too, or the mean would be of the lucky ones.
                 diverged[scheme, point] = f"Left out, since it blew up: {scheme} at {point}."

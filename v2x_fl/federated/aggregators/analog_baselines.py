@@ -42,7 +42,7 @@ class Cotaf(_OverTheAir):
         downlink_error: the broadcast's rounding error, over the mean square of the change.
     """
 
-    downlink_error: DownlinkError = 0.25
+    downlink_error: DownlinkError = 0.1
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
         """Sum the changes in the air, and broadcast the server's model."""
@@ -81,7 +81,7 @@ class Obda(_OverTheAir):
     """
 
     cutoff: Cutoff = 0.02
-    vote_size: Annotated[Positive, Field(le=100)] = 0.5
+    vote_size: Annotated[Positive, Field(le=100)] = 1.0
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
         """Vote in the air on each value's direction, and move every copy by the result."""
@@ -89,7 +89,7 @@ class Obda(_OverTheAir):
         signs = np.sign(shared.changes)
         superpose = partial(self._superpose(context, link_round), cutoff=self.cutoff)
         votes = np.sign(sum_in_the_air(signs, shared, superpose, link_round, self.repeats))
-        count = np.count_nonzero(votes)
+        count = int(np.count_nonzero(votes))
         # Each sender's report of its scale is its mean size.
         mean_size = weights @ np.abs(shared.changes).sum(axis=1) / (count or 1)
         shared.step(np.float32(self.vote_size * mean_size) * votes)

@@ -111,7 +111,7 @@ class MaskedDigital(ServerSide, _Quantised):
     relative_error: RelativeError = 0.1
     modulo: StrictBool = False
     share: PositiveShare = 0.2
-    downlink_error: DownlinkError = 0.25
+    downlink_error: DownlinkError = 0.1
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
         """Code the mask's changes to real bytes, and broadcast the server's model."""

@@ -28,7 +28,7 @@ class Qsgd(ServerSide, OverTheLink):
 
     levels: Annotated[PositiveCount, Field(le=10_000)] = 16
     bucket: PositiveCount = 512
-    downlink_error: DownlinkError = 0.25
+    downlink_error: DownlinkError = 0.1
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
         """Decode each sender's change, and broadcast the server's model."""
