@@ -52,6 +52,7 @@ def test_each_scheme_and_your_own_get_a_curve_with_a_band(study):
     losses = [run.scores.fleet_loss.mean() for run in weak]
     assert curves["mean"][3] == pytest.approx(np.mean(losses))
     assert curves.interval[3] == pytest.approx(student.ppf(0.975, 1) * np.ptp(losses) / 2)
+    assert [curves.lowest[3], curves.highest[3]] == pytest.approx(sorted(losses))
     assert "blew up: wild" in (study[0]["out"] / "table.tex").read_text()
 
 
@@ -90,7 +91,7 @@ def test_a_cost_is_summed_over_the_run_and_counts_the_server_once(x, study, tmp_
     [
         (["schemes=[cotaff]"], "no scheme cotaff"),
         (["seed=1"], "seeds="),
-        (["link.power_dbm=3"], "study.sweep="),
+        (["rounds=3"], "study.sweep="),
         (["link.powr_dbm=3"], "no option link.powr_dbm"),
         (["schemes=[]"], "nothing to run"),
         (['study.options="a=\'"'], "cannot be read"),

@@ -177,7 +177,7 @@ def test_your_own_torch_models_follow_a_recorded_drive(smoke_data):
 
 def test_a_small_task_borrows_a_drive_learns_and_resumes_bit_for_bit(smoke_data, tmp_path, capsys):
     words = ["task=regression", "task.vehicles=6", "link=street", "channel=urban"]
-    words += [f"drive={smoke_data}", "link.miss_probability=0.2"]
+    words += [f"drive={smoke_data}", "channel.round_s=3", "link.miss_probability=0.2"]
     succeed("train", *words, "rounds=12", f"out={tmp_path}/whole")
     succeed("train", *words, "rounds=5", f"out={tmp_path}/parts")
     parts = v2x_fl.train(resume=tmp_path / "parts", rounds=12)

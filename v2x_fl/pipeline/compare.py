@@ -148,7 +148,7 @@ def _merged(texts: Sequence[str], given: Request) -> list[str]:
 
 def _words(text: str) -> list[str]:
     try:
-        return shlex.split(text)
+        return shlex.split(text.replace("\N{NO-BREAK SPACE}", " "))
     except ValueError as error:
         raise UserError(f"study: {text!r} cannot be read: {error}.") from None
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.patches import Polygon
 
 from v2x_fl.common.files import write_csv, write_whole
 from v2x_fl.report.page import Page
@@ -169,32 +168,30 @@ def _add_curves(
         panels["ap:0.7"] = points_of(stricter, keys, x)
     rows = [{"metric": name} | point._asdict() for name, own in panels.items() for point in own]
     write_csv(out / "curves.csv", list(rows[0]), rows)
-    caption = "Mean over seeds, with its 95% interval"
-    with page.picture(caption, 7, 3.6 + 0.09 * len(curves), out / "comparison") as figure:
+    caption = "Mean over seeds, in a band from the lowest to the highest"
+    with page.picture(caption, 7, 4.2, out / "comparison") as figure:
         for axes, (name, points) in zip(
             figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
         ):
             _draw_curves(axes, points)
             axes.set(xlabel=literal(TITLES.get(x, x)), ylabel=literal(title_of(name)))
-        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=2)
+        columns = 5 if max(map(len, curves)) < 18 else 2
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=columns)
         figure.supxlabel(literal("\n".join(notes)), fontsize=7)
 
 
 def _draw_curves(axes: Axes, points: Sequence[Point]) -> None:
     """Runs that have no x are level lines."""
     for number, name in enumerate(dict.fromkeys(point.curve for point in points)):
-        own = [(p.x, p.mean, p.interval or 0) for p in points if p.curve == name]
-        x, mean, interval = np.array(own, float).T
+        own = [(p.x, p.mean, p.lowest, p.highest) for p in points if p.curve == name]
+        x, mean, lowest, highest = np.array(own, float).T
         colour, label, level = COLOURS[number % 8], literal(textwrap.fill(name, 55)), np.isnan(x)
         for y in mean[level]:
             axes.axhline(y, linestyle="--", marker="", color=colour, label=label)
             label = "_"  # once in the legend
         if not level.all():
             axes.plot(x, mean, marker=MARKERS[number % 7], color=colour, label=label)
-            # Bands over few seeds can be wide, and must not set the scale.
-            bounds = np.r_[mean - interval, (mean + interval)[::-1]]
-            corners = np.column_stack([np.r_[x, x[::-1]], bounds])[~np.r_[level, level[::-1]]]
-            axes.add_artist(Polygon(corners, color=colour, alpha=0.15))
+            axes.fill_between(x, lowest, highest, color=colour, alpha=0.1, linewidth=0)
     xs = [point.x for point in points if point.x is not None]
     axes.set_xscale("log" if 0 < 10 * min(xs) < max(xs) else "linear")
 

@@ -23,6 +23,8 @@ class Point(NamedTuple):
     Attributes:
         x: their mean. None where they have none, as `ideal` has no airtime.
         interval: the half-width of Student's 95% interval of the mean score.
+        lowest: the lowest seed's score.
+        highest: the highest seed's.
     """
 
     curve: str
@@ -31,6 +33,8 @@ class Point(NamedTuple):
     x: float | None
     mean: float | None
     interval: float | None
+    lowest: float
+    highest: float
 
 
 def swept_key(outcomes: Sequence[Outcome], keys: Sequence[str]) -> str | None:
@@ -102,7 +106,8 @@ def points_of(curves: Curves, keys: Sequence[str], x: str) -> list[Point]:
             runs = list(seeds.values())
             xs = [value for run in runs if (value := x_of(run, x)) is not None]
             at = float(np.mean(xs)) if xs else None
-            score = mean_and_interval([run.mean for run in runs])
+            scores = [run.mean for run in runs]
+            score = *mean_and_interval(scores), min(scores), max(scores)
             own.append(Point(name, label_of(runs[0], varying), len(runs), at, *score))
         points += sorted(own, key=lambda point: point.x or 0)
     return points
