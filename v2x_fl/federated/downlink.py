@@ -37,7 +37,7 @@ def broadcast_changes(
         relative_error: Δ²/12, over the mean square of a tensor's change since the last broadcast.
     """
     server, reference = context.state["server"], context.state["reference"]
-    common = context.state["broadcast"]
+    common = last_broadcast(context)
     if link_round.link.downlink == "ideal":
         return broadcast_message(context, link_round, server, 0)
     steps, is_variance = np.zeros(len(server), np.float32), np.zeros(len(server), bool)
@@ -92,8 +92,15 @@ def broadcast_message(
     link_round.broadcast(min(float(owed[connected].max()), 32 * len(model)), owed > 0)
     link_round.broadcast(bits)
     state["owed"] = (owed + bits) * ~connected
-    state["broadcast"][:] = state["reference"][connected] = model
+    last_broadcast(context)[:] = state["reference"][connected] = model
     return rows_of(state["reference"], connected)
+
+
+def last_broadcast(context: Round) -> FloatArray:
+    """The model of the vehicles that heard the last broadcast. Changing it changes the state."""
+    if "broadcast" not in context.state:
+        context.state["broadcast"] = context.initial.copy()
+    return context.state["broadcast"]
 
 
 def _coordinates(values: FloatArray, in_logs: bool) -> FloatArray:

@@ -1,6 +1,7 @@
 """Payloads: what the vehicles send over the analog link, and how they use what comes back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated, Protocol
 
 import numpy as np
@@ -12,6 +13,7 @@ from v2x_fl.federated.downlink import DownlinkError, broadcast_changes
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.layout import sizes_of
 from v2x_fl.federated.updates import Changes, bound_drift, broadcast_model, reported_rms, rows_of
+from v2x_fl.wireless.link import Solver
 from v2x_fl.wireless.link_round import LinkRound
 from v2x_fl.wireless.transmission import Reception
 
@@ -31,6 +33,12 @@ class Superpose(Protocol):
     ) -> Reception:
         """Average (senders, values) float32 over the air. What arrives overwrites them."""
         ...
+
+
+def superpose_with(solver: Solver, context: Round, link_round: LinkRound) -> Superpose:
+    """Its generators are made once, so that a payload that sends twice meets new noise."""
+    rngs = context.rng("solver"), context.rng("noise")
+    return partial(link_round.superpose, solver=solver, rngs=rngs)
 
 
 # The senders' models, which may be overwritten → a new one for each connected vehicle.

@@ -60,8 +60,7 @@ class SharedModel:
         share: float = 1.0,
     ) -> None:
         self._context, self._link_round = context, link_round
-        self._is_sampled = context.is_sampled
-        chosen = _last_modules(context.layout, 1.0 if self._is_sampled else share)
+        chosen = _last_modules(context.layout, 1.0 if context.is_sampled else share)
         self.layout = packed(
             [own for own, is_in in zip(context.layout, chosen, strict=True) if is_in]
         )
@@ -79,7 +78,7 @@ class SharedModel:
             )
         schedule = [1, context.rounds or np.inf], [options.step, 1]
         self._step = np.float32(np.interp(context.index, *schedule))
-        if self._is_sampled:
+        if context.is_sampled:
             link_round.send_uplink_bits(32 * self._kept.shape[1])
 
     def reported_moving(self) -> BoolArray:
@@ -108,7 +107,7 @@ class SharedModel:
         """Each connected vehicle's model, once its copy is up to date."""
         link_round, kept = self._link_round, self._kept
         models = self._context.state["reference"][link_round.connected]
-        if self._is_sampled:
+        if self._context.is_sampled:
             link_round.broadcast(32 * kept.shape[1])
             kept = link_round.weights @ kept
         models[:, ~self.mask] = kept

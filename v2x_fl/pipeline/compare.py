@@ -119,11 +119,11 @@ def _jobs(options: CompareOptions) -> Iterator[_Job]:
         for name, scheme in schemes.items():
             given = passed if name == _YOURS and yours.keys else common
             shared, points = (scheme, study.sweep) if isinstance(scheme, str) else ("", scheme)
+            if swept := set(given.keys) & _swept_keys(points):
+                raise UserError(
+                    f"The study sweeps {min(swept)}. Give its points as study.sweep=[…]."
+                )
             for point in dict.fromkeys(points):
-                if swept := set(given.keys) & _swept_keys(points):
-                    raise UserError(
-                        f"The study sweeps {min(swept)}. Give its points as study.sweep=[…]."
-                    )
                 words = _merged([study.options, shared, point], given)
                 folder = f"{name}-{digest([words, given.values])}-seed{seed}"
                 words += [f"seed={seed}", f"out={options.out_folder() / folder}"]

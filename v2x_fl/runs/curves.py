@@ -39,8 +39,9 @@ class Point(NamedTuple):
 
 def swept_key(outcomes: Sequence[Outcome], keys: Sequence[str]) -> str | None:
     """The setting that takes the most numbers within one scheme, if any takes numbers alone."""
+    schemes = _schemes(outcomes, keys)
     counts = {
-        key: max(_count(scheme, key) for scheme in _schemes(outcomes, keys))
+        key: max(_count(scheme, key) for scheme in schemes)
         for key in keys
         if all(_is_number(o.settings.get(key, 0)) for o in outcomes)
     }

@@ -15,6 +15,7 @@ TITLES = {
     "snr_db": "SNR in a vehicle's best beam (dB)",
 }
 _COSTS = {field.name for field in fields(Costs)}
+_WHOLE_ROUNDS = _COSTS - {*EACH_VEHICLES}  # repeated for every vehicle
 
 
 def totals_of(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
@@ -22,8 +23,7 @@ def totals_of(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
     columns = defaultdict[str, list[float]](list)
     for row in rows:
         for name, cell in row.items():
-            # A cost of the whole round is repeated for every vehicle.
-            is_repeat = name in _COSTS - {*EACH_VEHICLES} and row["vehicle"] != rows[0]["vehicle"]
+            is_repeat = name in _WHOLE_ROUNDS and row["vehicle"] != rows[0]["vehicle"]
             with suppress(ValueError):
                 columns[name] += [] if is_repeat or name in ("round", "vehicle") else [float(cell)]
     totals = {k: sum(v) if k in _COSTS else fmean(v) for k, v in columns.items() if v}

@@ -1,11 +1,9 @@
 """Aggregation over the air."""
 
-from functools import partial
-
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.federated.aggregators.over_the_link import OverTheLink
 from v2x_fl.federated.interface import Round, Rows
-from v2x_fl.federated.payloads import Payload, Update
+from v2x_fl.federated.payloads import Payload, Update, superpose_with
 from v2x_fl.wireless.link import Solver
 from v2x_fl.wireless.link_round import LinkRound
 from v2x_fl.wireless.solvers.agp import Agp
@@ -24,7 +22,5 @@ class AirComp(OverTheLink):
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
         """Send the payload over the analog link, with this solver's design."""
-        # Made once, so that a payload that sends twice meets new noise.
-        rngs = context.rng("solver"), context.rng("noise")
-        superpose = partial(link_round.superpose, solver=self.solver, rngs=rngs)
+        superpose = superpose_with(self.solver, context, link_round)
         return self.payload(models, context, link_round, superpose)

@@ -12,7 +12,7 @@ from v2x_fl.federated.aggregators.over_the_link import OverTheLink
 from v2x_fl.federated.downlink import DownlinkError, broadcast_changes, broadcast_message
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.masked import Repeats, sum_in_the_air
-from v2x_fl.federated.payloads import Superpose
+from v2x_fl.federated.payloads import Superpose, superpose_with
 from v2x_fl.federated.shared_model import ServerSide, SharedModel
 from v2x_fl.wireless.link import Solver
 from v2x_fl.wireless.link_round import LinkRound
@@ -26,8 +26,7 @@ class _OverTheAir(ServerSide, OverTheLink):
     repeats: Repeats = 1
 
     def _superpose(self, context: Round, link_round: LinkRound) -> Superpose:
-        rngs = context.rng("solver"), context.rng("noise")
-        return partial(link_round.superpose, solver=self.solver, rngs=rngs)
+        return superpose_with(self.solver, context, link_round)
 
 
 class Cotaf(_OverTheAir):

@@ -10,7 +10,12 @@ from v2x_fl.coding.compressors import qsgd, top_k
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import PositiveCount
 from v2x_fl.federated.aggregators.over_the_link import OverTheLink
-from v2x_fl.federated.downlink import DownlinkError, broadcast_changes, broadcast_message
+from v2x_fl.federated.downlink import (
+    DownlinkError,
+    broadcast_changes,
+    broadcast_message,
+    last_broadcast,
+)
 from v2x_fl.federated.interface import Round, Rows
 from v2x_fl.federated.shared_model import PositiveShare, ServerSide, SharedModel
 from v2x_fl.federated.updates import rows_of
@@ -81,7 +86,7 @@ class TopK(ServerSide, OverTheLink):
         common, length = state["server"], 0
         if link_round.link.downlink != "ideal":
             share = self.downlink_share or max(min(len(bits) * self.share, 0.5), self.share)
-            common = state["broadcast"].copy()
+            common = last_broadcast(context).copy()
             decoded, length = self._largest((state["server"] - common)[shared.mask], share)
             common[shared.mask] += decoded
         broadcast_message(context, link_round, common, length)
