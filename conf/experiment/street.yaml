@@ -1,10 +1,12 @@
 # @package _global_
-# The demo, over the link of vehicles that move.
+# The demo, over the link of vehicles that move, in little airtime.
 defaults:
   - override /recording: demo
   - override /model: second_small
-  - override /training: demo
+  - override /training: street
   - override /link: street
   - override /channel: urban
+  - override /payload: masked
 
-rounds: 140
+rounds: 10
+local_rounds: 1

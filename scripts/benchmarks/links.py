@@ -27,7 +27,8 @@ def main(scratch):
     places_m = np.array([[50.0, 0, -3], [0, 50, -3], [-35, 35, -3], [35, -35, -3]])
     places = Places(places_m, np.full(4, 10.0), np.zeros(4, bool))
     flat = "aggregator=ideal", "payload=model", "payload=update", "aggregator=digital"
-    for option in (*flat, "experiment=street", "experiment=street link.downlink=analog"):
+    street = "link=street channel=urban"
+    for option in (*flat, street, f"{street} link.downlink=analog"):
         aggregator = build("aggregator", *option.split())
         server = Server(
             aggregator, initial, layout, "abcd", [1] * 4, seed=0, drive=lambda _: places

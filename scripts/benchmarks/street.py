@@ -15,7 +15,7 @@ OVERHEADS = ("sweep_uses", "pilot_uses", "guard_uses", "control_uses")
 
 def measure(data, *options):
     """Of independent updates: the median error over their mean's power, and the overhead in %."""
-    aggregator = build("aggregator", "experiment=street", "channel.round_s=14", *options)
+    aggregator = build("aggregator", "link=street", "channel=urban", "channel.round_s=14", *options)
     layout, rng = [Segment("all", "parameter", slice(0, VALUES))], np.random.default_rng(0)
     drive, initial = RecordedTrajectory(data, "abcd"), np.zeros(VALUES, np.float32)
     server = Server(aggregator, initial, layout, "abcd", [1] * 4, seed=1, drive=drive)

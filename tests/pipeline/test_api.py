@@ -338,3 +338,10 @@ def test_a_detector_whose_code_has_changed_leaves_the_runs_scores_alone(smoke_da
     assert v2x_fl.evaluate(run=run).path == run.path
     Path("own_second.py").write_text(Path("own_second.py").read_text() + "# edited")
     assert v2x_fl.evaluate(run=run).path.parent == run.path / "evaluations"
+
+
+@pytest.mark.parametrize("scheme", ["aggregator=cotaf", "payload=masked", "payload=update"])
+def test_a_scheme_with_its_own_receiver_and_downlink_says_so(scheme, caplog):
+    v2x_fl.train(*SMALL, scheme, "link.receiver=mmse", "link.downlink=analog", out="a")
+    for key in ("link.receiver", "link.downlink"):
+        assert (f"{key} does nothing" in caplog.text) == (scheme != "payload=update")

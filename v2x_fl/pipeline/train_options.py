@@ -23,6 +23,7 @@ from v2x_fl.federated.algorithms import Algorithm
 from v2x_fl.federated.executors.interface import Executor
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.payloads import Payload
+from v2x_fl.federated.shared_model import ServerSide
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.region import Region
 from v2x_fl.pipeline.collect import CollectOptions
@@ -187,6 +188,10 @@ class TrainOptions(Options):
             for group, name in (("payload", "masked"), ("aggregator", "masked_digital")):
                 if self.config[group]["_target_"] == TARGETS[name]:
                     unused[f"{group}.share"] = "where vehicles are sampled: then all is sent"
+        if isinstance(getattr(self.aggregator, "payload", self.aggregator), ServerSide):
+            unused["link.receiver"] = "under this scheme, whose receiver is its own"
+            if self.link.downlink == "analog":
+                unused["link.downlink"] = "under this scheme, which broadcasts bits"
         if self.link.downlink == "digital":
             unused["payload.feedback"] = unused["payload.max_drift"] = "on a digital downlink"
         elif self.config["payload"]["_target_"] == TARGETS["update"]:
