@@ -1,11 +1,13 @@
 """Scenarios, simulators and labelling; installed as v2x_fl.data_tools."""
 
+from v2x_fl.kitti.world import Bodies
+
 from .collector import Collector
 from .labelling import LabelledFrame, label
 from .lidar import Lidar
 from .recording import TICK_S, Episode, Recording
 from .roads import Roads
-from .simulator import Bodies, Scan, Simulator, Tick
+from .simulator import Scan, Simulator, Tick
 
 __all__ = [
     "TICK_S",

@@ -3,8 +3,9 @@
 import numpy as np
 
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.kitti.world import Bodies
 
-from .simulator import VEHICLE_CLASSES, Bodies
+from .simulator import VEHICLE_CLASSES
 
 
 def blocker_top_m(

@@ -77,7 +77,7 @@ class Collector(Settings):
         else:
             log.info("Keeping the finished dataset in %s.", out)
         for name, counts in dataset.counts.items():
-            if not (counts["train_frames"] and counts["val_frames"]):
+            if not counts["val_frames"] or (self.recording.train_s and not counts["train_frames"]):
                 raise UserError(
                     f"{name} found no room on the map. Lower scenario.vehicles or "
                     "scenario.traffic.cars, or raise recording.warm_up_s, with a new out=DIR."
@@ -99,14 +99,12 @@ class Collector(Settings):
 
     def _check_space(self, out: Path, episodes: list[Episode]) -> None:
         """As if every ray that is cast returned, and no image compressed."""
-        lidars = map(self.scenario.lidar_of, range(self.scenario.vehicles))
+        lidars = self.scenario.lidars.values()
         points = sum(
             s.channels * len(s.azimuths_rad) * (1 - s.dropoff_general_rate) for s in lidars
         )
         image_bytes = 3 * math.prod(KITTI_IMAGE_PX) * bool(self.simulator.describe().get("camera"))
-        tick_bytes = points * POINT_BYTES + self.scenario.vehicles * (
-            _SMALL_FILES_BYTES + image_bytes
-        )
+        tick_bytes = points * POINT_BYTES + len(lidars) * (_SMALL_FILES_BYTES + image_bytes)
         needed_gb = tick_bytes * sum(len(episode.ticks) for episode in episodes) / 1e9
         free_gb = shutil.disk_usage(next(p for p in (out, *out.parents) if p.exists())).free / 1e9
         if needed_gb > free_gb:

@@ -8,14 +8,14 @@ from v2x_fl.common.files import dump_record, read_record, require_empty, write_w
 from v2x_fl.common.settings import require_same
 from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.kitti.region import Region, within_fov
-from v2x_fl.kitti.world import write_motion, write_surfaces
+from v2x_fl.kitti.world import write_bodies, write_surfaces
 from v2x_fl.kitti.writer import KittiWriter
 
 from .blockage import blocker_top_m
 from .labelling import label
 from .recording import Episode
 from .scenarios.town import Town
-from .simulator import Tick
+from .simulator import NO_CARRIER, Tick
 
 
 class DatasetWriter:
@@ -36,8 +36,8 @@ class DatasetWriter:
     ) -> None:
         self._out, self._settings, self._episodes, self._region = out, settings, episodes, region
         self._sources, self._writers = sources, {}
-        for index, name in enumerate(scenario.vehicle_names):
-            lidar, simulator = scenario.lidar_of(index), settings["simulator"]["name"]
+        simulator = settings["simulator"]["name"]
+        for name, lidar in scenario.lidars.items():
             self._writers[name] = KittiWriter(
                 out / name, simulator, lidar.height_m, lidar.horizontal_fov_deg
             )
@@ -87,6 +87,8 @@ class DatasetWriter:
                 tick.bodies, scan.object_id, pose.translation_m, tick.roadside_unit_m
             ),
             "object_ids": frame.object_ids.tolist(),
+            "own_box": None if frame.own_box is None else frame.own_box.tolist(),
+            "is_roadside": scan.object_id == NO_CARRIER,
         }
         writer.add(tick.episode.frame(tick.index), frame.points, frame.labels, state, scan.image)
         cars = frame.boxes_lidar[frame.labels.names == "Car"]
@@ -95,12 +97,10 @@ class DatasetWriter:
         return vehicle, int(region.counts(cars, frame.points).sum())
 
     def write_world(self, tick: Tick) -> None:
-        """Store the tick's meshes, if its simulator gives them."""
-        if tick.meshes:
-            surfaces, motion = tick.meshes
-            if tick.index == tick.episode.ticks[0]:
-                write_surfaces(self._out, tick.episode.index, surfaces)
-            write_motion(self._out, f"{tick.episode.frame(tick.index):06d}", motion)
+        """Store the tick's objects, and any meshes that its simulator gives."""
+        if tick.surfaces and tick.index == tick.episode.ticks[0]:
+            write_surfaces(self._out, tick.episode.index, tick.surfaces)
+        write_bodies(self._out, f"{tick.episode.frame(tick.index):06d}", tick.bodies)
 
     def finish_episode(self, written: list[tuple[str, int]]) -> None:
         """Record the next episode as done. `written` is what `write_frame` returned for it."""
@@ -108,6 +108,7 @@ class DatasetWriter:
         for vehicle, cars in written:
             self.counts[vehicle].update({f"{split}_frames": 1, f"{split}_cars": cars})
         for counts in self.counts.values():
+            counts.update(train_frames=0, train_cars=0)  # a recording may be val only
             planned = sum(len(e.ticks) for e in self._episodes[: self._episodes_done + 1])
             counts["missing_frames"] = planned - counts["train_frames"] - counts["val_frames"]
         self._episodes_done += 1

@@ -7,11 +7,11 @@ import numpy as np
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.geometry.boxes import contain, enlarged
-from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.labels import Labels
+from v2x_fl.kitti.world import Bodies
 
-from .simulator import Bodies, Scan
+from .simulator import Scan
 
 # Range noise moves a point off its surface, and so out of a box that fits tightly.
 _MARGIN_M = 0.1
@@ -26,36 +26,28 @@ class LabelledFrame:
 
     `points` is (points, 4): x, y, z in metres in the LiDAR's frame, and intensity. `boxes_lidar` is
     (objects, 7): centre, length, width and height in metres, and heading in radians. `labels` and
-    `object_ids` have the same rows.
+    `object_ids` have the same rows. `own_box` is (7,), of the vehicle that carries the sensor.
     """
 
     points: FloatArray
     labels: Labels
     boxes_lidar: FloatArray
     object_ids: IntArray
+    own_box: FloatArray | None
 
 
 def label(bodies: Bodies, scan: Scan, camera: Calibration) -> LabelledFrame:
     """Drop the vehicle's own body, and label each object that holds a point."""
-    boxes = _upright_boxes(bodies, scan.world_from_lidar.inverse())
+    boxes = bodies.upright_boxes(scan.world_from_lidar.inverse())
     is_own = bodies.ids == scan.object_id
-    points = scan.points.compress(~contain(enlarged(boxes[is_own], _MARGIN_M), scan.points)[0], 0)
+    on_own = contain(enlarged(boxes[is_own], _MARGIN_M), scan.points).any(axis=0)
+    points = scan.points.compress(~on_own, 0)
     short, inside, beyond = _ray_ends(enlarged(boxes, _MARGIN_M), points)
     seen = (inside > 0) & ~is_own
     occluded = np.searchsorted(_OCCLUSION_LEVELS, short[seen] / (short + inside + beyond)[seen])
     labels = Labels.from_boxes(bodies.names[seen], boxes[seen], camera, occluded=occluded)
-    return LabelledFrame(points, labels, boxes[seen], bodies.ids[seen])
-
-
-def _upright_boxes(bodies: Bodies, lidar_from_world: Pose) -> FloatArray:
-    """KITTI's boxes cannot tilt, so each grows just enough to hold the tilted one."""
-    rotations = lidar_from_world.rotation @ bodies.world_from_box[:, :, :3]
-    heading = np.arctan2(rotations[:, 1, :1], rotations[:, 0, :1])
-    x, y, z = np.moveaxis(rotations, 1, 0)
-    cos, sin = np.cos(heading), np.sin(heading)
-    tilts = np.stack([cos * x + sin * y, cos * y - sin * x, z], axis=1)
-    sizes_m = (np.abs(tilts) * bodies.sizes_m[:, None]).sum(axis=2)
-    return np.hstack([lidar_from_world.apply(bodies.world_from_box[:, :, 3]), sizes_m, heading])
+    own_box = next(iter(boxes[is_own]), None)
+    return LabelledFrame(points, labels, boxes[seen], bodies.ids[seen], own_box)
 
 
 def _ray_ends(boxes: FloatArray, points: FloatArray) -> IntArray:

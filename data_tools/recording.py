@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from v2x_fl.common.settings import Positive, Settings
+from v2x_fl.common.settings import NonNegative, Positive, Settings
 
 TICK_S = 0.1
 _MOST_EPISODES, _MOST_FRAMES = 10_000, 1_000_000
@@ -50,7 +50,7 @@ Duration = Annotated[Positive, Field(le=86_400), AfterValidator(_whole_ticks)]
 class Recording(Settings):
     """How many seconds are recorded for train and for val, and how they are cut up."""
 
-    train_s: Duration
+    train_s: Annotated[NonNegative, Field(le=86_400), AfterValidator(_whole_ticks)]  # 0 is val only
     val_s: Duration
     interval_s: Duration  # between frames
     episode_s: Duration  # the most that one episode records

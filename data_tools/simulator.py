@@ -7,38 +7,28 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numpy.typing import NDArray
 
-from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.kitti.labels import Names
-from v2x_fl.kitti.world import Motion, Surfaces
+from v2x_fl.kitti.world import Bodies, Surfaces
 
 from .recording import Episode
 from .scenarios.town import Town
 
 VEHICLE_CLASSES = ("Car", "Van", "Truck")
+NO_CARRIER = -1  # of the roadside LiDAR
 
 
 @dataclass(frozen=True)
 class Scan:
     """One sweep of one vehicle's LiDAR, with the sensor's pose and the vehicle's state."""
 
-    object_id: int  # of the vehicle that carries the sensor
+    object_id: int  # of the vehicle that carries the sensor, or NO_CARRIER
     points: FloatArray  # (points, 4) in the LiDAR's frame, the vehicle's own body included
     world_from_lidar: Pose
     speed_mps: float
     line_of_sight: bool  # to the roadside unit
     image: NDArray[np.uint8] | None = None  # (rows, columns, RGB), from `Calibration.virtual`
     velocity_mps: FloatArray | None = None  # (3,) in the world's frame; None is along the LiDAR's x
-
-
-@dataclass(frozen=True)
-class Bodies:
-    """The true 3D box of every object at one tick, the fleet included. A box may tilt."""
-
-    ids: IntArray
-    names: Names  # KITTI classes
-    world_from_box: FloatArray  # (objects, 3, 4): the rotation, then the centre
-    sizes_m: FloatArray  # (objects, 3): length, width, height
 
 
 @dataclass(frozen=True)
@@ -50,8 +40,7 @@ class Tick:
     bodies: Bodies
     roadside_unit_m: FloatArray  # (3,), in the world's frame
     scans: dict[str, Scan]  # by vehicle; one that is off the map, or whose sweep was lost, has none
-    # For channel=raytraced: the episode's meshes, and where its vehicles are now.
-    meshes: tuple[Surfaces, Motion] | None = None
+    surfaces: Surfaces | None = None  # the episode's meshes, for channel=raytraced
 
 
 @runtime_checkable

@@ -4,6 +4,7 @@ seed: ${seed}
 map: null # a CARLA town's name, or FILE.xodr for the embedded simulator; null is Town02, or generated
 vehicles: 4
 roadside_unit_m: null # [x, y, z]; null is 5 m above a kerb in the middle of the scene
+roadside_lidar: false # true gives that unit a LiDAR like the one below, all round, as roadside_0
 traffic:
   cars: 40
   vans: 4

@@ -6,8 +6,9 @@ from typing import Any
 import carla
 import numpy as np
 
-from ..simulator import Bodies
-from .frames import from_matrices
+from v2x_fl.kitti.world import Bodies
+
+from .frames import from_location, from_matrices
 
 _CLASSES = {"car": "Car", "van": "Van", "truck": "Truck", "bus": "Truck"}
 # Many two-wheelers come with no width, an absurd height, or a box that leaves out the rider.
@@ -70,4 +71,5 @@ def read_bodies(bodies: Sequence[LabelledActor], snapshot: Any) -> Bodies:
         np.array([body.name for body, _ in here]),
         from_matrices(world_from_actor @ np.array(actor_from_box)),
         np.array(sizes_m),
+        np.array([from_location(state.get_velocity()) for _, state in here]),
     )

@@ -15,9 +15,9 @@ from v2x_fl.geometry.pose import Pose
 
 from ..recording import Episode
 from ..scenarios.town import Town
-from ..simulator import Scan, Tick
+from ..simulator import NO_CARRIER, Scan, Tick
 from .bodies import LabelledActor, read_bodies
-from .frames import from_location, from_matrices, from_points, to_location
+from .frames import from_location, from_matrices, from_points, to_location, to_transform
 from .lanes import read_roads
 from .options import CarlaOptions
 from .parked import clear_parked
@@ -68,21 +68,29 @@ class _EpisodeRun:
         ]
         self._fleet = dict(zip(scenario.vehicle_names, fleet, strict=True))
 
+        places: list[tuple[Any, ...]] = []
         for index, vehicle_id in enumerate(fleet):
-            box = world.get_actor(vehicle_id).bounding_box
-            if (roof_m := box.location.z + box.extent.z) + 0.1 > scenario.lidar_of(index).height_m:
+            box, height_m = (
+                world.get_actor(vehicle_id).bounding_box,
+                scenario.lidar_of(index).height_m,
+            )
+            if (roof_m := box.location.z + box.extent.z) + 0.1 > height_m:
                 raise UserError(
                     f"The fleet's roof is {roof_m:.2f} m high. Raise scenario.lidar.height_m."
                 )
-        sensors = [
-            spawn_sensors(spawner, i, scenario.lidar_of(k), server.options.camera)
-            for k, i in enumerate(fleet)
-        ]
+            places.append((carla.Transform(carla.Location(z=height_m)), vehicle_id))
+        if scenario.roadside_lidar:
+            pose = scenario.roadside_lidar_pose(self._roads, self._roadside_unit_m)
+            places.append((to_transform(pose.translation_m, pose.heading_rad),))
+        sensors = {
+            name: spawn_sensors(spawner, lidar, server.options.camera, *place)
+            for (name, lidar), place in zip(scenario.lidars.items(), places, strict=True)
+        }
         spawner.set_walking(walkers)
         wanted = {self._first_frame + tick for tick in episode.ticks}
         self._queues = {
             name: [SensorQueue(world.get_actor(i), wanted) for i in ids]
-            for name, ids in zip(self._fleet, sensors, strict=True)
+            for name, ids in sensors.items()
         }
         for queues in self._queues.values():
             for sensor_queue in queues:
@@ -103,7 +111,7 @@ class _EpisodeRun:
             deadline_s = time.monotonic() + self._server.wait_s / _LOSSES_IN_A_ROW
             scans = {
                 name: scan
-                for name in self._fleet
+                for name in self._queues
                 if (scan := self._scan(name, snapshot, deadline_s))
             }
             yield Tick(
@@ -120,7 +128,8 @@ class _EpisodeRun:
                 )
 
     def _scan(self, name: str, snapshot: Any, deadline_s: float) -> Scan | None:
-        if (state := snapshot.find(self._fleet[name])) is None:
+        carrier = self._fleet.get(name, NO_CARRIER)
+        if carrier != NO_CARRIER and snapshot.find(carrier) is None:
             raise UserError(
                 f"{name} vanished from the CARLA server. Run the same command to resume."
             )
@@ -134,14 +143,17 @@ class _EpisodeRun:
         self._losses[name] = 0
         pose = Pose.from_matrix(from_matrices(sweep.transform.get_matrix()))
         hits = self._world.cast_ray(sweep.transform.location, to_location(self._roadside_unit_m))
+        velocity = (
+            carla.Vector3D() if carrier == NO_CARRIER else snapshot.find(carrier).get_velocity()
+        )
         return Scan(
-            object_id=self._fleet[name],
+            object_id=carrier,
             points=from_points(sweep.raw_data),
             world_from_lidar=pose,
-            speed_mps=state.get_velocity().length(),
+            speed_mps=velocity.length(),
             line_of_sight=all(hit.label != carla.CityObjectLabel.Buildings for hit in hits),
             image=_rgb(images[0]) if images else None,
-            velocity_mps=from_location(state.get_velocity()),
+            velocity_mps=from_location(velocity),
         )
 
     def _note_loss(self, name: str, sensor: str, frame: int) -> None:

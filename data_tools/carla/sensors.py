@@ -6,8 +6,6 @@ from collections.abc import Container
 from contextlib import suppress
 from typing import Any
 
-import carla
-
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, VIRTUAL_FOV_DEG
 
@@ -16,8 +14,12 @@ from ..recording import TICK_S
 from .spawner import Spawner
 
 
-def spawn_sensors(spawner: Spawner, vehicle_id: int, lidar: Lidar, camera: bool) -> list[int]:
-    """Attach a LiDAR to a vehicle, and on request a camera at its pose. Return their ids."""
+def spawn_sensors(spawner: Spawner, lidar: Lidar, camera: bool, *place: Any) -> list[int]:
+    """Spawn a LiDAR, and on request a camera at its pose. Return their ids.
+
+    Args:
+        place: a transform, in the world or else on the vehicle whose id follows it.
+    """
     blueprints = [
         spawner.blueprint(
             "sensor.lidar.ray_cast",
@@ -42,8 +44,7 @@ def spawn_sensors(spawner: Spawner, vehicle_id: int, lidar: Lidar, camera: bool)
                 "sensor.camera.rgb", image_size_x=width, image_size_y=height, fov=VIRTUAL_FOV_DEG
             )
         )
-    on_roof = carla.Transform(carla.Location(z=lidar.height_m))
-    ids = list(filter(None, spawner.spawn([(model, on_roof, vehicle_id) for model in blueprints])))
+    ids = list(filter(None, spawner.spawn([(model, *place) for model in blueprints])))
     if len(ids) < len(blueprints):
         raise UserError("The CARLA server failed to spawn a sensor. See the server's log.")
     return ids

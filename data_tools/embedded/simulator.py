@@ -14,7 +14,7 @@ from v2x_fl.geometry.pose import Pose
 
 from ..recording import Episode
 from ..scenarios.town import Town
-from ..simulator import Scan, Tick
+from ..simulator import NO_CARRIER, Scan, Tick
 from .world import EpisodeWorld, World
 
 
@@ -38,29 +38,22 @@ class Embedded(Settings):
             for episode in episodes:
                 episode_world = EpisodeWorld(world, episode)
                 for snapshot in episode_world.snapshots(episode.ticks, self.sway_deg):
-                    scans = {}
-                    for index, name in enumerate(scenario.vehicle_names):
-                        if np.isnan(snapshot.speeds_mps[index]):  # off the map
-                            continue
-                        lidar = scenario.lidar_of(index)
-                        pose = Pose.from_matrix(snapshot.world_from_actor[index]) @ Pose.upright(
-                            0, 0, lidar.height_m, 0
+                    scans, frame = {}, episode.frame(snapshot.tick)
+                    for index, (name, lidar) in enumerate(scenario.lidars.items()):
+                        if index == scenario.vehicles:
+                            object_id, speed_mps = NO_CARRIER, 0.0
+                            pose = scenario.roadside_lidar_pose(world.roads, roadside_unit_m)
+                        elif np.isnan(speed_mps := float(snapshot.speeds_mps[index])):
+                            continue  # off the map
+                        else:
+                            object_id = int(episode_world.ids[index])
+                            pose = Pose.from_matrix(snapshot.world_from_actor[index])
+                            pose @= Pose.upright(0, 0, lidar.height_m, 0)
+                        points = lidar.measure(
+                            episode_world.ranges_m(snapshot, pose, lidar),
+                            generator(scenario.seed, "lidar", frame, index),
                         )
-                        rng = generator(scenario.seed, "lidar", episode.frame(snapshot.tick), index)
-                        scans[name] = Scan(
-                            object_id=int(episode_world.ids[index]),
-                            points=lidar.measure(
-                                episode_world.ranges_m(snapshot, pose, lidar), rng
-                            ),
-                            world_from_lidar=pose,
-                            speed_mps=float(snapshot.speeds_mps[index]),
-                            line_of_sight=world.line_of_sight(pose.translation_m, roadside_unit_m),
-                        )
-                    yield Tick(
-                        episode,
-                        snapshot.tick,
-                        episode_world.bodies(snapshot),
-                        roadside_unit_m,
-                        scans,
-                        (episode_world.surfaces, episode_world.motion(snapshot)),
-                    )
+                        in_sight = world.line_of_sight(pose.translation_m, roadside_unit_m)
+                        scans[name] = Scan(object_id, points, pose, speed_mps, in_sight)
+                    bodies, surfaces = episode_world.bodies(snapshot), episode_world.surfaces
+                    yield Tick(episode, snapshot.tick, bodies, roadside_unit_m, scans, surfaces)

@@ -13,12 +13,12 @@ from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.kitti.world import Motion, Surfaces
+from v2x_fl.kitti.world import Bodies, Surfaces
 
 from ..lidar import Lidar
 from ..recording import TICK_S, Episode
 from ..scenarios.town import Town, Traffic
-from ..simulator import VEHICLE_CLASSES, Bodies
+from ..simulator import VEHICLE_CLASSES
 from . import actors
 from .actors import Actor
 from .meshes import join
@@ -94,7 +94,7 @@ class Snapshot:
 
     tick: int
     world_from_actor: FloatArray  # (actors, 3, 4); NaN while off the map
-    speeds_mps: FloatArray  # of those that SUMO drives
+    speeds_mps: FloatArray  # of all but the parked cars
 
 
 class EpisodeWorld:
@@ -138,14 +138,20 @@ class EpisodeWorld:
                 [driving, pedestrians.placements(tick * TICK_S), self._parked_at]
             )
             tilts_rad[: len(states)] = np.radians(sway_deg) * np.sin(rates_rad_s * tick * TICK_S)
-            yield Snapshot(tick, mesh_poses(placements, tilts_rad), states[:, 3])
+            speeds_mps = np.concatenate([states[:, 3], pedestrians.speeds_mps])
+            yield Snapshot(tick, mesh_poses(placements, tilts_rad), speeds_mps)
 
     def bodies(self, snapshot: Snapshot) -> Bodies:
-        """The boxes of the actors that are on the map."""
+        """The boxes and velocities of the actors that are on the map."""
         world_from_box = snapshot.world_from_actor.copy()
         world_from_box[:, :, 3] += world_from_box[:, :, 2] * self._sizes_m[:, 2:] / 2
         here = np.isfinite(world_from_box[:, 0, 3])
-        return Bodies(self.ids[here], self._names[here], world_from_box[here], self._sizes_m[here])
+        speeds_mps = np.pad(snapshot.speeds_mps, (0, len(self.parked)))
+        velocities_mps = speeds_mps[:, None] * world_from_box[:, :, 0] * [1, 1, 0]
+        sizes_m, velocities_mps = self._sizes_m[here], velocities_mps[here]
+        return Bodies(
+            self.ids[here], self._names[here], world_from_box[here], sizes_m, velocities_mps
+        )
 
     @cached_property
     def surfaces(self) -> Surfaces:
@@ -163,15 +169,6 @@ class EpisodeWorld:
             if actor.name in VEHICLE_CLASSES
         }
         return Surfaces(join(np.empty((0, 3, 3)), *buildings), world.static_meshes[-1], vehicles)
-
-    def motion(self, snapshot: Snapshot) -> Motion:
-        """The poses and velocities of the vehicles that are on the map."""
-        bodies = self.bodies(snapshot)
-        rows = np.searchsorted(self.ids, bodies.ids)
-        speeds_mps = np.pad(snapshot.speeds_mps, (0, len(self.actors)))[rows]
-        velocities_mps = speeds_mps[:, None] * bodies.world_from_box[:, :, 0] * [1, 1, 0]
-        kept = np.isin(bodies.names, VEHICLE_CLASSES)
-        return Motion(bodies.ids[kept], bodies.world_from_box[kept], velocities_mps[kept])
 
     def ranges_m(self, snapshot: Snapshot, world_from_lidar: Pose, lidar: Lidar) -> FloatArray:
         """(channels, rays) of true distances to the first hit, infinite for a miss."""
@@ -201,6 +198,7 @@ class _Pedestrians:
         self._paths = np.array(paths)[rng.choice(len(paths), count, p=lengths_m / lengths_m.sum())]
         self._start_m = rng.uniform(0, shapely.length(self._paths))
         self._velocity_mps = rng.uniform(0.7, 1.7, count) * rng.choice([-1, 1], count)
+        self.speeds_mps = np.abs(self._velocity_mps)
 
     def placements(self, time_s: float) -> FloatArray:
         """(pedestrians, 4) of x, y, z in metres and heading in radians."""

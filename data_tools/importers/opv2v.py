@@ -4,7 +4,9 @@ In OPV2V and V2XSet a pose is six numbers, and boxes lie in CARLA's left-handed 
 it is a 4 × 4 matrix, and boxes lie in the frame of the agent's own LiDAR, as its points do.
 """
 
+import itertools
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +18,11 @@ from scipy.spatial.transform import Rotation
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.world import Bodies
 from v2x_fl.kitti.writer import KittiWriter
 
 from ..labelling import label
-from ..simulator import Bodies, Scan
+from ..simulator import Scan
 from .cloud_files import READERS
 from .frames import cut_last_fifth
 from .layouts import SPLIT_FOLDERS
@@ -36,6 +39,7 @@ _CLASSES = {"concretetruck": "Truck", "bicyclerider": "Cyclist"}  # of V2V4Real'
 # The recording vehicle has no box in the files. This is the one that OpenCOOD masks.
 _OWN_CENTRE_M, _OWN_SIZE_M = np.array([0.5, 0, -0.9]), np.array([4.7, 2.0, 1.8])
 _OWN_ID = -(2**62)  # not the agent's, which one of V2V4Real's objects may have too
+_LOOKS_FOR_OWN_BOX = 5  # at each other agent
 
 
 class _Files(NamedTuple):
@@ -43,13 +47,15 @@ class _Files(NamedTuple):
     yaml: Path
 
 
-Scenario = list[list[_Files]]  # each vehicle's frames
+Scenario = list[list[_Files]]  # each agent's frames
 
 
 class _Stream(NamedTuple):
     is_val: bool
-    vehicle: int  # its place in its scenario
+    is_roadside: bool
+    place: int  # among the cars of its scenario, or among its roadside sensors
     frames: list[_Files]
+    scenario: Scenario
 
 
 class _Annotation(NamedTuple):
@@ -71,11 +77,16 @@ def is_opv2v(data: Path) -> bool:
 def import_opv2v(source: Source, out: Path, vehicles: int | None) -> Iterator[tuple[int, int]]:
     """Vehicle k gets the k-th connected car of every scenario. Yields frames done and in all."""
     streams = list(_streams(source.root))
-    most = min(max((s.vehicle + 1 for s in streams if s.is_val == v), default=0) for v in (0, 1))
-    if not 0 < (vehicles := vehicles or most) <= most:
+    cars = [stream for stream in streams if not stream.is_roadside]
+    most = min(max((s.place + 1 for s in cars if s.is_val == v), default=0) for v in (0, 1))
+    if not 0 < (vehicles or most) <= most:
         raise UserError(
             f"{source.root} has both train and val frames for {most} vehicles, not {vehicles or 1}."
         )
+    folders = defaultdict[str, list[_Stream]](list)
+    for stream in streams:
+        place = stream.place % vehicles if vehicles and not stream.is_roadside else stream.place
+        folders[f"{'roadside' if stream.is_roadside else 'vehicle'}_{place}"].append(stream)
     first = streams[0].frames[0]
     is_real = _read_annotation(first, Source(source.root, {})).has_matrix_pose
     log.info(
@@ -85,34 +96,59 @@ def import_opv2v(source: Source, out: Path, vehicles: int | None) -> Iterator[tu
         if is_real
         else "OPV2V or V2XSet, by its poses of six numbers: mirrored out of CARLA's frame",
     )
-    name, height_m = ("v2v4real", None) if is_real else ("opv2v", _OPV2V_LIDAR_HEIGHT_M)
     done, total, unseen = 0, sum(len(stream.frames) for stream in streams), 0
-    for number in range(vehicles):
-        writer = KittiWriter(out / f"vehicle_{number}", name, height_m, 360)
-        writer.begin(0)
-        own = [(s.is_val, f) for s in streams if s.vehicle % vehicles == number for f in s.frames]
-        for frame, (_, files) in enumerate(own):
-            has_matrix_pose, world_from_lidar, bodies = _read_annotation(files, source)
-            if has_matrix_pose != is_real:
-                raise UserError(
-                    f"One of {files.yaml} and {first.yaml} has a matrix as its lidar_pose, and the "
-                    "other six numbers. Convert each dataset on its own."
+    for name, own in folders.items():
+        height_m = None if is_real or own[0].is_roadside else _OPV2V_LIDAR_HEIGHT_M
+        writer = KittiWriter(out / name, "v2v4real" if is_real else "opv2v", height_m, 360)
+        if len({stream.is_val for stream in own}) == 2:
+            writer.begin(0)
+        else:
+            log.warning("%s lacks train or val frames, so only `evaluate fusion=…` uses it.", name)
+            writer.begin(0, only_shares=True)
+        numbers = itertools.count()
+        for stream in own:
+            own_box = None if is_real or stream.is_roadside else _own_box(stream, source.root)
+            for files in stream.frames:
+                has_matrix_pose, world_from_lidar, bodies = _read_annotation(files, source)
+                if has_matrix_pose != is_real:
+                    raise UserError(
+                        f"One of {files.yaml} and {first.yaml} has a matrix as its lidar_pose, and "
+                        "the other six numbers. Convert each dataset on its own."
+                    )
+                points = source.clouds.read(source.use(files.scan))
+                points[:, 1] *= 1 if is_real else -1
+                labelled = label(
+                    bodies, Scan(_OWN_ID, points, _IDENTITY, 0.0, False), writer.camera
                 )
-            points = source.clouds.read(source.use(files.scan))
-            points[:, 1] *= 1 if is_real else -1
-            labelled = label(bodies, Scan(_OWN_ID, points, _IDENTITY, 0.0, False), writer.camera)
-            unseen += len(bodies.ids) - 1 - len(labelled.object_ids)
-            state = {
-                "source": source.name(files.scan),
-                "world_from_lidar": world_from_lidar.matrix.tolist(),
-                "object_ids": labelled.object_ids.tolist(),
-            }
-            writer.add(frame, labelled.points, labelled.labels, state)
-            yield (done := done + 1), total
-        writer.list_frames(sum(not is_val for is_val, _ in own))
+                unseen += len(bodies.ids) - 1 - len(labelled.object_ids)
+                state = {
+                    "source": source.name(files.scan),
+                    "world_from_lidar": world_from_lidar.matrix.tolist(),
+                    "object_ids": labelled.object_ids.tolist(),
+                    "own_box": own_box,
+                    "is_roadside": stream.is_roadside,
+                }
+                writer.add(next(numbers), labelled.points, labelled.labels, state)
+                yield (done := done + 1), total
+        writer.list_frames(sum(len(stream.frames) for stream in own if not stream.is_val))
     if unseen:
         log.info("Boxes left out, as no point of their frame's scan lies in them: %d.", unseen)
     source.report()
+
+
+def _own_box(stream: _Stream, root: Path) -> list[float] | None:
+    """In its LiDAR's frame. Only the other agents' files have a car's box."""
+    unmarked, own = Source(root, {}), {files.scan.stem: files for files in stream.frames}
+    for frames in stream.scenario:
+        for files in frames[:: 1 + len(frames) // _LOOKS_FOR_OWN_BOX]:
+            if frames is not stream.frames and (mine := own.get(files.scan.stem)):
+                _, world_from_other, bodies = _read_annotation(files, unmarked)
+                if (is_own := bodies.ids == int(mine.scan.parent.name)).any():
+                    lidar_from_world = _read_annotation(mine, unmarked).world_from_lidar.inverse()
+                    return bodies.upright_boxes(lidar_from_world @ world_from_other)[is_own][
+                        0
+                    ].tolist()
+    return None
 
 
 def _streams(root: Path) -> Iterator[_Stream]:
@@ -126,19 +162,23 @@ def _streams(root: Path) -> Iterator[_Stream]:
     if not val and len(train) > 1:
         train, val = cut_last_fifth(train)
     elif not val:
-        cut = len(cut_last_fifth(train[0][0])[0])
+        cut = len(cut_last_fifth(max(train[0], key=len))[0])
         train, val = [[s[:cut] for s in train[0]]], [[s[cut:] for s in train[0]]]
     for is_val, scenarios in ((False, train), (True, val)):
         for scenario in scenarios:
-            yield from (_Stream(is_val, k, frames) for k, frames in enumerate(scenario) if frames)
+            places = Counter[bool]()
+            for frames in filter(None, scenario):
+                is_roadside = frames[0].scan.parent.name.startswith("-")
+                yield _Stream(is_val, is_roadside, places[is_roadside], frames, scenario)
+                places[is_roadside] += 1
 
 
 def _scenarios(folder: Path | None) -> list[Scenario]:
-    """The folder, or those in it. V2XSet's roadside sensors, of negative id, are left out."""
+    """The folder, or those in it. V2XSet's roadside sensors have negative ids."""
 
     def agents(scenario: Path | None) -> Scenario:
-        cars = (path for path in subfolders(scenario) if path.name.isdecimal())
-        return [frames for car in cars if (frames := _frames(car))]
+        numbered = (p for p in subfolders(scenario) if p.name.removeprefix("-").isdecimal())
+        return [frames for agent in numbered if (frames := _frames(agent))]
 
     if lone := agents(folder):
         return [lone]

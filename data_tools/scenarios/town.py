@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field, StrictBool, field_validator
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.seeding import generator
 from v2x_fl.common.settings import Count, PositiveCount, Real, Settings, Share
+from v2x_fl.geometry.pose import Pose
 
 from ..lidar import Lidar
 from ..recording import TICK_S, Episode
@@ -19,6 +20,8 @@ from ..roads import Roads
 TOP_SPEED_MPS = 18.0  # no vehicle of the fleet drives faster
 _END_MARGIN_M = 3.0  # keeps a waiting car out of the junction
 _ROADSIDE_UNIT_M = (3.0, 5.0)  # from a lane's middle towards its kerb, and above it
+_LIDAR_BELOW_ANTENNA_M = 1.0
+ROADSIDE_NAME = "roadside_0"
 
 RoadUsers = Annotated[Count, Field(le=2000)]
 
@@ -55,6 +58,8 @@ class Town(Settings):
     roadside_unit_m: tuple[Real, Real, Real] | None
     traffic: Traffic
     lidar: Lidar
+    # Stored only when set, so that data without one is known by the settings that it always had.
+    roadside_lidar: StrictBool = Field(False, exclude_if=lambda is_set: not is_set)
 
     @field_validator("map")
     @classmethod
@@ -85,6 +90,22 @@ class Town(Settings):
         """The names of the fleet's folders: vehicle_0, vehicle_1 and so on."""
         digits = len(str(self.vehicles - 1))
         return [f"vehicle_{index:0{digits}d}" for index in range(self.vehicles)]
+
+    @property
+    def lidars(self) -> dict[str, Lidar]:
+        """By folder: each vehicle's, then any roadside one, which scans all round."""
+        lidars = {name: self.lidar_of(index) for index, name in enumerate(self.vehicle_names)}
+        if self.roadside_lidar:
+            height_m = (self.roadside_unit_m or _ROADSIDE_UNIT_M)[-1] - _LIDAR_BELOW_ANTENNA_M
+            changes = {"horizontal_fov_deg": 360.0, "height_m": height_m}
+            lidars[ROADSIDE_NAME] = self.lidar.model_copy(update=changes)
+        return lidars
+
+    def roadside_lidar_pose(self, roads: Roads, roadside_unit_m: FloatArray) -> Pose:
+        """world_from_lidar: under the unit's antenna, facing `landmark_m`."""
+        x_m, y_m, z_m = roadside_unit_m
+        east_m, north_m = self.landmark_m(roads) - (x_m, y_m)
+        return Pose.upright(x_m, y_m, z_m - _LIDAR_BELOW_ANTENNA_M, np.arctan2(north_m, east_m))
 
     def plan(self, roads: Roads, episode: Episode) -> Sequence[Drive | None]:
         """The episode's `drives`, drawn from the scenario's seed."""

@@ -98,7 +98,7 @@ def recording(tmp_path):
 def test_opv2v_arrives_right_handed_with_its_points_in_their_boxes(recording, tmp_path):
     source, lidar_from_car = recording
     succeed("convert", f"data={source}", f"out={tmp_path}/fleet")
-    first, second = open_fleet(tmp_path / "fleet")
+    first, second = open_fleet(tmp_path / "fleet")  # the roadside sensor has no val frames
     assert [len(folder.ids(s)) for folder in (first, second) for s in ("train", "val")] == [
         4,
         2,
@@ -115,7 +115,7 @@ def test_opv2v_arrives_right_handed_with_its_points_in_their_boxes(recording, tm
         assert contain(box[None], points).all()
         np.testing.assert_allclose(points[:, 3], [0.8] * 500)  # less the point on its own body
     succeed("convert", f"data={source}/train/a", f"out={tmp_path}/one")
-    assert [folder.ids("val") for folder in open_fleet(tmp_path / "one")] == [["000001"]] * 2
+    assert [folder.ids("val") for folder in open_fleet(tmp_path / "one")] == [["000001"]] * 3
 
 
 @pytest.mark.parametrize(

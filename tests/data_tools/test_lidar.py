@@ -3,12 +3,12 @@ import pytest
 from scipy.spatial.transform import Rotation
 from support import build, oracle
 
+from v2x_fl.data_tools import Bodies, Scan
 from v2x_fl.data_tools.embedded.meshes import slab
 from v2x_fl.data_tools.embedded.raycast import Scene, mesh_poses
 from v2x_fl.data_tools.embedded.world import EpisodeWorld, World
 from v2x_fl.data_tools.labelling import label
 from v2x_fl.data_tools.recording import Episode
-from v2x_fl.data_tools.simulator import Bodies, Scan
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.calibration import Calibration

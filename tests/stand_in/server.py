@@ -243,9 +243,8 @@ class StandIn:
     def _spawn(self, description, transform, parent):
         _, name, attributes = description
         if name.startswith(("sensor.", "controller.")):
-            actor = self._add(
-                name, attributes, parent=parent[1], mount=transform[0] if "sensor" in name else None
-            )
+            mount = transform if "sensor" in name else None
+            actor = self._add(name, attributes, parent=parent[1] if parent[0] else 0, mount=mount)
             self._sensors_made += [actor.values] if actor.mount else []
             return actor
         role = next(value for key, _, value in attributes if key == "role_name")
@@ -332,12 +331,13 @@ class StandIn:
             world_from_actor=np.where(absent[:, None, None], np.nan, snapshot.world_from_actor),
         )
         for number, sensor in enumerate(sensors):
-            if sensor.parent not in actors or not self._wire.subscribers[sensor.id]:
+            if sensor.parent not in (0, *actors) or not self._wire.subscribers[sensor.id]:
                 continue
-            carrier = transform_of(snapshot.world_from_actor[actors[sensor.parent].row])
-            transform = carla.Transform(
-                carla.Location(carrier.transform(carla.Location(*sensor.mount))), carrier.rotation
-            )
+            location, rotation = carla.Location(*sensor.mount[0]), carla.Rotation(*sensor.mount[1])
+            if sensor.parent:
+                carrier = transform_of(snapshot.world_from_actor[actors[sensor.parent].row])
+                location, rotation = carla.Location(carrier.transform(location)), carrier.rotation
+            transform = carla.Transform(location, rotation)
             if "camera" in sensor.name:
                 kind, body = _CAMERA, picture(sensor.values, frame)
             elif quirks.canned and sensor.kept:

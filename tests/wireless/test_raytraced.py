@@ -10,7 +10,7 @@ from support import in_a_process, oracle
 import v2x_fl
 from v2x_fl.data_tools.embedded.meshes import block
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.world import Motion, Surfaces, read_motion, read_surfaces
+from v2x_fl.kitti.world import Bodies, Surfaces, read_bodies, read_surfaces
 from v2x_fl.wireless import Raytraced, Scene, ray_tracer, raytraced
 from v2x_fl.wireless.trajectory import RecordedTrajectory
 
@@ -31,11 +31,12 @@ def test_a_metal_side_mirrors_the_direct_ray_and_shifts_it_as_it_closes_in():
     """The side lies 15 m from both ends, which are 40 m apart. So the mirrored path is 50 m."""
     far_m = np.array([4e5, 5e6, 0])  # as in a georeferenced map
     pose = np.column_stack([np.eye(3), far_m + np.array([20, 16, 0])])
-    motion = Motion(np.array([7]), pose[None], np.array([[3.0, -10, 0]]))
+    names, velocities_mps = np.array(["Pedestrian", "Truck"]), np.array([[1, 1, 0], [3.0, -10, 0]])
+    bodies = Bodies(np.array([3, 7]), names, np.stack([pose] * 2), np.ones((2, 3)), velocities_mps)
     surfaces = Surfaces(NOTHING, NOTHING, {7: block((-6, -1, -4), (6, 1, 4))})
     (found,) = ray_tracer.trace(
         surfaces,
-        motion,
+        bodies,
         far_m,
         [far_m + np.array([40, 0, 0])],
         carrier_hz=5.9e9,
@@ -54,10 +55,14 @@ def test_a_metal_side_mirrors_the_direct_ray_and_shifts_it_as_it_closes_in():
 def test_the_stored_meshes_are_those_that_the_lidar_saw(smoke_data):
     open3d = oracle("open3d")
     frame = v2x_fl.open_dataset(smoke_data).frames("vehicle_0")[0]
-    surfaces, motion = read_surfaces(smoke_data, 0), read_motion(smoke_data, frame.id)
-    placed = zip(motion.ids, motion.world_from_box, strict=True)
+    surfaces, bodies = read_surfaces(smoke_data, 0), read_bodies(smoke_data, frame.id)
+    placed = zip(bodies.ids, bodies.world_from_box, strict=True)
     vehicles = np.concatenate(
-        [surfaces.vehicles[i] @ pose[:, :3].T + pose[:, 3] for i, pose in placed]
+        [
+            surfaces.vehicles[i] @ pose[:, :3].T + pose[:, 3]
+            for i, pose in placed
+            if i in surfaces.vehicles
+        ]
     )
     points_m = frame.world_from_lidar.apply(frame.points[:, :3]).astype(np.float32)
 

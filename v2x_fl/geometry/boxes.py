@@ -41,6 +41,12 @@ def contain(boxes: FloatArray, points: FloatArray) -> BoolArray:
     return _contain(np.ascontiguousarray(boxes, dtype=np.float32), xyz)
 
 
+def covers_origin(boxes: FloatArray) -> BoolArray:
+    """(boxes,) true where a box, seen from above, holds the origin: it is the sensor's vehicle."""
+    offset_m = (boxes[:, 0] + 1j * boxes[:, 1]) * np.exp(-1j * boxes[:, 6])
+    return (2 * np.abs(offset_m.real) < boxes[:, 3]) & (2 * np.abs(offset_m.imag) < boxes[:, 4])
+
+
 def points_inside(boxes: FloatArray, points: FloatArray) -> Iterator[IntArray]:
     """For each box, the rising numbers of its points. Unlike `contain`, for any number of both."""
     if len(boxes) * len(points) <= _MOST_PAIRS:

@@ -37,6 +37,10 @@ class Pose:
         heading = np.arctan2(forward[:, 1], forward[:, 0])
         return np.column_stack([self.apply(boxes[:, :3]), boxes[:, 3:6], heading])
 
+    def levelled(self) -> Self:
+        """The same place and heading, without pitch and roll."""
+        return type(self)(self.upright(0, 0, 0, self.heading_rad).rotation, self.translation_m)
+
     def inverse(self) -> Self:
         return type(self)(self.rotation.T, -self.rotation.T @ self.translation_m)
 
@@ -47,10 +51,14 @@ class Pose:
         return np.asarray(self.matrix, dtype)
 
     @property
+    def heading_rad(self) -> float:
+        """Of the source's x axis, seen from above in the target frame."""
+        return float(np.arctan2(self.rotation[1, 0], self.rotation[0, 0]))
+
+    @property
     def forward(self) -> FloatArray:
         """(3,) the level unit vector under the source's x axis, in the target frame."""
-        heading_rad = np.arctan2(self.rotation[1, 0], self.rotation[0, 0])
-        return np.array([np.cos(heading_rad), np.sin(heading_rad), 0.0])
+        return np.array([np.cos(self.heading_rad), np.sin(self.heading_rad), 0.0])
 
     @property
     def matrix(self) -> FloatArray:

@@ -1,12 +1,12 @@
 """A fleet's data, frame by frame and instant by instant."""
 
 import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import validated
@@ -17,7 +17,9 @@ from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.kitti.folder import KittiFolder, log_conventions, open_fleet
 from v2x_fl.kitti.labels import Names
 from v2x_fl.kitti.layout import Split
-from v2x_fl.kitti.states import read_origin
+from v2x_fl.kitti.states import Origin, read_origin
+
+_TICK_S = {"opv2v": 0.05, "v2v4real": 0.1}  # what the names of their files count
 
 
 @dataclass(frozen=True)
@@ -61,9 +63,22 @@ class Frame:
         return self.folder.conventions.sensor_height_m
 
     @cached_property
+    def origin(self) -> Origin:
+        """What its state file says."""
+        return read_origin(self.folder.path("state", self.id))
+
+    @property
     def world_from_lidar(self) -> Pose | None:
         """The LiDAR's pose. None for data without recorded poses."""
-        return read_origin(self.folder.path("state", self.id))[0]
+        return self.origin.world_from_lidar
+
+
+class Instant(NamedTuple):
+    """The frames of one instant, by vehicle. Those of one `episode` share a world and a clock."""
+
+    episode: Hashable
+    time_s: float | None
+    frames: dict[str, Frame]
 
 
 @dataclass(frozen=True)
@@ -93,15 +108,27 @@ class Dataset:
 
         Frames with the same id are one instant. Imported recordings go by their source instead.
         """
-        instants: dict[object, list[tuple[KittiFolder, str]]] = defaultdict(list)
-        for folder in self.folders:
-            for frame_id in folder.ids(split):
-                source = read_origin(folder.path("state", frame_id))[1]
-                # SCENARIO/AGENT/TIME
-                key = (source.parent.parent, source.stem) if source else frame_id
-                instants[key].append((folder, frame_id))
-        for frames in instants.values():
-            yield {folder.name: Frame(folder, frame_id) for folder, frame_id in frames}
+        for instant in self.instants(split):
+            yield {name: Frame(frame.folder, frame.id) for name, frame in instant.frames.items()}
+
+    def instants(self, split: Split = "all") -> list[Instant]:
+        """The same, with their episodes and times. A frame keeps its points once they are read."""
+        folders = [folder for folder in self.folders if folder.has(split)] or self.folders
+        instants: dict[Hashable, Instant] = {}
+        for folder in folders:
+            repeats = Counter[Hashable]()
+            for frame in (Frame(folder, frame_id) for frame_id in folder.ids(split)):
+                key: Hashable = frame.id
+                episode: Hashable = frame.origin.episode
+                time_s = frame.origin.time_s
+                if source := frame.origin.source:  # SCENARIO/AGENT/TIME
+                    repeats[place := (source.parent.parent, source.stem)] += 1
+                    # Where a folder holds several agents of a scene, each lap is its own scene.
+                    key, episode = (place, repeats[place]), (place[0], repeats[place])
+                    if folder.simulator in _TICK_S and source.stem.isdecimal():
+                        time_s = int(source.stem) * _TICK_S[folder.simulator]
+                instants.setdefault(key, Instant(episode, time_s, {})).frames[folder.name] = frame
+        return list(instants.values())
 
 
 def open_dataset(path: str | os.PathLike[str], **options: Any) -> Dataset:
@@ -111,6 +138,6 @@ def open_dataset(path: str | os.PathLike[str], **options: Any) -> Dataset:
         options: any of the `dataset.*` options, such as `sensor_height_m=2.1`.
     """
     data = resolve_data(Path(path).expanduser())
-    fleet = open_fleet(data, validated(DatasetOptions, options, "dataset"))
+    fleet = open_fleet(data, validated(DatasetOptions, options, "dataset"), everyone=True)
     log_conventions(fleet)
     return Dataset(data, fleet)

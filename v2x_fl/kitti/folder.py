@@ -66,6 +66,7 @@ class KittiFolder:
         self.layout, self.root, self.name, self._ids = layout, layout.root, layout.name, layout.ids
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
         self.simulator: str = record.pop("simulator", "external")
+        self.only_shares = record.pop("only_shares", False) is True
         try:
             own = DatasetOptions(**record).stated_for(self.name)
         except ValidationError as error:
@@ -101,6 +102,10 @@ class KittiFolder:
                 f"{self.root} is missing, or holds other frames than where the command runs. "
                 "Put the data on shared storage, at the same path on every node."
             )
+
+    def has(self, split: Split) -> bool:
+        """Whether any frame is in this split."""
+        return bool(self._ids.get(split))
 
     def ids(self, split: Split) -> list[str]:
         if split not in self._ids:
@@ -178,9 +183,16 @@ class KittiFolder:
 
 
 def open_fleet(
-    data: Path, options: DatasetOptions | None = None, recorded: Recorded | None = None
+    data: Path,
+    options: DatasetOptions | None = None,
+    recorded: Recorded | None = None,
+    everyone: bool = False,
 ) -> list[KittiFolder]:
-    """Every vehicle's folder in `data`, read as `options` state, or else as `recorded`."""
+    """Every vehicle's folder in `data`, read as `options` state, or else as `recorded`.
+
+    Args:
+        everyone: also the imported agents that lack a split, and so only share what they see.
+    """
     layouts, options = find_fleet(data), options or DatasetOptions()
     options.require_known(list(layouts))
     fleet = [
@@ -189,7 +201,7 @@ def open_fleet(
     ]
     if (fleet[0].root / VEHICLE_FILE).exists():
         _warn_if_cut_short(fleet[0].root.parent)
-    return fleet
+    return [folder for folder in fleet if everyone or not folder.only_shares] or fleet
 
 
 def log_conventions(fleet: Sequence[KittiFolder]) -> None:

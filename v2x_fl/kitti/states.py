@@ -1,8 +1,9 @@
 """training/state/ID.json: where the vehicle was, which KITTI itself does not record."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -50,12 +51,44 @@ def _finite(value: object) -> FloatArray:
     return np.asarray_chkfinite(np.array(value, float))
 
 
-def read_origin(path: Path) -> tuple[Pose | None, PurePosixPath | None]:
-    """A frame's world_from_lidar, and the file that it was imported from. Either may be absent."""
+class Origin(NamedTuple):
+    """Where, when and by whom a frame was recorded. Any part may be unknown, and then None.
+
+    Attributes:
+        episode: frames of one episode share a world and a clock.
+        source: the file that an imported frame came from.
+        own_box: (7,) of the vehicle itself, in the LiDAR's frame.
+        object_ids: of the label rows.
+    """
+
+    world_from_lidar: Pose | None = None
+    episode: int | None = None
+    time_s: float | None = None
+    source: PurePosixPath | None = None
+    own_box: FloatArray | None = None
+    is_roadside: bool = False
+    object_ids: tuple[int, ...] | None = None
+
+
+_ORIGIN_READERS: dict[str, Callable[[Any], Any]] = {
+    "world_from_lidar": lambda matrix: Pose.from_matrix(_finite(matrix).reshape(4, 4)),
+    "episode": int,
+    "time_s": lambda time_s: _finite(time_s).item(),
+    "source": PurePosixPath,
+    "own_box": lambda box: _finite(box).reshape(7),
+    "is_roadside": lambda flag: bool(_finite(flag).item()),
+    "object_ids": lambda ids: tuple(map(int, ids)),
+}
+
+
+def read_origin(path: Path) -> Origin:
+    """Of a frame that may have no state file."""
     try:
         stored = json.loads(read_text(path)) if path.exists() else {}
-        matrix, source = stored.get("world_from_lidar"), stored.get("source")
-        pose = matrix and Pose.from_matrix(np.asarray_chkfinite(matrix, float).reshape(4, 4))
-        return pose, source and PurePosixPath(source)
+        given = (key for key in _ORIGIN_READERS if stored.get(key) is not None)
+        return Origin(**{key: _ORIGIN_READERS[key](stored[key]) for key in given})
     except (ValueError, TypeError, AttributeError):
-        raise UserError(f"{path} must be JSON, with a finite world_from_lidar (4 × 4).") from None
+        raise UserError(
+            f"{path} must be JSON, with a finite world_from_lidar (4 × 4). If present, time_s and "
+            "episode are numbers, own_box is seven, and object_ids is a list of them."
+        ) from None

@@ -1,11 +1,13 @@
-"""world/: the surfaces that a simulator's LiDARs saw, kept so that radio can be traced on them.
+"""world/: a simulator's truth, which no vehicle knows.
 
-scenery.npz holds what never moves, episodes/N.npz the shapes of an episode's vehicles, and
-ticks/ID.npz where those are in one frame.
+ticks/ID.npz holds every object of one frame. For ray tracing, the embedded simulator adds what
+never moves in scenery.npz, and the shapes of an episode's vehicles in episodes/N.npz.
 """
 
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,8 @@ import numpy as np
 from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.common.files import replacing_file
 from v2x_fl.errors import DamagedError, UserError
+from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.labels import Names
 
 WORLD_FOLDER = "world"
 
@@ -32,18 +36,33 @@ class Surfaces(NamedTuple):
     vehicles: Mapping[int, FloatArray]
 
 
-class Motion(NamedTuple):
-    """The vehicles that are on the map in one frame.
+@dataclass(frozen=True)
+class Bodies:
+    """The true 3D box of every object at one tick, the fleet included. A box may tilt.
 
     Attributes:
-        ids: (vehicles,) object ids.
-        world_from_box: (vehicles, 3, 4) the rotation, then the centre.
-        velocities_mps: (vehicles, 3) along the world's axes.
+        ids: (objects,) they hold within an episode.
+        names: (objects,) KITTI classes.
+        world_from_box: (objects, 3, 4) the rotation, then the centre.
+        sizes_m: (objects, 3) length, width and height.
+        velocities_mps: (objects, 3) along the world's axes. None if the simulator gives none.
     """
 
     ids: IntArray
+    names: Names
     world_from_box: FloatArray
-    velocities_mps: FloatArray
+    sizes_m: FloatArray
+    velocities_mps: FloatArray | None = None
+
+    def upright_boxes(self, lidar_from_world: Pose) -> FloatArray:
+        """(objects, 7). KITTI's boxes cannot tilt, so each grows to just hold the tilted one."""
+        rotations = lidar_from_world.rotation @ self.world_from_box[:, :, :3]
+        heading = np.arctan2(rotations[:, 1, :1], rotations[:, 0, :1])
+        x, y, z = np.moveaxis(rotations, 1, 0)
+        cos, sin = np.cos(heading), np.sin(heading)
+        tilts = np.stack([cos * x + sin * y, cos * y - sin * x, z], axis=1)
+        sizes_m = (np.abs(tilts) * self.sizes_m[:, None]).sum(axis=2)
+        return np.hstack([lidar_from_world.apply(self.world_from_box[:, :, 3]), sizes_m, heading])
 
 
 def write_surfaces(data: Path, episode: int, surfaces: Surfaces) -> None:
@@ -61,20 +80,33 @@ def write_surfaces(data: Path, episode: int, surfaces: Surfaces) -> None:
 
 def read_surfaces(data: Path, episode: int) -> Surfaces:
     """What `write_surfaces` stored."""
-    buildings, ground = _read(data, "scenery", "buildings", "ground")
-    ids, ends, triangles = _read(data, f"episodes/{episode}", "ids", "ends", "triangles")
-    meshes = zip(ids.tolist(), np.split(triangles, ends[:-1]), strict=True)
-    return Surfaces(buildings, ground, dict(meshes))
+    if not (path := data / WORLD_FOLDER / "scenery.npz").exists():
+        raise UserError(
+            f"Ray tracing needs the meshes that the LiDARs saw, and there is no {path}. Only the "
+            "embedded simulator writes them, from v2x-fl 0.3.0 on. Collect the data again in a new "
+            "folder, or choose channel=urban."
+        )
+
+    def by_id(ids: IntArray, ends: IntArray, triangles: FloatArray) -> dict[int, FloatArray]:
+        return dict(zip(ids.tolist(), np.split(triangles, ends[:-1]), strict=True))
+
+    vehicles = _read(data, f"episodes/{episode}", by_id)
+    return _read(data, "scenery", partial(Surfaces, vehicles=vehicles))
 
 
-def write_motion(data: Path, frame_id: str, motion: Motion) -> None:
-    """Store where the vehicles are in one frame."""
-    _write(data, f"ticks/{frame_id}", **motion._asdict())
+def write_bodies(data: Path, frame_id: str, bodies: Bodies) -> None:
+    """Store one frame's objects."""
+    _write(data, f"ticks/{frame_id}", **{k: v for k, v in vars(bodies).items() if v is not None})
 
 
-def read_motion(data: Path, frame_id: str) -> Motion:
-    """What `write_motion` stored."""
-    return Motion(*_read(data, f"ticks/{frame_id}", *Motion._fields))
+def has_bodies(data: Path, frame_id: str) -> bool:
+    """Whether a frame has the world's truth, as those collected from 0.3.0 on do."""
+    return (data / WORLD_FOLDER / "ticks" / f"{frame_id}.npz").exists()
+
+
+def read_bodies(data: Path, frame_id: str) -> Bodies:
+    """What `write_bodies` stored."""
+    return _read(data, f"ticks/{frame_id}", Bodies)
 
 
 def _write(data: Path, name: str, **arrays: Any) -> None:
@@ -82,15 +114,12 @@ def _write(data: Path, name: str, **arrays: Any) -> None:
         np.savez(file, **arrays)
 
 
-def _read(data: Path, name: str, *keys: str) -> list[Any]:
-    if not (path := data / WORLD_FOLDER / f"{name}.npz").exists():
-        raise UserError(
-            f"Ray tracing needs the meshes that the LiDARs saw, and there is no {path}. Only the "
-            "embedded simulator writes them, from v2x-fl 0.3.0 on. Collect the data again in a new "
-            "folder, or choose channel=urban."
-        )
+def _read[Value](data: Path, name: str, build: Callable[..., Value]) -> Value:
+    path = data / WORLD_FOLDER / f"{name}.npz"
     try:
         with np.load(path) as stored:
-            return [stored[key] for key in keys]
-    except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
-        raise DamagedError(f"{path} is damaged. Restore it, or collect the data again.") from None
+            return build(**stored)
+    except (FileNotFoundError, ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        raise DamagedError(
+            f"{path} is missing or damaged. Restore it, or collect the data again."
+        ) from None

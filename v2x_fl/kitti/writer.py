@@ -35,9 +35,9 @@ class KittiWriter:
         if camera_height_m is not None:
             self._fixed["planes"] = f"# Plane\nWidth 4\nHeight 1\n0 -1 0 {camera_height_m}\n"
 
-    def begin(self, first_frame: int) -> None:
-        """Frames from this one on are deleted."""
-        record = {"simulator": self._simulator, "labelled_fov_deg": self.labelled_fov_deg}
+    def begin(self, first_frame: int, **facts: Any) -> None:
+        """Frames from this one on are deleted. `facts` go into vehicle.json."""
+        record = {"simulator": self._simulator, "labelled_fov_deg": self.labelled_fov_deg, **facts}
         write_whole(self._root / VEHICLE_FILE, dump_record(record))
         for kind, suffix in SUFFIXES.items():
             for frame in self._frames(kind):

@@ -12,7 +12,7 @@ import numpy as np
 from v2x_fl.common.arrays import ComplexArray, FloatArray
 from v2x_fl.common.extras import require
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.world import Motion, Surfaces
+from v2x_fl.kitti.world import Bodies, Surfaces
 from v2x_fl.wireless.paths import LIGHT_MPS, unit_vectors
 
 _OLDEST_LLVM = 19  # 14 and 15 abort the process on recent CPUs
@@ -43,7 +43,7 @@ class Traced(NamedTuple):
 
 def trace(
     surfaces: Surfaces,
-    motion: Motion,
+    bodies: Bodies,
     server_m: FloatArray,
     antennas_m: Sequence[FloatArray],
     *,
@@ -53,9 +53,10 @@ def trace(
 ) -> list[Traced]:
     """The direct, reflected and diffracted paths between isotropic, vertical antennas."""
     rt, mi = sionna()
+    rows = np.flatnonzero(np.isin(bodies.ids, list(surfaces.vehicles)))
     meshes = [
         surfaces.vehicles[number] @ pose[:, :3].T + pose[:, 3]
-        for number, pose in zip(motion.ids.tolist(), motion.world_from_box, strict=True)
+        for number, pose in zip(bodies.ids[rows].tolist(), bodies.world_from_box[rows], strict=True)
     ]
     triangles = surfaces._asdict() | {"vehicles": np.concatenate([np.empty((0, 3, 3)), *meshes])}
     # About the server, since float32 has no millimetres left at a map's own coordinates.
@@ -91,10 +92,10 @@ def trace(
         np.asarray(values)[:, :, 0] for values in (found.objects, found.primitives, found.vertices)
     )
     velocities_mps = np.zeros(points_m.shape)  # (bounces, antennas, paths, 3)
-    if meshes:
+    if meshes and bodies.velocities_mps is not None:
         on_vehicle = hit == objects["vehicles"].object_id
         owners = np.searchsorted(np.cumsum(list(map(len, meshes))), triangle[on_vehicle], "right")
-        velocities_mps[on_vehicle] = motion.velocities_mps[owners]
+        velocities_mps[on_vehicle] = bodies.velocities_mps[rows[owners]]
     traced = []
     for k, antenna_m in enumerate(antennas_m):
         kept = np.argsort(-np.abs(gain[k]), kind="stable")[:_MOST_PATHS]

@@ -16,7 +16,7 @@ from v2x_fl.common.files import replacing_file
 from v2x_fl.common.locking import locked
 from v2x_fl.common.settings import Count, Positive, PositiveCount, Real
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.world import WORLD_FOLDER, read_motion, read_surfaces
+from v2x_fl.kitti.world import WORLD_FOLDER, read_bodies, read_surfaces
 from v2x_fl.wireless.channels import AlongTheDrive, Recorded, Scene
 from v2x_fl.wireless.paths import Multipath, Paths
 from v2x_fl.wireless.ray_tracer import Traced, trace
@@ -62,11 +62,11 @@ class Raytraced(AlongTheDrive):
         """Of the vehicles of one instant."""
         dataset, frame_id, episode, _, server_m = frames[0]
         surfaces = read_surfaces(dataset, episode)
-        motion = read_motion(dataset, frame_id)
+        bodies = read_bodies(dataset, frame_id)
         antennas_m = [frame.antenna_m for frame in frames]
         digest = hashlib.sha256(repr((self.carrier_ghz, self.bounces, self.rays)).encode())
-        for array in (*surfaces[:2], *surfaces.vehicles.values(), *motion, server_m):
-            digest.update(array.tobytes())
+        for array in (*surfaces[:2], *surfaces.vehicles.values(), *vars(bodies).values(), server_m):
+            digest.update(b"" if array is None else array.tobytes())
         digest.update(np.array(antennas_m).tobytes())
         folder = self.cache or dataset / WORLD_FOLDER / "paths"
         file = folder / f"{frame_id}-{digest.hexdigest()[:16]}.npz"
@@ -80,7 +80,7 @@ class Raytraced(AlongTheDrive):
                     log.info("Tracing rays for each round. The paths are kept in %s.", folder)
                 traced = trace(
                     surfaces,
-                    motion,
+                    bodies,
                     server_m,
                     antennas_m,
                     carrier_hz=self.carrier_ghz * 1e9,
