@@ -64,6 +64,7 @@ nav:
       - carla.md
       - detector.md
       - evaluation.md
+      - cooperation.md
   - Radio:
       - wireless.md
       - street.md
@@ -84,11 +85,13 @@ nav:
       - Channel: examples/my_channel.md
       - Scenario: examples/my_scenario.md
       - Simulator: examples/my_simulator.md
+      - Fusion: examples/my_fusion.md
       - Executor: examples/my_executor.md
   - API reference:
       - v2x_fl: reference/v2x_fl.md
       - v2x_fl.coding: reference/v2x_fl.coding.md
       - v2x_fl.common: reference/v2x_fl.common.md
+      - v2x_fl.cooperation: reference/v2x_fl.cooperation.md
       - v2x_fl.data_tools: reference/v2x_fl.data_tools.md
       - v2x_fl.data_tools.carla: reference/v2x_fl.data_tools.carla.md
       - v2x_fl.data_tools.embedded: reference/v2x_fl.data_tools.embedded.md

@@ -16,6 +16,7 @@ PARTS = (
     "solvers",
     "links",
     "street",
+    "fusion",
     "fleet",
     "memory",
 )

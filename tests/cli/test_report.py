@@ -12,11 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 from scipy.stats import ttest_rel
 from support import headline, oracle, program, read_csv, succeed
 
 from v2x_fl.cli.main import main
+from v2x_fl.report.scenes import fleet_colour
 from v2x_fl.runs.compare import differing_keys, read_outcomes
 
 HOSTILE = "<img src=x onerror=document.title=7*6> $a_$ & 50%"
@@ -176,6 +177,16 @@ def test_view_saves_a_picture_without_a_display(smoke_run, tmp_path, monkeypatch
     assert "no such val frame" in capsys.readouterr().err
 
 
+def test_view_saves_the_fleets_drive_with_each_vehicle_in_its_colour(smoke_run, tmp_path):
+    succeed("view", f"run={smoke_run}", "gif=true", "png=true", f"out={tmp_path}")
+    assert (tmp_path / "fleet-000008.png").exists()
+    with Image.open(tmp_path / "fleet.gif") as animation:
+        assert animation.n_frames == 6
+        animation.seek(5)
+        counts = {colour: n for n, colour in animation.convert("RGB").getcolors()}
+    assert all(counts[ImageColor.getrgb(fleet_colour(k))] > 200 for k in range(4))
+
+
 def test_the_window_steps_through_frames(smoke_run, tmp_path):
     oracle("open3d")
     server = subprocess.Popen(
@@ -207,6 +218,8 @@ def test_the_window_steps_through_frames(smoke_run, tmp_path):
         assert answer("Right").startswith("2/24 vehicle_0 000009")
         assert answer("Up").startswith("16/24 vehicle_2 000011")
         assert answer("s").startswith("Saved")
+        assert answer("space").startswith("17/24")
+        assert viewer.stdout.readline().startswith("18/24")
         answer("q")
         assert viewer.wait() == 0
     finally:

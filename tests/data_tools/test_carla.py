@@ -16,10 +16,12 @@ import pytest
 from PIL import Image
 from support import build, oracle, state, succeed
 
+import v2x_fl
 from v2x_fl.cli.main import main
 from v2x_fl.data_tools.dataset import DatasetWriter
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.kitti.world import read_bodies
 
 carla = oracle("carla")
 from stand_in.client import ClientWithoutManager, Host  # noqa: E402
@@ -90,6 +92,31 @@ def assert_same_frames(fleet, embedded):
             for key in ("time_s", "world_from_lidar", "speed_mps", "line_of_sight"):
                 np.testing.assert_allclose(here[key], there[key], atol=1e-3)
             assert len(ours.scan(frame_id)) == pytest.approx(len(theirs.scan(frame_id)), abs=3)
+
+
+def test_a_roadside_lidar_and_the_worlds_truth_serve_fusion(serve, smoke_run, tmp_path):
+    server, words = serve("scenario.roadside_lidar=true")
+    succeed(*words)
+    assert_tidy(server)
+    options = *SCENE, "scenario.roadside_lidar=true", f"simulator.sway_deg={SWAY_DEG}"
+    succeed("collect", *options, f"out={tmp_path}/embedded")
+    assert_same_frames(open_fleet(tmp_path / "data"), open_fleet(tmp_path / "embedded"))
+    speeds_mps = [
+        np.sort(np.linalg.norm(own.velocities_mps[own.names == "Car"], axis=1))[-20:]
+        for own in (read_bodies(tmp_path / name, "000005") for name in ("data", "embedded"))
+    ]
+    np.testing.assert_allclose(*speeds_mps, atol=0.05)
+    assert speeds_mps[0].any()
+    scores = v2x_fl.evaluate(
+        "fusion=late",
+        "fusion.delay_s=0.2",
+        "fusion.range_m=300",
+        run=smoke_run,
+        data=tmp_path / "data",
+        out=tmp_path / "late",
+    )
+    assert scores.ap.objects.min() > 0
+    assert scores.messages.messages.tolist() == [1] * 12
 
 
 def assert_sound(fleet):

@@ -12,10 +12,11 @@ import torch
 from support import in_a_process, succeed
 
 import v2x_fl
-from v2x_fl.detector import AnchorShape, LossOptions, Objects
+from v2x_fl.cooperation import Observation
+from v2x_fl.detector import AnchorShape, Detections, LossOptions, Objects
 from v2x_fl.federated import Exchange
 from v2x_fl.federated.aggregators import AirComp
-from v2x_fl.geometry import iou
+from v2x_fl.geometry import Pose, iou
 from v2x_fl.wireless import Scene
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -200,3 +201,22 @@ def test_the_executor_gives_the_results_of_ours():
     run, options = run_script("executor")["run"], ("task=regression", "rounds=5")
     assert run.scores.equals(v2x_fl.train(*options, "executor.threads_per_update=1").scores)
     assert_same_from_yaml(run, *options, "executor=in_turn")
+
+
+def test_the_fusion_bills_its_floats_and_keeps_the_best_of_two_boxes():
+    names = run_script("fusion")
+    assert not (names["mine"].messages.bytes % 32).any()
+    words = f"run={names['run'].path}", "fusion=plain", "fusion.pose_noise_m=0.2"
+    assert v2x_fl.Evaluation(Path(from_yaml("evaluate", *words))).messages.equals(
+        names["mine"].messages
+    )
+
+    def seeing(x_m, ahead_m, scores):
+        boxes = np.array([[x, 0, -1, 4, 2, 1.5, 0] for x in ahead_m], float)
+        found = Detections(boxes, np.full(len(boxes), "Car"), np.array(scores))
+        return Observation(0, Pose.upright(x_m, 0, 0, 0), None, found, None)
+
+    fusion = names["Plain"]()
+    message = fusion.send(seeing(10, [-10, 10.5, 30], [1, 0.75, 0.25]), b"")
+    fused = fusion.fuse(seeing(0, [20], [0.5]), [message])
+    assert (fused.boxes[:, 0].tolist(), fused.scores.tolist()) == ([20.5, 40], [0.75, 0.25])

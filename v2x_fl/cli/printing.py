@@ -13,6 +13,7 @@ from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.report.lost_ap import headline_table, lost_ap_tables
 from v2x_fl.runs.components import name_of
 from v2x_fl.runs.folder import Run
+from v2x_fl.runs.fusions import figures_of, find_fusions
 from v2x_fl.runs.results import Evaluation
 
 if TYPE_CHECKING:  # some of these bring in torch or Matplotlib
@@ -63,18 +64,39 @@ def _task_scores(run: Run) -> None:
 
 
 def _evaluate(options: Any, scores: Evaluation) -> None:
+    if find_fusions([scores.path]) == [scores.path]:
+        return _fusion(scores)
     if (scores.path / "ap.csv").exists():
         how = read_record(scores.path / EVALUATION_FILE)
         print_ap(
             read_ap(scores.path),
             f"{'all vehicles’' if how['common'] else 'own'} frames, split {how['split']}, "
-            f"x {how['region']['x_m']} m, y {how['region']['y_m']} m\n"
-            f"simulator {how.get('simulator')}, model {how.get('model')}, "
-            f"device {how['device']} ({how['precision']})",
+            + _place(how),
             scores.reasons,
         )
     _lost_ap(scores)
     print(f"Results: {scores.path}")
+
+
+def _fusion(scores: Evaluation) -> None:
+    how = read_record(scores.path / EVALUATION_FILE)
+    truth = "the world's objects" if how["truth"] == "world" else "the union of the labels"
+    print_ap(
+        read_ap(scores.path),
+        f"fusion {name_of(how['fusion'])}, on {truth}, split {how['split']}, {_place(how)}",
+        scores.reasons,
+    )
+    print_rows("Means: Car AP from above, and what a member sends", [figures_of(scores.path)])
+    print(f"Report: {scores.path / 'report.html'}")
+    print(f"Results: {scores.path}")
+
+
+def _place(how: dict[str, Any]) -> str:
+    return (
+        f"x {how['region']['x_m']} m, y {how['region']['y_m']} m\n"
+        f"simulator {how.get('simulator')}, model {how.get('model')}, "
+        f"device {how['device']} ({how['precision']})"
+    )
 
 
 def _lost_ap(scores: Evaluation) -> None:
@@ -115,8 +137,12 @@ def _inspect(options: Any, found: "Inspection") -> None:
 
 def _view(options: Any, frames: "FrameList") -> None:
     has_display = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY"))
-    if options.png or (sys.platform == "linux" and not has_display):
-        print(f"Picture: {frames.save_from_above(frames.start)}")
+    has_display |= sys.platform != "linux"
+    if options.png or options.gif or not has_display:
+        if options.png or not frames.is_fleet:
+            print(f"Picture: {frames.save_from_above(frames.start)}")
+        if options.gif or (frames.is_fleet and not options.png):
+            print(f"Animation: {frames.save_animation()}")
     else:
         from v2x_fl.cli.viewer import browse
 

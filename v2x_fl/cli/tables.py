@@ -19,7 +19,9 @@ def print_ap(rows: Sequence[ApRow], origin: str, reasons: Sequence[str]) -> None
     for name in dict.fromkeys(row.name for row in rows):
         strict, loose = MIN_IOU[name]
         columns = [("3d", strict, difficulty) for difficulty in DIFFICULTIES]
-        if any(row.difficulty == "all" for row in rows):
+        if all(row.difficulty == "all" for row in rows):
+            columns = [(metric, iou, "all") for metric in ("3d", "bev") for iou in (loose, strict)]
+        elif any(row.difficulty == "all" for row in rows):
             columns = [("3d", loose, "all"), ("3d", strict, "all"), ("bev", loose, "all"), *columns]
         else:
             columns += [("bev", strict, difficulty) for difficulty in DIFFICULTIES]

@@ -7,7 +7,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -105,18 +105,20 @@ class Detector(nn.Module, ABC):
             sensor_height_m = -found_m
         lift = lift_m(self.road_z_m, sensor_height_m)
         with torch.no_grad(), _evaluating(self):
-            boxes, names, scores = self.predict(lifted(points, lift), dtype)
-        boxes, names, scores = (
-            np.reshape(boxes, (-1, 7)),
-            np.asarray(names, str),
-            np.asarray(scores),
+            found = self.predict(lifted(points, lift), dtype)
+        boxes, names, scores = checked(found, self.config.classes, f"{type(self).__name__}.predict")
+        return Detections(lifted(boxes, -lift), names, scores)
+
+
+def checked(found: Sequence[Any], classes: Sequence[str], source: str) -> Detections:
+    """Boxes, names and scores as arrays, from code that may be a user's. `source` names it."""
+    boxes, names, scores = found
+    boxes, names, scores = np.reshape(boxes, (-1, 7)), np.asarray(names, str), np.asarray(scores)
+    if not len(boxes) == len(names) == len(scores) or set(names) - set(classes):
+        raise UserError(
+            f"{source} must return boxes (n, 7), n names from {list(classes)} and n scores."
         )
-        if not len(boxes) == len(names) == len(scores) or set(names) - set(self.config.classes):
-            raise UserError(
-                f"{type(self).__name__}.predict must return boxes (n, 7), n names from "
-                f"{list(self.config.classes)} and n scores."
-            )
-        return Detections(lifted(boxes.astype(float), -lift), names, scores)
+    return Detections(boxes.astype(float), names, scores)
 
 
 def lift_m(model_road_z_m: float, sensor_height_m: float | None) -> float:

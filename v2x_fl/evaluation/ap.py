@@ -54,15 +54,18 @@ class ApRow:
         return astuple(self)[1:6] == tuple(HEADLINE.values())
 
 
-def average_precision(vehicle: str, comparison: Comparison, classes: Sequence[str]) -> list[ApRow]:
+def average_precision(
+    vehicle: str, comparison: Comparison, classes: Sequence[str], by_camera: bool = True
+) -> list[ApRow]:
     """The AP of each class, at every metric, overlap, difficulty and number of recall points.
 
-    Difficulty `all` is included when the frames come with their LiDAR view.
+    Difficulty `all` is included when the frames come with their LiDAR view, and the others
+    under `by_camera`.
     """
     return [
         row
         for name in classes
-        for curve in _curves(comparison, name)
+        for curve in _curves(comparison, name, by_camera)
         for row in _rows(vehicle, name, *curve)
     ]
 
@@ -104,9 +107,9 @@ def write_with_intervals(path: Path, rows: Sequence[ApRow]) -> None:
     write_csv(path, (*_COLUMNS, "low", "high"), (_cells(row) | ends(row) for row in rows))
 
 
-def write_ap(out: Path, rows: Sequence[ApRow]) -> None:
-    """Write ap.csv into the folder `out`."""
-    write_csv(out / "ap.csv", _COLUMNS, map(_cells, rows))
+def write_ap(out: Path, rows: Sequence[ApRow], name: str = "ap.csv") -> None:
+    """Write ap.csv, or another file with its columns, into the folder `out`."""
+    write_csv(out / name, _COLUMNS, map(_cells, rows))
 
 
 def write_ap_by_distance(out: Path, rows: Sequence[tuple[float, float, ApRow]]) -> None:
@@ -189,11 +192,11 @@ def _lidar_curves(lidar: LidarCurves, name: str, by_heading: bool = False) -> It
         yield metric, min_iou, "all", lidar.objects, lidar.curve(metric, min_iou, by_heading)
 
 
-def _curves(comparison: Comparison, name: str) -> Iterator[_Curve]:
+def _curves(comparison: Comparison, name: str, by_camera: bool) -> Iterator[_Curve]:
     if comparison.lidar_view:
         yield from _lidar_curves(LidarCurves(comparison, name), name)
     oriented = not (comparison.detections.alpha_rad == _NO_ALPHA).any()
-    for difficulty in DIFFICULTIES:
+    for difficulty in DIFFICULTIES if by_camera else ():
         devkit = DevkitCurves(comparison, name, difficulty)
         for metric, min_iou in [*product(_SPATIAL, MIN_IOU[name]), ("2d", MIN_IOU[name][0])]:
             precision, orientation = devkit.curves(metric, min_iou)

@@ -34,6 +34,23 @@ class Matching:
         Args:
             credit: (detections,) what each true positive earns in place of 1.
         """
+        true, best = self._envelope(credit)
+        first = np.searchsorted(true * RECALL_STEPS, np.arange(RECALL_STEPS + 1) * self.objects)
+        return np.append(best, 0)[first]
+
+    @property
+    def ap_percent(self) -> float:
+        """At 40 recall points."""
+        return 100 * float(self.precision()[1:].mean())
+
+    @property
+    def area_percent(self) -> float:
+        """All-point AP: the whole area under the interpolated precision."""
+        true, best = self._envelope(None)
+        return 100 * float(best @ np.diff(true, prepend=0)) / self.objects
+
+    def _envelope(self, credit: FloatArray | None) -> tuple[FloatArray, FloatArray]:
+        """At each falling threshold: the true positives, and the best precision from there on."""
         rows = np.flatnonzero(self.is_true | self.is_false)
         order = rows[np.argsort(-self.scores[rows])]
         # No threshold parts equal scores, so they enter the curve together.
@@ -43,14 +60,7 @@ class Matching:
             np.cumsum(flags[order], dtype=float)[last_of_score]
             for flags in (self.is_true, self.is_false, earned)
         )
-        best = np.maximum.accumulate((gained / (true + false))[::-1])[::-1]
-        first = np.searchsorted(true * RECALL_STEPS, np.arange(RECALL_STEPS + 1) * self.objects)
-        return np.append(best, 0)[first]
-
-    @property
-    def ap_percent(self) -> float:
-        """At 40 recall points."""
-        return 100 * float(self.precision()[1:].mean())
+        return true, np.maximum.accumulate((gained / (true + false))[::-1])[::-1]
 
 
 class LidarCurves:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from v2x_fl.common.files import write_csv
+from v2x_fl.common.files import write_csv, write_whole
 from v2x_fl.evaluation.ap import (
     ApRow,
     ap_by_distance,
@@ -42,9 +42,11 @@ class Scores:
     errors: list[dict[str, object]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, vehicle: str, comparison: Comparison, classes: Sequence[str]) -> Self:
+    def of(
+        cls, vehicle: str, comparison: Comparison, classes: Sequence[str], by_camera: bool = True
+    ) -> Self:
         """Without the frames' LiDAR view, there are only KITTI's rows and their reasons."""
-        rows = average_precision(*(job := (vehicle, comparison, classes)))
+        rows = average_precision(*(job := (vehicle, comparison, classes)), by_camera)
         reasons = list(explanations(comparison, rows))
         if comparison.lidar_view is None:
             return cls(rows, reasons)
@@ -65,3 +67,11 @@ def write_scores(out: Path, scores: Sequence[Scores]) -> None:
         write_csv(out / "precision.csv", list(curves[0]), curves)
     if errors := [row for own in scores for row in own.errors]:
         write_errors(out, errors)
+
+
+def write_with_reasons(out: Path, scores: Sequence[Scores]) -> int:
+    """Also reasons.txt, if there are any. Returns the number of rows in ap.csv."""
+    write_scores(out, scores)
+    if reasons := [reason for own in scores for reason in own.reasons]:
+        write_whole(out / "reasons.txt", "".join(f"{reason}\n" for reason in reasons))
+    return sum(len(own.rows) for own in scores)

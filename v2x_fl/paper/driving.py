@@ -10,13 +10,14 @@ from v2x_fl.evaluation.ap import read_headline
 from v2x_fl.paper.setting import Row, Setting
 from v2x_fl.report.plots import literal, plot
 from v2x_fl.report.scenes import (
-    MIN_SCORE,
     FrameView,
     busiest_frames,
     draw_fleet,
     draw_views,
+    height_in,
     is_one_moment,
 )
+from v2x_fl.report.shared_scene import MIN_SCORE
 from v2x_fl.runs.folder import Run
 
 _MOST_DRAWN = 20  # a model that has collapsed scores 0.5 everywhere
@@ -57,9 +58,9 @@ class Driving:
             for source, boxes in view.boxes.items()
             for box in boxes
         ]
-        height_in = 0.8 + 2.75 * ((len(self._views) + 1) // 2)
-        with plot(self._setting.save(6, rows), 9, height_in) as figure:
-            draw_views(figure, self._views, self._region.x_m, 20)
+        tall_in = 0.4 + height_in(len(self._views), self._region)
+        with plot(self._setting.save(6, rows), 9, tall_in) as figure:
+            draw_views(figure, self._views, self._region)
             drawn = (
                 f"Each scheme's {_MOST_DRAWN} best detections at most, of score {MIN_SCORE} or more"
             )

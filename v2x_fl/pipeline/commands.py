@@ -9,8 +9,12 @@ from v2x_fl.pipeline.config.options import Options
 from v2x_fl.pipeline.config.request import Request
 from v2x_fl.pipeline.progress import Progress, logged_progress
 
-# Training's options lie apart from its work, so that a bad one is refused before torch is loaded.
-_OPTIONS_MODULES = {"run": "train_options", "train": "train_options"}
+# These options lie apart from their work. So a bad one of training is refused before torch loads.
+_OPTIONS_MODULES = {
+    "run": "train_options",
+    "train": "train_options",
+    "evaluate": "evaluate_options",
+}
 
 
 def options_for(request: Request, in_sweep: bool = False) -> Options:

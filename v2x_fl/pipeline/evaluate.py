@@ -6,28 +6,24 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
-from pydantic import StrictBool
 
 from v2x_fl.common.files import read_text, write_whole
 from v2x_fl.common.locking import locked
-from v2x_fl.common.settings import Device, Interval, Precision, Settings
-from v2x_fl.detector.anchor_config import BackendName
 from v2x_fl.detector.interface import Detector
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.frames import Comparison
-from v2x_fl.evaluation.scores import Scores, write_scores
-from v2x_fl.federated.executors.interface import Executor
+from v2x_fl.evaluation.scores import Scores, write_with_reasons
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.diagnosis import check_folder
 from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, fleet_fingerprint, log_conventions
-from v2x_fl.kitti.layout import Split
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import scan_digest
-from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
+from v2x_fl.pipeline.evaluate_fusion import evaluate_fusion
+from v2x_fl.pipeline.evaluate_options import EvaluateOptions
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.report import refresh_run_page
 from v2x_fl.runs.evaluations import choose_folder, replacing
@@ -39,40 +35,6 @@ from v2x_fl.tasks.detection.scoring import Evaluator
 log = logging.getLogger(__name__)
 
 _FRAMES_A_JOB = 32
-
-
-class ModelOptions(Settings):
-    """The one `model.*` option that a trained model leaves open."""
-
-    sparse_backend: BackendName
-
-
-class RegionOptions(Settings):
-    """Sides of the region to score. None is the run's own."""
-
-    x_m: Interval | None = None
-    y_m: Interval | None = None
-
-
-class EvaluateOptions(Options):
-    """The options of `evaluate`."""
-
-    command: ClassVar[str] = "evaluate"
-
-    run: Folder
-    data: DataFolder | None
-    split: Split
-    common: StrictBool
-    check_data: StrictBool | None
-    dataset: DatasetOptions
-    region: RegionOptions | Region
-    model: ModelOptions
-    device: Device
-    precision: Precision
-    executor: Executor
-
-    def folder_to_lock(self) -> Path | None:
-        return None  # it is chosen later
 
 
 def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
@@ -88,7 +50,7 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
     config = load(record.vehicles[0]).config
     stated = options.region.model_dump(exclude_none=True, exclude_unset=True)
     config.require_seeing(region := Region(**record.region.model_dump() | stated))
-    fleet = run.dataset(options.data, options.dataset).folders
+    fleet = run.dataset(options.data, options.dataset, everyone=bool(options.fusion)).folders
     _check(fleet, region, options, run)
     by_name = {folder.name: folder for folder in fleet}
     common = options.common or set(record.vehicles) != set(by_name)
@@ -102,31 +64,30 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         "sources": plugin_sources(record.settings["model"]),
     }
     scoring = frames_scored | {"run": record.id, **asdict(compute), **options.model.model_dump()}
-    out = choose_folder(options.out, run.path, scoring, _is_own(frames_scored, run, options))
-    if unlabelled := sum(len(f.unlabelled.intersection(f.ids(options.split))) for f in fleet):
-        log.warning(
-            "%d frames have no label file. They get detections, and count in no AP.", unlabelled
-        )
-    folders = {name: fleet if common else [by_name[name]] for name in record.vehicles}
     # A model that learned from these scans as they are is scored on them as they are.
     align = bool(
         record.setting("training.align_road")
         or frames_scored["fingerprint"] != record.fingerprint
         or options.dataset.sensor_height_m is not None
     )
-    described = scoring | {
+    origin = {
         "simulator": ", ".join(sorted({folder.simulator for folder in fleet})),
         "model": config.name,
     }
-    with replacing(out, described) as staging:
-        job = _Job(
-            load, config.classes, folders, Evaluator(by_name, region, compute, align), options
+    evaluator = Evaluator(by_name, region, compute, align)
+    if options.fusion:
+        return evaluate_fusion(options, evaluator, scoring, origin, _trained_scans(run), progress)
+    out = choose_folder(options.out, run.path, scoring, _is_own(frames_scored, run, options))
+    if unlabelled := sum(len(f.unlabelled.intersection(f.ids(options.split))) for f in fleet):
+        log.warning(
+            "%d frames have no label file. They get detections, and count in no AP.", unlabelled
         )
+    folders = {name: fleet if common else [by_name[name]] for name in record.vehicles}
+    described = scoring | origin
+    with replacing(out, described) as staging:
+        job = _Job(load, config.classes, folders, evaluator, options)
         scores = job.score(staging / "detections", _trained_scans(run), progress)
-        write_scores(staging, scores)
-        described["ap_rows"] = sum(len(own.rows) for own in scores)
-        if reasons := [reason for own in scores for reason in own.reasons]:
-            write_whole(staging / "reasons.txt", "".join(f"{reason}\n" for reason in reasons))
+        described["ap_rows"] = write_with_reasons(staging, scores)
     if out == run.path:
         with locked(out):
             refresh_run_page(run)

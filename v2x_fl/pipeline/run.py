@@ -6,7 +6,8 @@ from pathlib import Path
 from v2x_fl.common.files import digest
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.pipeline.collect import CollectOptions, collect
-from v2x_fl.pipeline.evaluate import EvaluateOptions, ModelOptions, RegionOptions, evaluate
+from v2x_fl.pipeline.evaluate import evaluate
+from v2x_fl.pipeline.evaluate_options import EvaluateOptions, ModelOptions, RegionOptions
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.train import choose_compute, train_on
 from v2x_fl.pipeline.train_options import DATA_FOLDER, RunOptions

@@ -12,20 +12,23 @@ from v2x_fl.common.files import EVALUATION_FILE, read_csv, read_record, read_tex
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, read_ap
 from v2x_fl.kitti.folder import fleet_fingerprint
+from v2x_fl.report.fusion_page import add_fusions
 from v2x_fl.report.lost_ap import headline_table, lost_ap_tables
 from v2x_fl.report.page import Page
 from v2x_fl.report.plots import literal
 from v2x_fl.report.scenes import (
-    MIN_SCORE,
     FrameView,
     busiest_frames,
     draw_fleet,
     draw_views,
+    height_in,
     is_one_moment,
 )
+from v2x_fl.report.shared_scene import MIN_SCORE
 from v2x_fl.runs.compare import METRICS
 from v2x_fl.runs.components import name_of
 from v2x_fl.runs.folder import CONFIG_FILE, Run
+from v2x_fl.runs.fusions import find_fusions
 from v2x_fl.runs.record import RunRecord
 
 log = logging.getLogger(__name__)
@@ -77,6 +80,8 @@ def write_run_page(run: Run, out: Path) -> Path:
         except (UserError, OSError) as error:
             log.warning("The report shows no frames: %s", error)
             page.add("p", f"No frames are shown: {error}")
+    if fusions := find_fusions([folder / "evaluations"]):
+        add_fusions(page, fusions, None)
     page.add("h2", "Config")
     page.add("pre", read_text(folder / CONFIG_FILE))
     page.add("p", ", ".join(f"{name} {number}" for name, number in record.versions.items()))
@@ -207,10 +212,8 @@ def _add_scenes(page: Page, run: Run) -> None:
         )
         for folder, frame_id in zip(shown, busiest_frames(shown, region), strict=True)
     ]
-    with page.picture(
-        "Detections against the truth", 9, 0.4 + 2.8 * ((len(views) + 1) // 2)
-    ) as figure:
-        draw_views(figure, views, region.x_m, 20)
+    with page.picture("Detections against the truth", 9, height_in(len(views), region)) as figure:
+        draw_views(figure, views, region)
     simulators = ", ".join(sorted({folder.simulator for folder in fleet}))
     page.add(
         "p", f"The busiest val frame, with scores of {MIN_SCORE} or more. Simulator {simulators}."

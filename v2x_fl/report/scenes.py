@@ -2,24 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from v2x_fl.common.arrays import FloatArray
+from v2x_fl.errors import UserError
 from v2x_fl.geometry.boxes import corners
+from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import read_labels
 from v2x_fl.kitti.layout import DATASET_FILE
 from v2x_fl.kitti.region import Region
-from v2x_fl.kitti.states import read_state
+from v2x_fl.kitti.states import read_origin
 from v2x_fl.report.plots import COLOURS, literal
+from v2x_fl.report.shared_scene import MIN_SCORE
 
-MIN_SCORE = 0.3  # of a detection that is drawn
 TRUTH, OTHERS = "Ground truth", "Other classes"
 _DRAWN_POINTS = 40_000
 _CANDIDATES = 200
@@ -27,11 +30,18 @@ _CANDIDATES = 200
 
 @dataclass(frozen=True)
 class FrameView:
-    """One frame of one vehicle, with its boxes in the LiDAR's frame by source."""
+    """One frame of one vehicle, with its boxes in the LiDAR's frame by source.
+
+    Attributes:
+        scores: of the sources that are detections.
+        number: the vehicle's place in its fleet, which gives it a colour.
+    """
 
     folder: KittiFolder
     frame_id: str
     boxes: dict[str, FloatArray]
+    scores: dict[str, FloatArray]
+    number: int = 0
 
     @classmethod
     def read(
@@ -45,16 +55,23 @@ class FrameView:
         """`detections` has a folder of ID.txt for each source, whose `most` best are kept."""
         truth = folder.annotations[frame_id]
         wanted = np.isin(truth.labels.names, classes) if classes else truth.labels.is_object
-        boxes = {TRUTH: truth.boxes_lidar[wanted]}
+        boxes, scores = {TRUTH: truth.boxes_lidar[wanted]}, {}
         for source, path in detections.items():
             found = read_labels(path / f"{frame_id}.txt", scored=True)
             assert found.scores is not None
             shown = (found.scores >= MIN_SCORE) & np.isin(found.names, classes or found.names)
             best = np.argsort(-found.scores[shown], kind="stable")[:most]
             boxes[source] = found.boxes(truth.calibration.camera_from_lidar)[shown][best]
+            scores[source] = found.scores[shown][best]
         if classes:
             boxes[OTHERS] = truth.boxes_lidar[truth.labels.is_object & ~wanted]
-        return cls(folder, frame_id, boxes)
+        return cls(folder, frame_id, boxes, scores)
+
+    @cached_property
+    def world_from_lidar(self) -> Pose:
+        if pose := read_origin(path := self.folder.path("state", self.frame_id)).world_from_lidar:
+            return pose
+        raise UserError(f"A fleet is drawn by its poses, and {path} has no world_from_lidar.")
 
     def points(self) -> FloatArray:
         scan = self.folder.scan(self.frame_id)
@@ -83,16 +100,22 @@ def busiest_frames(fleet: Sequence[KittiFolder], region: Region) -> list[str]:
     return [best([folder], folder.ids("val")) for folder in fleet]
 
 
-def draw_views(
-    figure: Figure, views: Sequence[FrameView], x_m: tuple[float, float], half_width_m: float
-) -> None:
-    """A panel for each, two to a row."""
+def height_in(views: int, region: Region) -> float:
+    """Of a figure 9 inches wide that `draw_views` fills."""
+    aspect = np.ptp(region.y_m) / np.ptp(region.x_m)
+    return float(0.5 + (0.6 + min(8 / min(views, 2) * aspect, 9)) * ((views + 1) // 2))
+
+
+def draw_views(figure: Figure, views: Sequence[FrameView], region: Region) -> None:
+    """The whole region in a panel for each, two to a row."""
     for number, view in enumerate(views):
         axes = figure.add_subplot((len(views) + 1) // 2, min(len(views), 2), number + 1)
         x, y, z, _ = view.points().T
         draw_points(axes, x, y, c=z, s=0.9, cmap="bone_r", vmin=-3.2, vmax=0)
-        _outlines(axes, view, view.boxes, labelled=number == 0)
-        axes.set(xlim=x_m, ylim=(-half_width_m, half_width_m), aspect=1)
+        for source, style in view.styles().items():
+            label = None if number else source
+            draw_boxes(axes, view.boxes[source], *style, label, view.scores.get(source))
+        axes.set(xlim=region.x_m, ylim=region.y_m, aspect=1)
         axes.set(xlabel="Forward (m)", ylabel="Left (m)")
         axes.set_title(literal(f"{view.folder.name}, frame {view.frame_id}"))
         axes.grid(False)
@@ -110,17 +133,15 @@ def is_one_moment(views: Sequence[FrameView]) -> bool:
 
 def draw_fleet(axes: Axes, views: Sequence[FrameView]) -> None:
     for number, view in enumerate(views):
-        pose, colour = (
-            read_state(view.folder.path("state", view.frame_id)).world_from_lidar,
-            COLOURS[3 + number % 4],
-        )
+        pose, colour = view.world_from_lidar, fleet_colour(number)
         draw_points(
             axes, *pose.apply(view.points()[:, :3])[:, :2].T, s=0.4, color=colour, alpha=0.5
         )
         x_m, y_m, _ = pose.translation_m
         axes.plot(x_m, y_m, "o", color=colour, ms=7, mec="black", label=literal(view.folder.name))
-        moved = {source: pose.apply_to_boxes(boxes) for source, boxes in view.boxes.items()}
-        _outlines(axes, view, moved, labelled=number == len(views) - 1, weight=0.6)
+        for source, (colour, width) in view.styles().items():
+            label = source if number == len(views) - 1 else None
+            draw_boxes(axes, pose.apply_to_boxes(view.boxes[source]), colour, 0.6 * width, label)
     axes.set(aspect=1, adjustable="datalim", xlabel="x (m)", ylabel="y (m)")
 
 
@@ -129,10 +150,30 @@ def draw_points(axes: Axes, *xy: FloatArray, **style: Any) -> None:
     axes.scatter(*xy, lw=0, marker="o", rasterized=True, **style)
 
 
-def _outlines(
-    axes: Axes, view: FrameView, boxes: Mapping[str, FloatArray], labelled: bool, weight: float = 1
+def fleet_colour(number: int) -> str:
+    """Of a vehicle's scan, apart from those of boxes."""
+    return COLOURS[3 + number % 4]
+
+
+def box_lines(boxes: FloatArray) -> FloatArray:
+    """(boxes, 7, 2) each outline from above, ending in a line from its front to its centre."""
+    around = corners(boxes)[:, [4, 0, 2, 6, 4], :2]
+    front = around[:, 3:].mean(axis=1, keepdims=True)
+    return np.concatenate([around, front, boxes[:, None, :2]], axis=1)
+
+
+def draw_boxes(
+    axes: Axes,
+    boxes: FloatArray,
+    colour: str,
+    width: float,
+    label: str | None,
+    scores: FloatArray | None = None,
 ) -> None:
-    for source, (colour, width) in view.styles().items():
-        outlines = list(corners(boxes[source])[:, [0, 2, 6, 4], :2])
-        style: Any = {"facecolor": "none", "edgecolor": colour, "linewidth": width * weight}
-        axes.add_collection(PolyCollection(outlines, label=source if labelled else None, **style))
+    """With their headings, and any scores beside them."""
+    lines = box_lines(boxes)
+    axes.add_collection(LineCollection(list(lines), color=colour, linewidth=width, label=label))
+    for line, score in zip(lines, () if scores is None else scores, strict=False):
+        place = line[:, 0].mean(), line[:, 1].max()
+        text = axes.text(*place, f"{score:.2f}", color=colour, size=5, ha="center", va="bottom")
+        text.set(clip_on=True, in_layout=False)

@@ -96,7 +96,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
     data = _collection(path, record) or ({"data": content} if record.data else {})
     used = {key: value for key, value in record.settings.items() if key not in record.unused}
     facts = record.model_dump(include={"device", "precision", "init"})
-    flat = dict(_flattened(used | data | facts | {"sources": record.sources or {}}))
+    flat = dict(flattened(used | data | facts | {"sources": record.sources or {}}))
     flat.pop("channel.cache", None)
     for key in flat.keys() & {"link.server_noise_dbm", "link.vehicle_noise_dbm"}:
         if flat[key] is None:  # stated or not, it is the same link
@@ -213,11 +213,11 @@ def _collection(run: Path, record: RunRecord) -> dict[str, Any]:
     return {key: made[key] for key in _COLLECTION} if made else {}
 
 
-def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     """By dotted key. A reference such as `${link}` is left out, since its option is there too."""
     for key, value in settings.items():
         if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
         elif key in (NAME_KEY, "_target_"):
             yield prefix[:-1], value
         elif value != f"${{{key}}}" and not (prefix == "dataset." and value is None):

@@ -47,6 +47,9 @@ TARGETS = {
     "training": "v2x_fl.tasks.detection.recipe.Training",
     "second": "v2x_fl.detector.second.config.SecondConfig",
     "pointpillars": "v2x_fl.detector.pointpillars.config.PointPillarsConfig",
+    "ego": "v2x_fl.cooperation.Ego",
+    "late": "v2x_fl.cooperation.Late",
+    "early": "v2x_fl.cooperation.Early",
     "dataset": "v2x_fl.kitti.conventions.DatasetOptions",
     "region": "v2x_fl.kitti.region.Region",
 }

@@ -40,9 +40,9 @@ def choose_folder(out: Path | None, run: Path, scoring: dict[str, Any], is_own: 
 
 
 def _stored(marker: Path, scoring: dict[str, Any]) -> dict[str, Any]:
-    """Without what only describes it."""
+    """Without what only describes it. A fusion's scores are never taken for one vehicle's."""
     stored = upgrade_scoring(read_record(marker), scoring)
-    return {key: stored.get(key) for key in scoring}
+    return {key: stored.get(key) for key in (*scoring, *stored.keys() & {"fusion"})}
 
 
 @contextmanager

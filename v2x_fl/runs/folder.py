@@ -105,11 +105,17 @@ class Run(Evaluation):
             )
         return load_detector(self.model_file(vehicle))
 
-    def dataset(self, data: Path | None = None, options: DatasetOptions | None = None) -> Dataset:
+    def dataset(
+        self,
+        data: Path | None = None,
+        options: DatasetOptions | None = None,
+        everyone: bool = False,
+    ) -> Dataset:
         """The data that it was trained on, read as it was then; or other `data`, read to suit.
 
         Args:
             options: `dataset.*` options, which win over the run's own.
+            everyone: as for `open_fleet`.
         """
         record, options = self.record, options or DatasetOptions()
         own = resolve_data(self.path / record.data) if record.data else None
@@ -118,7 +124,8 @@ class Run(Evaluation):
         # A model that learned from intensities as they are stored needs them so in any data.
         if record.setting("dataset.intensity_scale") == "raw" and options.intensity_scale is None:
             options = options.model_copy(update={"intensity_scale": "raw"})
-        return Dataset(data, open_fleet(data, options, record.conventions if data == own else None))
+        recorded = record.conventions if data == own else None
+        return Dataset(data, open_fleet(data, options, recorded, everyone))
 
     def detections_folder(self, vehicle: str) -> Path:
         """Where the detections on one vehicle's val frames are. A pooled run has one model."""

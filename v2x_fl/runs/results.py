@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 _TEXT_COLUMNS = (
     "vehicle",
+    "frame",
     "class",
     "metric",
     "difficulty",
@@ -88,6 +89,21 @@ class Evaluation:
         return self._table("precision.csv")
 
     @property
+    def ap_alone(self) -> "pd.DataFrame":
+        """Under a fusion: the rows of `ap` for each ego without sharing, on the same truth."""
+        return self._table("ap_alone.csv")
+
+    @property
+    def ap_opencood(self) -> "pd.DataFrame":
+        """Under a fusion: AP by OpenCOOD's protocol."""
+        return self._table("ap_opencood.csv")
+
+    @property
+    def messages(self) -> "pd.DataFrame":
+        """Under a fusion: the bytes, airtime and energy that each member sent in each frame."""
+        return self._table("messages.csv")
+
+    @property
     def reasons(self) -> list[str]:
         """Why an AP is 0, undefined, or no test of new data."""
         path = self.path / "reasons.txt"
@@ -96,8 +112,8 @@ class Evaluation:
     def _table(self, name: str) -> "pd.DataFrame":
         if not (self.path / name).exists():
             raise UserError(
-                f"{self.path} has no {name}. `evaluate` writes it for a detector's frames. "
-                "Other tasks have their scores in rounds.csv."
+                f"{self.path} has no {name}. `evaluate` writes it for a detector's frames, or "
+                "for a fusion's. Other tasks have their scores in rounds.csv."
             )
         return (
             as_table(read_ap_cells(self.path)) if name == "ap.csv" else read_table(self.path / name)

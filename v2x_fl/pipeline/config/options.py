@@ -74,7 +74,9 @@ class Options(Settings):
             for name in names:
                 if name not in config:
                     raise UserError(f"`v2x-fl {cls.command}` needs {name}=…")
-                if (OUR_CONFIGS / name).is_dir() and not isinstance(config[name], DictConfig):
+                if (OUR_CONFIGS / name).is_dir() and not isinstance(
+                    config[name], DictConfig | None
+                ):
                     raise UserError(
                         f"{name} is a group of options, and is set to {config[name]}. In a YAML "
                         f"file, choose one under `defaults` with `- override /{name}: NAME`."

@@ -42,6 +42,12 @@ class Evaluator:
         )
 
 
+def sensor_height_m(model: Detector, folder: KittiFolder, align_road: bool) -> float:
+    """`align_road` lifts the scans into the model's frame, all by the folder's one height."""
+    height_m = folder.conventions.sensor_height_m
+    return -model.road_z_m if height_m is None or not align_road else height_m
+
+
 def detect_frames(
     model: Detector,
     folder: KittiFolder,
@@ -50,10 +56,8 @@ def detect_frames(
     dtype: torch.dtype,
     align_road: bool = True,
 ) -> Iterator[Detected]:
-    """`align_road` lifts the scans into the model's frame, all by the folder's one height."""
-    height_m = folder.conventions.sensor_height_m
-    if height_m is None or not align_road:
-        height_m = -model.road_z_m
+    """Each frame's detections, paired with its labels."""
+    height_m = sensor_height_m(model, folder, align_road)
     for frame_id in ids:
         truth, scan = folder.annotations[frame_id], folder.scan(frame_id)
         points = labelled_points(folder, frame_id, scan)

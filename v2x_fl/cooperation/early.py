@@ -1,0 +1,80 @@
+"""Early fusion: members send points, and the ego detects in all of them together."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from v2x_fl.coding.octree import decode_points, encode_points
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.settings import Positive
+from v2x_fl.cooperation.interface import Observation
+from v2x_fl.cooperation.late import Late, decoded, describe, level_from_lidar, without_seen
+from v2x_fl.cooperation.messages import BoxMessage
+from v2x_fl.detector.interface import Detections
+from v2x_fl.geometry.boxes import contain, covers_origin, enlarged, points_inside
+from v2x_fl.geometry.pose import Pose
+
+_MARGIN_M = 0.3  # about a box, since it may fit badly
+_LEVER_M = 25.0  # a typical point's distance from its sender
+_MOST_ERROR_M = 0.3  # points that are less sure than this would blur the ego's own
+
+
+class Early(Late):
+    """Members send points, after the boxes of `Late`, by which the ego corrects poses and delay.
+
+    Attributes:
+        points: `objects` are those in and near the sender's detections from `min_score` on.
+        step_m: points are rounded to a grid of this step, and those in one cell become one.
+    """
+
+    points: Literal["objects", "all"] = "objects"
+    step_m: Annotated[Positive, Field(ge=0.01, le=1)] = 0.1
+
+    def send(self, own: Observation, request: bytes) -> bytes:
+        """Its boxes, and then its points."""
+        message, points = describe(own, self.min_score), own.points
+        if self.points == "objects":
+            boxes = own.detections.boxes[own.detections.scores >= self.min_score]
+            points = points[contain(enlarged(boxes, _MARGIN_M), points).any(axis=0)]
+        points = _moved(points, level_from_lidar(own))
+        is_seen = self.seen_by(request, message)
+        points = points[~contain(enlarged(message.boxes[is_seen], _MARGIN_M), points).any(axis=0)]
+        return without_seen(message, is_seen).encode() + encode_points(points, self.step_m)
+
+    def fuse(self, own: Observation, messages: Sequence[bytes]) -> Detections:
+        """A sender whose pose stays uncertain is left out."""
+        heard = [decoded(own, message) for message in messages]
+        corrections = self.align(own, [boxes for boxes, _ in heard]).corrections
+        clouds, lidar_from_world = [own.points], own.world_from_lidar.inverse()
+        ego_turn = Pose.upright(0, 0, 0, own.world_from_lidar.heading_rad)
+        for (boxes, rest), change, p in zip(
+            heard, *(part[1:] for part in corrections), strict=True
+        ):
+            if p[0, 0] + p[1, 1] + p[2, 2] * _LEVER_M**2 > 2 * _MOST_ERROR_M**2:
+                continue
+            reported, points = boxes.world_from_level, decode_points(rest, self.step_m)
+            x_m, y_m, z_m = reported.translation_m + ego_turn.apply(np.append(change[:2], 0))
+            pose = Pose.upright(x_m, y_m, z_m, reported.heading_rad + change[2])
+            if self.move_boxes:
+                _move_on(points, boxes, own.time_s - boxes.time_s)
+            clouds.append(_moved(points, lidar_from_world @ pose))
+        if len(clouds) == 1:
+            return own.detections
+        found = own.detect(np.concatenate(clouds))
+        others = ~covers_origin(found.boxes)
+        return Detections(found.boxes[others], found.names[others], found.scores[others])
+
+
+def _moved(points: FloatArray, pose: Pose) -> FloatArray:
+    return np.column_stack([pose.apply(points[:, :3]), points[:, 3]]).astype(np.float32)
+
+
+def _move_on(points: FloatArray, message: BoxMessage, age_s: float) -> None:
+    """In place: the points of each moving box go along its heading."""
+    distances_m = np.nan_to_num(message.speeds_mps) * age_s
+    boxes, distances_m = message.boxes[distances_m != 0], distances_m[distances_m != 0]
+    inside = list(points_inside(enlarged(boxes, _MARGIN_M), points))
+    for rows, heading_rad, distance_m in zip(inside, boxes[:, 6], distances_m, strict=True):
+        points[rows, :2] += distance_m * np.array([np.cos(heading_rad), np.sin(heading_rad)])

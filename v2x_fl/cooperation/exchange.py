@@ -1,0 +1,181 @@
+"""The radio between members: who hears what, how late, and with which pose error.
+
+Only this file holds the true poses. A fusion gets an `Observation` and bytes.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import cast
+
+import numpy as np
+
+from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.seeding import generator
+from v2x_fl.cooperation.interface import Earlier, Fusion, Observation
+from v2x_fl.detector.interface import Detections
+from v2x_fl.errors import UserError
+from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.dataset import Frame, Instant
+from v2x_fl.wireless.ledger import Ledger
+from v2x_fl.wireless.sidelink import Sidelink
+
+MEMORY_S = 0.5  # of a member's own earlier frames
+
+Detect = Callable[[FloatArray], Detections]
+Found = Mapping[tuple[str, str], Detections]  # by member and frame id
+
+
+class Exchange:
+    """A stretch of one episode. Each message is made once, when it is first needed.
+
+    Args:
+        instants: by their numbers in the whole dataset, which key the random draws.
+        found: each member's own detections.
+        detectors: by member, in the fleet's order.
+    """
+
+    def __init__(
+        self,
+        fusion: Fusion,
+        instants: Mapping[int, Instant],
+        found: Found,
+        detectors: Mapping[str, Detect],
+        seed: int,
+    ) -> None:
+        self._fusion, self._instants, self._found, self._seed = fusion, instants, found, seed
+        self._detectors, self._rows = detectors, {name: k for k, name in enumerate(detectors)}
+        self._by_time = {clock_ms(instant.time_s): n for n, instant in instants.items()}
+        self._observation, self._reported = cache(self._observe), cache(self._report)
+        self._request, self._message = cache(self._make_request), cache(self._make_message)
+
+    def fused(self, number: int, ego: str) -> Detections:
+        """What an ego makes of its own scan and the messages that reach it at this instant."""
+        messages = []
+        if (sent := self._delayed(number)) is not None:
+            for sender in self.neighbours(sent, ego):
+                message = self._message(sent, sender, self._heard_request(sent, sender, ego))
+                if message and not self._is_lost("message", sent, sender, ego):
+                    messages.append(message)
+        return self._fusion.fuse(self._observation(number, ego), messages)
+
+    def bill(self, number: int, sender: str, sidelink: Sidelink) -> tuple[int, Ledger]:
+        """How many messages a member sends at this instant, and what they cost, lost ones too.
+
+        Each goes at the rate that reaches the farthest of those that it is for.
+        """
+        ledger, others = Ledger(1), self.neighbours(number, sender)
+        listeners: dict[bytes, list[str]] = {}
+        for ego in others:
+            if not self._frame(number, ego).origin.is_roadside:
+                listeners.setdefault(self._heard_request(number, sender, ego), []).append(ego)
+        sent = [(self._message(number, sender, asked), egos) for asked, egos in listeners.items()]
+        if others and not self._frame(number, sender).origin.is_roadside:
+            sent.append((self._request(number, sender), others))
+        sent = [(message, names) for message, names in sent if message]
+        for message, names in sent:
+            farthest_m = max(self._distance_m(number, sender, name) for name in names)
+            ledger.add(sidelink.costs(8 * len(message), farthest_m))
+        return len(sent), ledger
+
+    def neighbours(self, number: int, member: str) -> list[str]:
+        """The others within radio range. None for a member that has no frame then."""
+        frames = self._instants[number].frames
+        others = (name for name in frames if name != member and member in frames)
+        return [k for k in others if self._distance_m(number, member, k) <= self._fusion.range_m]
+
+    def _observe(self, number: int, member: str) -> Observation:
+        frame, now_s = self._frame(number, member), self._instants[number].time_s or 0.0
+        lidar_from_world, earlier = _pose(frame).inverse(), []
+        for past in reversed([*self._instants.values()]):
+            age_s = (clock_ms(now_s) - clock_ms(past.time_s)) / 1000
+            if 0 < age_s <= MEMORY_S and (then := past.frames.get(member)):
+                found = self._found[member, then.id]
+                earlier.append(Earlier(age_s, lidar_from_world @ _pose(then), found))
+        points = frame.points.compress(frame.folder.labelled(frame.id, frame.points), axis=0)
+        found, detect = self._found[member, frame.id], self._detectors[member]
+        return Observation(
+            now_s, _pose(frame), points, found, detect, frame.origin.own_box, earlier
+        )
+
+    def _report(self, number: int, member: str) -> Observation:
+        """With the error that its pose has in all that it sends at this instant."""
+        own, fusion = self._observation(number, member), self._fusion
+        spreads = fusion.pose_noise_m, fusion.pose_noise_m, 0, np.radians(fusion.pose_noise_deg)
+        rng = generator(self._seed, "pose noise", number, self._rows[member])
+        error, pose = Pose.upright(*rng.standard_normal(4) * spreads), own.world_from_lidar
+        noisy = Pose(error.rotation @ pose.rotation, pose.translation_m + error.translation_m)
+        return replace(own, world_from_lidar=noisy)
+
+    def _make_request(self, number: int, ego: str) -> bytes:
+        return self._checked(self._fusion.request(self._reported(number, ego)), "request")
+
+    def _make_message(self, number: int, sender: str, request: bytes) -> bytes:
+        return self._checked(self._fusion.send(self._reported(number, sender), request), "send")
+
+    def _checked(self, message: object, method: str) -> bytes:
+        if not isinstance(message, bytes):
+            raise UserError(
+                f"{type(self._fusion).__name__}.{method} must return bytes, so that they can be "
+                f"billed, and not {type(message).__name__}."
+            )
+        return message
+
+    def _heard_request(self, number: int, sender: str, ego: str) -> bytes:
+        """A request is delayed, and may be lost, as any message is."""
+        asked = self._delayed(number)
+        if asked is None or sender not in self.neighbours(asked, ego):
+            return b""
+        return b"" if self._is_lost("request", asked, ego, sender) else self._request(asked, ego)
+
+    def _delayed(self, number: int) -> int | None:
+        """The instant whose messages arrive at this one."""
+        if not self._fusion.delay_s:
+            return number
+        now_ms = clock_ms(self._instants[number].time_s)
+        return self._by_time.get(now_ms - clock_ms(self._fusion.delay_s))
+
+    def _is_lost(self, kind: str, number: int, sender: str, listener: str) -> bool:
+        if not (chance := self._fusion.loss_probability):
+            return False
+        draws = generator(self._seed, f"lost {kind}", number, self._rows[sender])
+        return bool(draws.random(len(self._rows))[self._rows[listener]] < chance)
+
+    def _frame(self, number: int, member: str) -> Frame:
+        return self._instants[number].frames[member]
+
+    def _distance_m(self, number: int, first: str, second: str) -> float:
+        a, b = (_pose(self._frame(number, name)).translation_m for name in (first, second))
+        return float(np.hypot(*(a - b)[:2]))
+
+
+def clock_ms(time_s: float | None) -> int:
+    """Whole milliseconds, so that times can be compared exactly. 0 where none was recorded."""
+    return round(1000 * (time_s or 0))
+
+
+def in_order(instants: Sequence[Instant], fusion: Fusion) -> list[Instant]:
+    """By episode and time. Refuses data on which this fusion could not be played."""
+    for frame in (frame for instant in instants for frame in instant.frames.values()):
+        if frame.world_from_lidar is None:
+            raise UserError(
+                f"Fusion needs every frame's pose, and {frame.folder.path('state', frame.id)} has "
+                "no world_from_lidar. `v2x-fl collect` and the import of OPV2V record it."
+            )
+    if all(len(instant.frames) < 2 for instant in instants):
+        raise UserError(
+            "No two vehicles have a frame of the same instant, so nothing can be shared. Frames of "
+            "one instant have the same id."
+        )
+    episodes = {e: k for k, e in enumerate(dict.fromkeys(i.episode for i in instants))}
+    times = {(i.episode, clock_ms(i.time_s)) for i in instants}
+    if not any((e, ms + clock_ms(fusion.delay_s)) in times for e, ms in times):
+        raise UserError(
+            f"fusion.delay_s={fusion.delay_s} needs frames that far apart, and no two are. Data "
+            "from `v2x-fl collect recording=cooperation` takes any multiple of 0.1."
+        )
+    return sorted(instants, key=lambda instant: (episodes[instant.episode], instant.time_s or 0))
+
+
+def _pose(frame: Frame) -> Pose:
+    return cast(Pose, frame.world_from_lidar)
