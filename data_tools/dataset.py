@@ -14,7 +14,7 @@ from v2x_fl.kitti.writer import KittiWriter
 from .blockage import blocker_top_m
 from .labelling import label
 from .recording import Episode
-from .scenarios.town import Town
+from .scenarios.town import ROADSIDE_NAME, Town
 from .simulator import NO_CARRIER, Tick
 
 
@@ -38,8 +38,9 @@ class DatasetWriter:
         self._sources, self._writers = sources, {}
         simulator = settings["simulator"]["name"]
         for name, lidar in scenario.lidars.items():
+            height_m = None if name == ROADSIDE_NAME else lidar.height_m
             self._writers[name] = KittiWriter(
-                out / name, simulator, lidar.height_m, lidar.horizontal_fov_deg
+                out / name, simulator, height_m, lidar.horizontal_fov_deg
             )
         self._episodes_done = 0
         self.counts: dict[str, Counter[str]] = {name: Counter() for name in self._writers}

@@ -96,9 +96,7 @@ class Town(Settings):
         """By folder: each vehicle's, then any roadside one, which scans all round."""
         lidars = {name: self.lidar_of(index) for index, name in enumerate(self.vehicle_names)}
         if self.roadside_lidar:
-            height_m = (self.roadside_unit_m or _ROADSIDE_UNIT_M)[-1] - _LIDAR_BELOW_ANTENNA_M
-            changes = {"horizontal_fov_deg": 360.0, "height_m": height_m}
-            lidars[ROADSIDE_NAME] = self.lidar.model_copy(update=changes)
+            lidars[ROADSIDE_NAME] = self.lidar.model_copy(update={"horizontal_fov_deg": 360.0})
         return lidars
 
     def roadside_lidar_pose(self, roads: Roads, roadside_unit_m: FloatArray) -> Pose:

@@ -75,7 +75,6 @@ def inference_s(out, data):
     from v2x_fl.common.memory import reuse_freed_memory
     from v2x_fl.detector.storage import load_detector
     from v2x_fl.federated.executors import LocalExecutor
-    from v2x_fl.tasks.detection.frames import labelled_points
 
     reuse_freed_memory()
     (folder,), record = open_fleet(data), json.loads((out / "run.json").read_text())
@@ -85,7 +84,7 @@ def inference_s(out, data):
     model.config = model.config.model_copy(update={"max_voxels_test": 16_000, "min_score": 0.0})
 
     def detect(frame_id):
-        model.detect(labelled_points(folder, frame_id, folder.scan(frame_id)), compute.dtype)
+        model.detect(folder.labelled_points(frame_id, folder.scan(frame_id)), compute.dtype)
 
     executor = LocalExecutor()
     with executor.pool(executor.threads(vehicles=1)):  # as `evaluate` runs it

@@ -18,7 +18,6 @@ from v2x_fl.common.compute import Compute
 from v2x_fl.common.memory import reuse_freed_memory
 from v2x_fl.federated.executors.local import using_threads
 from v2x_fl.kitti.folder import open_fleet
-from v2x_fl.tasks.detection.frames import labelled_points
 
 MAX_VOXELS, REPEATS = 16_000, 10
 
@@ -38,7 +37,7 @@ def main(scratch):
 
 
 def compare(name, folder):
-    scans = [labelled_points(folder, i, folder.scan(i)) for i in folder.ids("all")[-FRAMES:]]
+    scans = [folder.labelled_points(i, folder.scan(i)) for i in folder.ids("all")[-FRAMES:]]
     # A barely trained model scores little, so NMS is given all 4,096 candidates instead.
     options = f"model.max_voxels_test={MAX_VOXELS}", "model.min_score=0", "training.split=all"
     compute = Compute.choose("cuda", "bfloat16")

@@ -19,6 +19,7 @@ from v2x_fl.kitti.world import read_bodies
 from v2x_fl.pipeline.commands import options_for
 from v2x_fl.pipeline.config import Request
 from v2x_fl.pipeline.fusion_jobs import FusionScorer
+from v2x_fl.runs.fusions import grouped
 from v2x_fl.wireless.sidelink import Sidelink
 
 NOISY = "fusion.pose_noise_m=0.4", "fusion.pose_noise_deg=0.4", "fusion.delay_s=0.1"
@@ -155,7 +156,8 @@ def test_without_the_worlds_truth_and_ids_the_boxes_are_the_same(data, evaluate,
     for path in old.glob("*/training/state/*.json"):
         state = json.loads(path.read_text())
         kept = ("world_from_lidar", "time_s", "episode", "own_box", "is_roadside")
-        path.write_text(json.dumps({key: state[key] for key in kept}))
+        numbered = {"object_ids": list(range(len(state["object_ids"])))}  # as each vehicle might
+        path.write_text(json.dumps({key: state[key] for key in kept} | numbered))
     whole, bare = (
         evaluate("fusion=late", *NOISY),
         evaluate("fusion=late", *NOISY, data=old, out="b"),
@@ -183,6 +185,7 @@ class Spy(Ego):
 
     def fuse(self, own, messages):
         self.heard.extend((own.time_s, own.world_from_lidar, *pickle.loads(m)) for m in messages)
+        own.detections.boxes[:] = 0  # which must not reach the baseline
         return own.detections
 
 
@@ -190,7 +193,8 @@ def test_messages_are_late_lost_noisy_and_billed_as_stated(data, evaluate, monke
     monkeypatch.setattr("v2x_fl.pipeline.fusion_jobs._FRAMES_A_JOB", 4)
     monkeypatch.setattr(Spy, "heard", [])
     spy = Spy(pose_noise_m=0.5, pose_noise_deg=2.0, delay_s=0.2, loss_probability=0.25)
-    sent = evaluate(fusion=spy).messages
+    sent = (scores := evaluate(fusion=spy)).messages
+    assert scores.ap_alone.ap.mean() > 10
     truth = {(f.origin.time_s, f.points[-1, 0]): f for t in data.ticks("val") for f in t.values()}
     assert len(Spy.heard) == pytest.approx(0.75 * 2 * 4 * 3 * 3, abs=9)
     errors = {}
@@ -240,6 +244,11 @@ def test_python_has_the_defaults_of_conf(name):
     assert (options.fusion, options.sidelink) == (type(options.fusion)(), Sidelink())
 
 
+class Forgetful(Ego):
+    def fuse(self, own, messages):
+        return None
+
+
 class Tuples(Late):
     def send(self, own, request):
         return own.detections
@@ -254,6 +263,7 @@ class Tuples(Late):
         (["fusion.delay_s=0.1"], {}, "fusion"),
         (["seed=1"], {}, "would do nothing"),
         ([], {"fusion": Tuples}, "must return bytes"),
+        ([], {"fusion": Forgetful}, "Forgetful.fuse must return"),
     ],
 )
 def test_a_bad_fusion_is_refused(words, options, cause, evaluate, tmp_path):
@@ -268,6 +278,29 @@ def test_data_without_poses_or_partners_is_refused(data, evaluate, tmp_path):
     bare = shutil.copytree(data.path, tmp_path / "bare", ignore=shutil.ignore_patterns("state"))
     with pytest.raises(v2x_fl.UserError, match="no world_from_lidar"):
         evaluate("fusion=late", data=bare)
+
+
+def test_times_may_jitter_but_not_repeat(data, evaluate, tmp_path):
+    edited = shutil.copytree(data.path, tmp_path / "edited")
+
+    def edit(change):
+        for path in edited.glob("*/training/state/*.json"):
+            state = json.loads(path.read_text())
+            path.write_text(json.dumps(state | change(state, int(path.stem))))
+
+    edit(lambda state, frame: {"time_s": state["time_s"] + 0.004 * (frame % 3)})
+    exact, rough = (
+        evaluate("fusion=late", *NOISY),
+        evaluate("fusion=late", *NOISY, data=edited, out="b"),
+    )
+    assert rough.ap.ap.mean() == pytest.approx(exact.ap.ap.mean(), abs=1)
+    summary = grouped([exact.path, rough.path, evaluate("fusion=late", *NOISY, out="c").path])
+    assert [figures["seeds"] for _, figures in summary] == [1, 1]
+    summary = grouped([exact.path, evaluate("fusion=late", *NOISY, seed=1, out="d").path])
+    assert [figures["seeds"] for _, figures in summary] == [2]
+    edit(lambda state, frame: {"time_s": frame % 6 / 10, "episode": None})
+    with pytest.raises(v2x_fl.UserError, match="repeats the time_s"):
+        evaluate("fusion=late", data=edited, out="e")
 
 
 def as_opv2v(frame, folder, tick):
@@ -303,7 +336,9 @@ def test_an_import_keeps_a_scenes_agents_together_and_can_be_fused(data, evaluat
     for number, tick in enumerate(data.ticks("val")):
         scene = "train/a" if number < 6 else "validate/b"
         for name, frame in tick.items():
-            agent = -1 if name == "roadside_0" else frame.origin.episode * 100_000 + int(name[-1])
+            agent = (
+                -1 if name == "roadside_0" else int(frame.origin.episode) * 100_000 + int(name[-1])
+            )
             if number >= 6 or (number < 2 and name in ("vehicle_0", "vehicle_1")):
                 as_opv2v(frame, tmp_path / "opv2v" / scene / str(agent), number)
     fleet = v2x_fl.open_dataset(v2x_fl.convert(data=tmp_path / "opv2v", out=tmp_path / "fleet"))
@@ -315,3 +350,5 @@ def test_an_import_keeps_a_scenes_agents_together_and_can_be_fused(data, evaluat
     assert scores.ap.ap.mean() > scores.ap_alone.ap.mean() + 10
     lapped = v2x_fl.convert(data=tmp_path / "opv2v", vehicles=2, out=tmp_path / "two")
     assert sum(map(len, v2x_fl.open_dataset(lapped).ticks("val"))) == 6 * 4
+    with pytest.raises(v2x_fl.UserError, match="without vehicles=K"):
+        evaluate("fusion=late", data=lapped, out="lapped")

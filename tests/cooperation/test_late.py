@@ -154,7 +154,12 @@ def test_a_late_box_and_its_points_are_moved_on_by_its_speed():
         early.fuse(now, [early.send(own, b"")])
         assert (len(clouds[-1]), contain(box + 5 * step, clouds[-1]).sum()) == (count, 50)
     unsure = Early(pose_noise_m=1.0)
-    assert unsure.fuse(now, [unsure.send(own, b"")]) is now.detections
+    assert not len(unsure.fuse(now, [unsure.send(own, b"")]).boxes)
+    own = replace(own, own_box=np.array([0, 0, -0.9, 4.8, 2.1, 1.5, 0]))
+    for is_sent in (True, False):
+        early = Early(send_own_box=is_sent)
+        fused = early.fuse(replace(now, time_s=0), [early.send(own, b"")])
+        assert sorted(fused.boxes[:, 0].round()) == [20, 40][: 1 + is_sent]
 
 
 def test_a_sender_leaves_out_what_the_ego_is_sure_of():

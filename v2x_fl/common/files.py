@@ -26,7 +26,8 @@ SCORE_TABLES = (
     "errors.csv",
     "precision.csv",
 )
-SCORE_FILES = ("detections", *SCORE_TABLES, "reasons.txt")
+_FUSION_FILES = ("ap_alone.csv", "ap_opencood.csv", "messages.csv", "instant.npz")
+SCORE_FILES = ("detections", *SCORE_TABLES, "reasons.txt", *_FUSION_FILES)
 _GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 

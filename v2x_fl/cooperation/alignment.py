@@ -127,7 +127,7 @@ def _match(
             term[5] = errors_m[i] ** 2 + errors_m[j] ** 2
             if classes[i] != classes[j] or _distance(term, change, prior)[0] > _GATE:
                 continue
-            term[2] = _between_axes(boxes[i, 6] - boxes[j, 6])
+            term[2] = between_axes(boxes[i, 6] - boxes[j, 6])
             if term[2] ** 2 < _GATE * (prior[2, 2] + _turn_variance(term[5])):
                 size = (boxes[i, 3] - boxes[j, 3]) ** 2 / 2
                 alike = _SIZE_SPREAD_M / _SIZE_ERROR_M * math.exp(-size / _SIZE_ERROR_M**2)
@@ -165,7 +165,7 @@ def _match(
 
 
 @kernel
-def _between_axes(turn_rad: float) -> float:
+def between_axes(turn_rad: float) -> float:
     """A box that faces backwards lies the same way."""
     return (turn_rad + math.pi / 2) % math.pi - math.pi / 2
 
@@ -246,7 +246,7 @@ def _solve(
             for axis in range(2):
                 shift = places_m[a, axis] + changes[a, axis] - places_m[b, axis] - changes[b, axis]
                 miss[axis] = shift + arms[0, axis] - arms[1, axis]
-            miss[2] = _between_axes(boxes[i, 6] + changes[a, 2] - boxes[j, 6] - changes[b, 2])
+            miss[2] = between_axes(boxes[i, 6] + changes[a, 2] - boxes[j, 6] - changes[b, 2])
             variance = errors_m[i] ** 2 + errors_m[j] ** 2
             # An object with n sightings makes n(n − 1)/2 pairs, and is worth n − 1.
             weight = 2 / max(partners[i], partners[j])

@@ -1,6 +1,7 @@
 """Early fusion: members send points, and the ego detects in all of them together."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from v2x_fl.coding.octree import decode_points, encode_points
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import Positive
 from v2x_fl.cooperation.interface import Observation
-from v2x_fl.cooperation.late import Late, decoded, describe, level_from_lidar, without_seen
+from v2x_fl.cooperation.late import Late, decoded, level_from_lidar, without_seen
 from v2x_fl.cooperation.messages import BoxMessage
 from v2x_fl.detector.interface import Detections
 from v2x_fl.geometry.boxes import contain, covers_origin, enlarged, points_inside
@@ -34,7 +35,7 @@ class Early(Late):
 
     def send(self, own: Observation, request: bytes) -> bytes:
         """Its boxes, and then its points."""
-        message, points = describe(own, self.min_score), own.points
+        message, points = self.message_of(own), own.points
         if self.points == "objects":
             boxes = own.detections.boxes[own.detections.scores >= self.min_score]
             points = points[contain(enlarged(boxes, _MARGIN_M), points).any(axis=0)]
@@ -44,7 +45,7 @@ class Early(Late):
         return without_seen(message, is_seen).encode() + encode_points(points, self.step_m)
 
     def fuse(self, own: Observation, messages: Sequence[bytes]) -> Detections:
-        """A sender whose pose stays uncertain is left out."""
+        """The points of a sender whose pose stays uncertain after correction are left out."""
         heard = [decoded(own, message) for message in messages]
         corrections = self.align(own, [boxes for boxes, _ in heard]).corrections
         clouds, lidar_from_world = [own.points], own.world_from_lidar.inverse()
@@ -52,7 +53,8 @@ class Early(Late):
         for (boxes, rest), change, p in zip(
             heard, *(part[1:] for part in corrections), strict=True
         ):
-            if p[0, 0] + p[1, 1] + p[2, 2] * _LEVER_M**2 > 2 * _MOST_ERROR_M**2:
+            variance_m2 = (p[0, 0] + p[1, 1] + p[2, 2] * _LEVER_M**2) / 2
+            if self.correct_poses and variance_m2 > _MOST_ERROR_M**2:
                 continue
             reported, points = boxes.world_from_level, decode_points(rest, self.step_m)
             x_m, y_m, z_m = reported.translation_m + ego_turn.apply(np.append(change[:2], 0))
@@ -60,11 +62,11 @@ class Early(Late):
             if self.move_boxes:
                 _move_on(points, boxes, own.time_s - boxes.time_s)
             clouds.append(_moved(points, lidar_from_world @ pose))
-        if len(clouds) == 1:
-            return own.detections
-        found = own.detect(np.concatenate(clouds))
-        others = ~covers_origin(found.boxes)
-        return Detections(found.boxes[others], found.names[others], found.scores[others])
+        if len(clouds) > 1:
+            own = replace(own, detections=own.detect(np.concatenate(clouds)))
+        # No scan shows its own vehicle, so those boxes are merged as late fusion does.
+        senders = [message.where(covers_origin(message.boxes)) for message, _ in heard]
+        return self.merge(own, senders, corrections)
 
 
 def _moved(points: FloatArray, pose: Pose) -> FloatArray:

@@ -3,9 +3,12 @@
 Only this file holds the true poses. A fusion gets an `Observation` and bytes.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 from typing import cast
 
 import numpy as np
@@ -21,6 +24,8 @@ from v2x_fl.wireless.ledger import Ledger
 from v2x_fl.wireless.sidelink import Sidelink
 
 MEMORY_S = 0.5  # of a member's own earlier frames
+JITTER_S = 0.02  # by which recorded times may miss the delay
+_FEWEST_SERVED = 0.9  # of the instants, that have one a delay before them
 
 Detect = Callable[[FloatArray], Detections]
 Found = Mapping[tuple[str, str], Detections]  # by member and frame id
@@ -33,6 +38,7 @@ class Exchange:
         instants: by their numbers in the whole dataset, which key the random draws.
         found: each member's own detections.
         detectors: by member, in the fleet's order.
+        classes: those that they find.
     """
 
     def __init__(
@@ -41,11 +47,16 @@ class Exchange:
         instants: Mapping[int, Instant],
         found: Found,
         detectors: Mapping[str, Detect],
+        classes: Sequence[str],
         seed: int,
     ) -> None:
+        self._classes = classes
         self._fusion, self._instants, self._found, self._seed = fusion, instants, found, seed
         self._detectors, self._rows = detectors, {name: k for k, name in enumerate(detectors)}
-        self._by_time = {clock_ms(instant.time_s): n for n, instant in instants.items()}
+        times_ms, numbers = [clock_ms(own.time_s) for own in instants.values()], list(instants)
+        sources = _sources(times_ms, fusion.delay_s)
+        # By instant, the one whose messages arrive then.
+        self._delayed = {numbers[now]: numbers[then] for now, then in sources.items()}.get
         self._observation, self._reported = cache(self._observe), cache(self._report)
         self._request, self._message = cache(self._make_request), cache(self._make_message)
 
@@ -92,11 +103,12 @@ class Exchange:
             if 0 < age_s <= MEMORY_S and (then := past.frames.get(member)):
                 found = self._found[member, then.id]
                 earlier.append(Earlier(age_s, lidar_from_world @ _pose(then), found))
-        points = frame.points.compress(frame.folder.labelled(frame.id, frame.points), axis=0)
         found, detect = self._found[member, frame.id], self._detectors[member]
-        return Observation(
-            now_s, _pose(frame), points, found, detect, frame.origin.own_box, earlier
+        points, own_box = frame.labelled_points, frame.origin.own_box
+        own = Observation(
+            now_s, _pose(frame), points, found, detect, own_box, earlier, self._classes
         )
+        return deepcopy(own)  # so that no fusion can change what is scored
 
     def _report(self, number: int, member: str) -> Observation:
         """With the error that its pose has in all that it sends at this instant."""
@@ -128,13 +140,6 @@ class Exchange:
             return b""
         return b"" if self._is_lost("request", asked, ego, sender) else self._request(asked, ego)
 
-    def _delayed(self, number: int) -> int | None:
-        """The instant whose messages arrive at this one."""
-        if not self._fusion.delay_s:
-            return number
-        now_ms = clock_ms(self._instants[number].time_s)
-        return self._by_time.get(now_ms - clock_ms(self._fusion.delay_s))
-
     def _is_lost(self, kind: str, number: int, sender: str, listener: str) -> bool:
         if not (chance := self._fusion.loss_probability):
             return False
@@ -162,19 +167,54 @@ def in_order(instants: Sequence[Instant], fusion: Fusion) -> list[Instant]:
                 f"Fusion needs every frame's pose, and {frame.folder.path('state', frame.id)} has "
                 "no world_from_lidar. `v2x-fl collect` and the import of OPV2V record it."
             )
+    if any(instant.lap for instant in instants):
+        raise UserError(
+            "A folder of this import holds several agents of one scene, so they cannot be fused. "
+            "Convert the recordings again, without vehicles=K."
+        )
     if all(len(instant.frames) < 2 for instant in instants):
         raise UserError(
             "No two vehicles have a frame of the same instant, so nothing can be shared. Frames of "
             "one instant have the same id."
         )
-    episodes = {e: k for k, e in enumerate(dict.fromkeys(i.episode for i in instants))}
-    times = {(i.episode, clock_ms(i.time_s)) for i in instants}
-    if not any((e, ms + clock_ms(fusion.delay_s)) in times for e, ms in times):
+    episodes = defaultdict[object, list[Instant]](list)
+    for instant in instants:
+        episodes[instant.episode].append(instant)
+    for own in episodes.values():
+        own.sort(key=lambda instant: instant.time_s or 0)
+        for earlier, later in pairwise(own):
+            if later.time_s is not None and clock_ms(earlier.time_s) == clock_ms(later.time_s):
+                frame = next(iter(later.frames.values()))
+                raise UserError(
+                    f"{frame.folder.path('state', frame.id)} repeats the time_s of another frame. "
+                    "Give each recording its own `episode` there."
+                )
+    _require_frames_for(
+        fusion.delay_s, [[clock_ms(i.time_s) for i in e] for e in episodes.values()]
+    )
+    return [instant for own in episodes.values() for instant in own]
+
+
+def _require_frames_for(delay_s: float, episodes_ms: Sequence[Sequence[int]]) -> None:
+    served = sum(len(_sources(times_ms, delay_s)) for times_ms in episodes_ms)
+    due = sum(ms - own[0] >= clock_ms(delay_s) for own in episodes_ms for ms in own)
+    if not served or served < _FEWEST_SERVED * due:
         raise UserError(
-            f"fusion.delay_s={fusion.delay_s} needs frames that far apart, and no two are. Data "
-            "from `v2x-fl collect recording=cooperation` takes any multiple of 0.1."
+            f"fusion.delay_s={delay_s} needs frames that far apart, and only {served} instants "
+            "have one. `v2x-fl collect recording=cooperation` takes any multiple of 0.1."
         )
-    return sorted(instants, key=lambda instant: (episodes[instant.episode], instant.time_s or 0))
+
+
+def _sources(times_ms: Sequence[int], delay_s: float) -> dict[int, int]:
+    """For each place in these rising times, the earlier place that lies a delay before it."""
+    if not delay_s:
+        return {now: now for now in range(len(times_ms))}
+    first = np.searchsorted(times_ms, np.subtract(times_ms, clock_ms(delay_s + JITTER_S))).tolist()
+    return {
+        now: then
+        for now, then in enumerate(first)
+        if then < now and times_ms[now] - times_ms[then] >= clock_ms(delay_s - JITTER_S)
+    }
 
 
 def _pose(frame: Frame) -> Pose:

@@ -11,6 +11,7 @@ from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import NonNegative, Positive, Settings, Share
 from v2x_fl.detector.interface import Detections
 from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.labels import SCORED
 
 NoiseM = Annotated[NonNegative, Field(le=10)]
 NoiseDeg = Annotated[NonNegative, Field(le=10)]
@@ -42,6 +43,7 @@ class Observation:
         detect: that detector, for any points in this frame.
         own_box: (7,) of the vehicle itself. None for a roadside unit, or if it was not recorded.
         earlier: its frames of the last half second, the latest first.
+        classes: those that its detector finds.
     """
 
     time_s: float
@@ -51,6 +53,7 @@ class Observation:
     detect: Callable[[FloatArray], Detections]
     own_box: FloatArray | None = None
     earlier: Sequence[Earlier] = ()
+    classes: Sequence[str] = SCORED
 
 
 class Fusion(Settings, ABC):

@@ -47,6 +47,7 @@ class Late(Fusion):
 
     Attributes:
         min_score: of a box that is sent.
+        send_own_box: as a detection of score 1.
         skip_seen: egos first say what they are sure of, and each sender leaves that out.
         correct_poses: from the objects that members see in common.
         move_boxes: by the speeds that their sender estimated, over the delay.
@@ -55,6 +56,7 @@ class Late(Fusion):
     """
 
     min_score: Share = 0.4
+    send_own_box: StrictBool = True
     skip_seen: StrictBool = False
     correct_poses: StrictBool = True
     move_boxes: StrictBool = True
@@ -67,20 +69,37 @@ class Late(Fusion):
 
     def send(self, own: Observation, request: bytes) -> bytes:
         """Its pose, its own box and its detections."""
-        message = describe(own, self.min_score)
+        message = self.message_of(own)
         return without_seen(message, self.seen_by(request, message)).encode()
 
     def fuse(self, own: Observation, messages: Sequence[bytes]) -> Detections:
         """Boxes of one object are averaged. What is uncertain of a pose lowers their scores."""
-        if not messages:
-            return own.detections
-        heard = [decoded(own, message)[0] for message in messages]
-        boxes, classes, scores = merged(*self.align(own, heard))
-        others = ~covers_origin(boxes)
-        boxes = level_from_lidar(own).inverse().apply_to_boxes(boxes[others])
-        return Detections(boxes, _NAMES[classes[others]], scores[others])
+        return self.merge(own, [decoded(own, message)[0] for message in messages])
 
-    def align(self, own: Observation, heard: Sequence[BoxMessage]) -> Aligned:
+    def merge(
+        self,
+        own: Observation,
+        heard: Sequence[BoxMessage],
+        corrections: alignment.Corrections | None = None,
+    ) -> Detections:
+        """The ego's detections with these. Without `corrections`, these correct the poses."""
+        if not heard:
+            return own.detections
+        boxes, classes, scores = merged(*self.align(own, heard, corrections))
+        kept = ~covers_origin(boxes) & np.array([k in own.classes for k in CLASSES])[classes]
+        boxes = level_from_lidar(own).inverse().apply_to_boxes(boxes[kept])
+        return Detections(boxes, _NAMES[classes[kept]], scores[kept])
+
+    def message_of(self, own: Observation) -> BoxMessage:
+        """All the boxes that a member has to send."""
+        return describe(own if self.send_own_box else replace(own, own_box=None), self.min_score)
+
+    def align(
+        self,
+        own: Observation,
+        heard: Sequence[BoxMessage],
+        corrections: alignment.Corrections | None = None,
+    ) -> Aligned:
         """In the ego's level frame."""
         members = [mine := describe(own, None), *heard]
         level_from_world = mine.world_from_level.inverse()
@@ -110,7 +129,7 @@ class Late(Fusion):
         sightings = alignment.Sightings(boxes, classes, errors_m, starts, places_m[:, :2].copy())
         estimate = alignment.correct if self.correct_poses else alignment.uncorrected
         drifted = sightings._replace(errors_m=np.hypot(errors_m, drifts_m))
-        return Aligned(sightings, estimate(drifted, *self._noise), scores, drifts_m)
+        return Aligned(sightings, corrections or estimate(drifted, *self._noise), scores, drifts_m)
 
     def seen_by(self, request: bytes, message: BoxMessage) -> BoolArray:
         """(boxes,) true for those of a sender's message that the asking ego is sure of."""
@@ -161,6 +180,4 @@ def describe(own: Observation, min_score: float | None) -> BoxMessage:
 
 def without_seen(message: BoxMessage, is_seen: BoolArray) -> BoxMessage:
     """The best few of those stay, or the ego could not correct the sender's pose."""
-    kept = ~is_seen | (is_seen.cumsum() <= _KEPT_FOR_ALIGNMENT)
-    fields = ("boxes", "classes", "scores", "speeds_mps")
-    return replace(message, **{name: getattr(message, name)[kept] for name in fields})
+    return message.where(~is_seen | (is_seen.cumsum() <= _KEPT_FOR_ALIGNMENT))

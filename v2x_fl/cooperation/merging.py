@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
-from v2x_fl.cooperation.alignment import Corrections, Sightings
+from v2x_fl.cooperation.alignment import Corrections, Sightings, between_axes
 from v2x_fl.geometry.boxes import wrap_angle
 from v2x_fl.geometry.overlap import suppress
 
@@ -72,7 +72,7 @@ def _merged(
                 weight = 1 / (errors_m[j] ** 2 if 2 <= field < 6 else variances[j])
                 change = boxes[j, field] - boxes[i, field]
                 if field == 6:
-                    change = (change + math.pi / 2) % math.pi - math.pi / 2
+                    change = between_axes(change)
                 weights[field] += weight
                 fused[count, field] += weight * change
         for field in range(7):

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from constriction import stream
 
-from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.geometry.boxes import wrap_angle
 from v2x_fl.geometry.pose import Pose
 
@@ -57,6 +57,11 @@ class BoxMessage:
     classes: IntArray
     scores: FloatArray
     speeds_mps: FloatArray
+
+    def where(self, kept: BoolArray) -> Self:
+        """With only the boxes of a mask."""
+        parts = self.boxes[kept], self.classes[kept], self.scores[kept], self.speeds_mps[kept]
+        return type(self)(self.time_s, self.world_from_level, *parts)
 
     def encode(self) -> bytes:
         """Rounded, and entropy-coded under fixed distributions."""

@@ -6,7 +6,7 @@ A box is a row of centre x, y, z, length, width, height and heading, in metres a
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -112,13 +112,14 @@ class Detector(nn.Module, ABC):
 
 def checked(found: Sequence[Any], classes: Sequence[str], source: str) -> Detections:
     """Boxes, names and scores as arrays, from code that may be a user's. `source` names it."""
-    boxes, names, scores = found
-    boxes, names, scores = np.reshape(boxes, (-1, 7)), np.asarray(names, str), np.asarray(scores)
-    if not len(boxes) == len(names) == len(scores) or set(names) - set(classes):
-        raise UserError(
-            f"{source} must return boxes (n, 7), n names from {list(classes)} and n scores."
-        )
-    return Detections(boxes.astype(float), names, scores)
+    with suppress(TypeError, ValueError):
+        boxes, names, scores = found
+        boxes, names = np.reshape(boxes, (-1, 7)).astype(float), np.asarray(names, str)
+        if len(boxes) == len(names) == len(scores) and set(names) <= set(classes):
+            return Detections(np.asarray_chkfinite(boxes), names, np.asarray_chkfinite(scores))
+    raise UserError(
+        f"{source} must return boxes (n, 7), n names from {list(classes)} and n scores, all finite."
+    )
 
 
 def lift_m(model_road_z_m: float, sensor_height_m: float | None) -> float:

@@ -20,6 +20,7 @@ from v2x_fl.kitti.region import MIN_POINTS, Region
 from v2x_fl.kitti.world import Bodies
 
 OPENCOOD_REGION = Region(x_m=(-140.0, 140.0), y_m=(-40.0, 40.0))
+POOLED = "all"  # the `vehicle` of the rows for every ego together
 _SAME_IOU = 0.25  # of two members' labels of one object
 _REACH_M = 10.0  # an object this far outside a region can still meet a detection inside
 
@@ -72,7 +73,7 @@ class JointTruth:
 
 
 class _Union:
-    """Every member's labels and own box, grouped into objects by id or by overlap."""
+    """Every member's labels and own box, grouped into objects by their ids and overlaps."""
 
     def __init__(self, frames: Mapping[str, Frame], poses: Mapping[str, Pose]) -> None:
         self._frames, self._poses = frames, poses
@@ -89,8 +90,9 @@ class _Union:
         self._names, self._is_label = np.array(names, str), np.array(is_label, bool)
         self._owners = np.repeat(list(frames), list(map(len, self._boxes.values())))
         boxes, number = self._in_frame_of(next(iter(frames))), np.array(ids)
-        overlap = (iou(boxes, boxes)[0] > _SAME_IOU) & (self._owners[:, None] != self._owners)
-        self._groups = connected_components(overlap | (number[:, None] == number))[1]
+        # An id alone is not enough: each vehicle may number its own objects.
+        is_same = iou(boxes, boxes)[0] > np.where(number[:, None] == number, 0, _SAME_IOU)
+        self._groups = connected_components(is_same & (self._owners[:, None] != self._owners))[1]
 
     def most_points(self) -> IntArray:
         """(groups,) that any one member has in its own label of each."""
@@ -119,9 +121,7 @@ class _Union:
 
 
 def _points_on(boxes: FloatArray, frame: Frame) -> IntArray:
-    """Within the member's labelled view, which is all that its detector is given."""
-    points = frame.points.compress(frame.folder.labelled(frame.id, frame.points), axis=0)
-    if not len(points):
+    if not len(points := frame.labelled_points):
         return np.zeros(len(boxes), int)
     reach_m = np.hypot(boxes[:, 3:4], boxes[:, 4:5]) / 2
     low, high = (np.array([extreme(points[:, k]) for k in (0, 1)]) for extreme in (np.min, np.max))

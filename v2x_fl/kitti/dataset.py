@@ -45,6 +45,11 @@ class Frame:
         """(points, 4) of x, y, z, and intensity from 0 to 1."""
         return self.folder.scan(self.id)
 
+    @cached_property
+    def labelled_points(self) -> FloatArray:
+        """Those of `points` in the labelled view, which is all that a detector is given."""
+        return self.folder.labelled_points(self.id, self.points)
+
     @property
     def boxes(self) -> FloatArray:
         """(objects, 7) of centre x, y, z, length, width, height, and heading in radians."""
@@ -79,6 +84,7 @@ class Instant(NamedTuple):
     episode: Hashable
     time_s: float | None
     frames: dict[str, Frame]
+    lap: int = 0  # above 0 for a scene's further agents, where an import ran out of folders
 
 
 @dataclass(frozen=True)
@@ -120,14 +126,16 @@ class Dataset:
             for frame in (Frame(folder, frame_id) for frame_id in folder.ids(split)):
                 key: Hashable = frame.id
                 episode: Hashable = frame.origin.episode
-                time_s = frame.origin.time_s
+                time_s, lap = frame.origin.time_s, 0
                 if source := frame.origin.source:  # SCENARIO/AGENT/TIME
-                    repeats[place := (source.parent.parent, source.stem)] += 1
-                    # Where a folder holds several agents of a scene, each lap is its own scene.
-                    key, episode = (place, repeats[place]), (place[0], repeats[place])
+                    place = source.parent.parent, source.stem
+                    lap, repeats[place] = repeats[place], repeats[place] + 1
+                    key, episode = (place, lap), (place[0], lap)
                     if folder.simulator in _TICK_S and source.stem.isdecimal():
                         time_s = int(source.stem) * _TICK_S[folder.simulator]
-                instants.setdefault(key, Instant(episode, time_s, {})).frames[folder.name] = frame
+                instants.setdefault(key, Instant(episode, time_s, {}, lap)).frames[folder.name] = (
+                    frame
+                )
         return list(instants.values())
 
 

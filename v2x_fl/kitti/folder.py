@@ -140,6 +140,10 @@ class KittiFolder:
             return self.annotations[frame_id].calibration.in_view(points_lidar[:, :3])
         return within_fov(points_lidar, self.labelled_fov_deg)
 
+    def labelled_points(self, frame_id: str, scan: FloatArray) -> FloatArray:
+        """Outside the labelled view, cars would be taught as background."""
+        return scan.compress(self.labelled(frame_id, scan), axis=0)
+
     def fingerprint(self) -> str:
         """Of the splits, the labels, the calibrations, and each scan's size and first points."""
         digest = hashlib.sha256(json.dumps([self._ids, self.labelled_fov_deg]).encode())

@@ -62,7 +62,7 @@ class Origin(NamedTuple):
     """
 
     world_from_lidar: Pose | None = None
-    episode: int | None = None
+    episode: str | None = None
     time_s: float | None = None
     source: PurePosixPath | None = None
     own_box: FloatArray | None = None
@@ -72,7 +72,7 @@ class Origin(NamedTuple):
 
 _ORIGIN_READERS: dict[str, Callable[[Any], Any]] = {
     "world_from_lidar": lambda matrix: Pose.from_matrix(_finite(matrix).reshape(4, 4)),
-    "episode": int,
+    "episode": str,
     "time_s": lambda time_s: _finite(time_s).item(),
     "source": PurePosixPath,
     "own_box": lambda box: _finite(box).reshape(7),
@@ -89,6 +89,6 @@ def read_origin(path: Path) -> Origin:
         return Origin(**{key: _ORIGIN_READERS[key](stored[key]) for key in given})
     except (ValueError, TypeError, AttributeError):
         raise UserError(
-            f"{path} must be JSON, with a finite world_from_lidar (4 × 4). If present, time_s and "
-            "episode are numbers, own_box is seven, and object_ids is a list of them."
+            f"{path} must be JSON, with a finite world_from_lidar (4 × 4). If present, time_s is "
+            "a number, own_box is seven, and object_ids is a list of them."
         ) from None

@@ -5,6 +5,7 @@ import logging
 from typing import Any
 
 from v2x_fl.common.files import EVALUATION_FILE, digest, file_digest
+from v2x_fl.common.locking import locked
 from v2x_fl.cooperation.exchange import in_order
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
@@ -19,6 +20,7 @@ from v2x_fl.pipeline.fusion_jobs import (
     world_of,
 )
 from v2x_fl.pipeline.progress import Progress
+from v2x_fl.pipeline.report import refresh_run_page
 from v2x_fl.runs.components import with_names
 from v2x_fl.runs.evaluations import choose_folder, replacing
 from v2x_fl.runs.folder import Run
@@ -85,6 +87,10 @@ def evaluate_fusion(
     collected = collection_settings(fleet[0].root.parent)
     described, executor = scoring | origin, options.executor
     described["scene"] = _seedless(collected) if collected else digest(alone["fingerprint"])
+    described["members"] = digest(list(evaluator.folders))
+    described["dataset"] = options.dataset.model_dump(mode="json", exclude_none=True)
+    data_seed = collected["scenario"]["seed"] if collected else None
+    described["seeds"] = [options.seed, run.record.settings["seed"], data_seed]
     trained_on = run.record.collected or run.record.fingerprint
     described["training"] = digest(_seedless({"data": trained_on, **run.record.settings}))
     with (
@@ -99,6 +105,9 @@ def evaluate_fusion(
             scores[-1].reasons.append(note)
         described["ap_rows"] = write_with_reasons(staging, scores)
     write_fusion_page([out], out)
+    if out.parent == run.path / "evaluations":
+        with locked(run.path, wait=True):
+            refresh_run_page(run)
     return Evaluation(out)
 
 

@@ -1,6 +1,7 @@
 """An executor's jobs for a fusion: each member's own detections, then stretches of the drive."""
 
 import itertools
+import logging
 import zipfile
 from bisect import bisect_left
 from collections import defaultdict
@@ -14,13 +15,19 @@ from typing import Any
 import numpy as np
 
 from v2x_fl.common.files import digest, replacing_file, write_csv, write_whole
-from v2x_fl.cooperation.exchange import MEMORY_S, Detect, Exchange, Found, clock_ms
+from v2x_fl.cooperation.exchange import JITTER_S, MEMORY_S, Detect, Exchange, Found, clock_ms
 from v2x_fl.cooperation.interface import Fusion
 from v2x_fl.detector.interface import Detections, Detector, checked
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision, write_ap
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
-from v2x_fl.evaluation.joint import OPENCOOD_REGION, JointTruth, opencood_rows, scored_frames
+from v2x_fl.evaluation.joint import (
+    OPENCOOD_REGION,
+    POOLED,
+    JointTruth,
+    opencood_rows,
+    scored_frames,
+)
 from v2x_fl.evaluation.scores import Scores
 from v2x_fl.federated.executors.interface import Map
 from v2x_fl.kitti.dataset import Frame, Instant
@@ -29,9 +36,10 @@ from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.kitti.world import has_bodies, read_bodies
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.report.shared_scene import SharedScene, gained
-from v2x_fl.tasks.detection.frames import labelled_points
 from v2x_fl.tasks.detection.scoring import Evaluator, sensor_height_m
 from v2x_fl.wireless.sidelink import Sidelink
+
+log = logging.getLogger(__name__)
 
 _FRAMES_A_JOB = 128
 _COSTS = ("channel_uses", "airtime_s", "energy_j", "drawn_j")
@@ -72,11 +80,16 @@ class FusionScorer:
     world: Path | None
     seed: int
 
+    @property
+    def classes(self) -> Sequence[str]:
+        """Those that the models find."""
+        return next(iter(self.models.values())).config.classes
+
     def detect(self, member: str, ids: Sequence[str]) -> list[tuple[Detections, int]]:
         """What a member finds alone in these frames, and the digest of each scan."""
         folder, detect = self.evaluator.folders[member], self._detector(member)
         scans = ((frame_id, folder.scan(frame_id)) for frame_id in ids)
-        return [(detect(labelled_points(folder, i, scan)), scan_digest(scan)) for i, scan in scans]
+        return [(detect(folder.labelled_points(i, scan)), scan_digest(scan)) for i, scan in scans]
 
     def play(self, listed: Mapping[int, _Listed], first: int, found: Found) -> _Results:
         """Score the instants from number `first` on. Those before only give their messages."""
@@ -86,7 +99,8 @@ class FusionScorer:
             for number, (time_s, ids) in listed.items()
         }
         detectors = {name: self._detector(name) for name in folders}
-        exchange, results = Exchange(self.fusion, instants, found, detectors, self.seed), _Results()
+        classes, results = self.classes, _Results()
+        exchange = Exchange(self.fusion, instants, found, detectors, classes, self.seed)
         for number in (number for number in instants if number >= first):
             frames = instants[number].frames
             frame_id = next(iter(frames.values())).id
@@ -101,7 +115,7 @@ class FusionScorer:
                     continue
                 camera = frame.folder.annotations[frame.id].calibration
                 what = f"{type(self.fusion).__name__}.fuse"
-                alone, classes = found[name, frame.id], self.models[name].config.classes
+                alone = found[name, frame.id]
                 fused = checked(exchange.fused(number, name), classes, what)
                 both = [
                     Labels.from_boxes(names, boxes, camera, scores=scores)
@@ -177,7 +191,7 @@ def score_fusion(
     out: Path,
 ) -> list[Scores]:
     """Write the fused detections and every table but those of the returned scores."""
-    results, classes = _Results(), next(iter(scorer.models.values())).config.classes
+    results, classes = _Results(), scorer.classes
     total = sum(len(instant.frames) for instant in instants)
     with progress("Fuse", "frames") as report:
         for part in parallel_map(FusionScorer.play, scorer, _stretches(scorer, instants, found)):
@@ -198,6 +212,8 @@ def score_fusion(
         scores.append(Scores.of(name, Comparison(results.fused[name]), classes, by_camera=False))
         alone += average_precision(name, Comparison(results.alone[name]), classes, by_camera=False)
         opencood += opencood_rows(name, Comparison(results.opencood[name]), classes)
+    pooled = Comparison([frame for name in egos for frame in results.opencood[name]])
+    opencood += opencood_rows(POOLED, pooled, classes)
     write_ap(out, alone, "ap_alone.csv")
     write_csv(out / "ap_opencood.csv", list(opencood[0]), opencood)
     return scores
@@ -207,7 +223,7 @@ def _stretches(
     scorer: FusionScorer, instants: Sequence[Instant], found: Found
 ) -> Iterator[tuple[dict[int, _Listed], int, Found]]:
     """Each begins early enough for a request, its answer, and the memory behind both."""
-    lead_ms = clock_ms(2 * scorer.fusion.delay_s + MEMORY_S)
+    lead_ms = clock_ms(2 * (scorer.fusion.delay_s + JITTER_S) + MEMORY_S)
     size = max(_FRAMES_A_JOB // len(scorer.models), 8)
     for _, own in itertools.groupby(range(len(instants)), lambda n: instants[n].episode):
         numbers = list(own)
@@ -235,4 +251,7 @@ def world_of(instants: Sequence[Instant]) -> Path | None:
     datasets = {root.resolve().parent for root in {frame.folder.root for frame in frames}}
     ids = {frame.id for frame in frames}
     dataset = datasets.pop()
-    return dataset if not datasets and all(has_bodies(dataset, i) for i in ids) else None
+    lacking = {frame_id for frame_id in ids if datasets or not has_bodies(dataset, frame_id)}
+    if lacking and lacking != ids:
+        log.warning("world/ticks lacks frame %s, so the truth is the labels' union.", min(lacking))
+    return None if lacking else dataset

@@ -48,7 +48,7 @@ def add_fusions(page: Page, folders: Sequence[Path], out: Path | None) -> list[d
     page.add(
         "p",
         f"{CAPTION}; {'; '.join(sorted(origins))}. AP and alone are on the whole fleet's truth, at "
-        "IoU 0.5 and 0.7. OpenCOOD is the same detections under its protocol.",
+        "IoU 0.5 and 0.7. OpenCOOD is the same detections under its protocol, pooled over egos.",
     )
     page.table(rows)
     if out:

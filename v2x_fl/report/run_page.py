@@ -80,8 +80,11 @@ def write_run_page(run: Run, out: Path) -> Path:
         except (UserError, OSError) as error:
             log.warning("The report shows no frames: %s", error)
             page.add("p", f"No frames are shown: {error}")
-    if fusions := find_fusions([folder / "evaluations"]):
-        add_fusions(page, fusions, None)
+    try:
+        if fusions := find_fusions([folder / "evaluations"]):
+            add_fusions(page, fusions, None)
+    except UserError as error:
+        page.add("p", f"No fusions are shown: {error}")
     page.add("h2", "Config")
     page.add("pre", read_text(folder / CONFIG_FILE))
     page.add("p", ", ".join(f"{name} {number}" for name, number in record.versions.items()))

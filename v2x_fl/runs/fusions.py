@@ -7,25 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from v2x_fl.common.files import EVALUATION_FILE, RUN_FILE, read_csv, read_record
+from v2x_fl.common.files import EVALUATION_FILE, RUN_FILE, digest, read_csv, read_record
 from v2x_fl.errors import DamagedError
 from v2x_fl.evaluation.ap import read_ap_cells
-from v2x_fl.runs.compare import flattened
+from v2x_fl.evaluation.joint import POOLED
+from v2x_fl.runs.compare import flattened, mean_and_interval
 
 IOUS = ("0.5", "0.7")
 _SETTINGS = (
-    "fusion",
-    "fusion_sources",
-    "sidelink",
-    "region",
-    "split",
-    "truth",
-    "scene",
-    "training",
+    *("fusion", "fusion_sources", "sidelink", "region", "split", "truth"),
+    *("scene", "members", "dataset", "training", "precision", "device"),
 )
+_CONTENT = ("run", "fingerprint", "scans", "conventions", "states")
 _SHOWN_IF_SET = ("fusion.pose_noise_deg", "fusion.delay_s", "fusion.loss_probability")
 
-Group = tuple[dict[str, Any], dict[str, float]]  # settings, and the means of their figures
+Group = tuple[dict[str, Any], dict[str, Any]]  # settings, and the means of their figures
 
 
 def find_fusions(paths: Sequence[Path]) -> list[Path]:
@@ -48,13 +44,13 @@ def find_fusions(paths: Sequence[Path]) -> list[Path]:
 
 def figures_of(folder: Path) -> dict[str, float]:
     """Car AP from above as the mean over egos, and what the mean member sends in a frame."""
-    sent = read_csv(folder / "messages.csv")
-    tables = {
-        "AP": read_ap_cells(folder),
-        "alone": read_csv(folder / "ap_alone.csv"),
-        "OpenCOOD": read_csv(folder / "ap_opencood.csv"),
-    }
     try:
+        sent, theirs = read_csv(folder / "messages.csv"), read_csv(folder / "ap_opencood.csv")
+        tables = {
+            "AP": read_ap_cells(folder),
+            "alone": read_csv(folder / "ap_alone.csv"),
+            "OpenCOOD": [row for row in theirs if row["vehicle"] == POOLED],
+        }
         figures = {f"{k} {iou}": _mean_ap(rows, iou) for k, rows in tables.items() for iou in IOUS}
         messages, size, airtime_s = (
             sum(float(row[key]) for row in sent) for key in ("messages", "bytes", "airtime_s")
@@ -64,13 +60,20 @@ def figures_of(folder: Path) -> dict[str, float]:
             "bytes a frame": size / len(sent),
             "airtime a frame (ms)": 1000 * airtime_s / len(sent),
         }
-    except (KeyError, ValueError, ZeroDivisionError):
-        raise DamagedError(f"A table in {folder} is damaged. Score the fusion again.") from None
+    except (FileNotFoundError, KeyError, ValueError, ZeroDivisionError):
+        raise DamagedError(
+            f"A table in {folder} is missing or damaged. Score the fusion again."
+        ) from None
 
 
 def grouped(folders: Sequence[Path]) -> list[Group]:
     """Those that differ only in seeds make a group, with the settings that tell it apart."""
-    settings = [_settings(folder) for folder in folders]
+    records = [read_record(folder / EVALUATION_FILE) for folder in folders]
+    settings = [dict(flattened({key: record[key] for key in _SETTINGS})) for record in records]
+    seeds = [str((own, record["seeds"])) for own, record in zip(settings, records, strict=True)]
+    if len(set(seeds)) < len(seeds):  # then files were edited, or an evaluation is there twice
+        for own, record in zip(settings, records, strict=True):
+            own["content"] = digest([record[key] for key in _CONTENT])
     keys = [
         key
         for key in dict.fromkeys(key for own in settings for key in own)
@@ -78,24 +81,26 @@ def grouped(folders: Sequence[Path]) -> list[Group]:
         or (key in _SHOWN_IF_SET and any(own.get(key) for own in settings))
         or len({str(own[key]) for own in settings if key in own}) > 1
     ]
-    shown, figures = {}, defaultdict(list)
-    for folder, own in zip(folders, settings, strict=True):
+    shown, figures = {}, defaultdict[str, dict[str, dict[str, float]]](dict)
+    for folder, own, record in zip(folders, settings, records, strict=True):
         shown[str(own)] = {key: own[key] for key in keys if key in own}
-        figures[str(own)].append(figures_of(folder))
-    return [
-        (shown[k], {"seeds": len(own)} | {f: float(np.mean([o[f] for o in own])) for f in own[0]})
-        for k, own in figures.items()
-    ]
+        figures[str(own)][str(record["seeds"])] = figures_of(folder)
+    return [(shown[key], _over_seeds(list(own.values()))) for key, own in figures.items()]
+
+
+def _over_seeds(figures: Sequence[Mapping[str, float]]) -> dict[str, Any]:
+    """The means, and for the fused AP the half-width of Student's 95% interval."""
+    means: dict[str, Any] = {"seeds": len(figures)}
+    for name in figures[0]:
+        means[name], interval = mean_and_interval([own[name] for own in figures])
+        if name.startswith("AP"):
+            means[f"{name} ±"] = interval
+    return means
 
 
 def label_of(settings: Mapping[str, Any]) -> str:
     """As the options would be typed, less `fusion.`."""
     return ", ".join(f"{key.removeprefix('fusion.')}={value}" for key, value in settings.items())
-
-
-def _settings(folder: Path) -> dict[str, Any]:
-    record = read_record(folder / EVALUATION_FILE)
-    return dict(flattened({key: record[key] for key in _SETTINGS}))
 
 
 def _mean_ap(rows: Sequence[Mapping[str, str]], iou: str) -> float:

@@ -23,11 +23,6 @@ _MARGIN_M = 0.05  # range noise puts half of a face's points just outside its bo
 _MOST_CUTOUTS = 4000  # of each class, spread over the frames
 
 
-def labelled_points(folder: KittiFolder, frame_id: str, scan: FloatArray) -> FloatArray:
-    """Outside the labelled view, cars would be taught as background."""
-    return scan.compress(folder.labelled(frame_id, scan), axis=0)
-
-
 class TrainingFrames:
     """A bounded number of objects to paste stay in memory. Frames are read when drawn."""
 
@@ -66,7 +61,7 @@ class TrainingFrames:
     def _prepare(self, index: int, scan: FloatArray) -> tuple[FloatArray, Objects, list[IntArray]]:
         folder, frame_id = self._frames[index]
         annotation = folder.annotations[frame_id]
-        points, is_object = labelled_points(folder, frame_id, scan), annotation.labels.is_object
+        points, is_object = folder.labelled_points(frame_id, scan), annotation.labels.is_object
         names, boxes = annotation.labels.names[is_object], annotation.boxes_lidar[is_object]
         inside = list(points_inside(enlarged(boxes, _MARGIN_M), points))
         ignored = (np.array(list(map(len, inside))) < _MIN_POINTS) | ~np.isin(names, self._classes)

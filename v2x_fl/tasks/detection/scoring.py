@@ -13,7 +13,6 @@ from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels, parse_labels
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import scan_digest
-from v2x_fl.tasks.detection.frames import labelled_points
 
 
 class Detected(NamedTuple):
@@ -60,7 +59,7 @@ def detect_frames(
     height_m = sensor_height_m(model, folder, align_road)
     for frame_id in ids:
         truth, scan = folder.annotations[frame_id], folder.scan(frame_id)
-        points = labelled_points(folder, frame_id, scan)
+        points = folder.labelled_points(frame_id, scan)
         boxes, names, scores = model.detect(points, dtype, sensor_height_m=height_m)
         text = Labels.from_boxes(names, boxes, truth.calibration, scores=scores).text()
         if frame_id in folder.unlabelled:
