@@ -85,7 +85,7 @@ def assert_same_frames(fleet, embedded):
     for ours, theirs in zip(fleet, embedded, strict=True):
         for frame_id in ours.ids("all"):
             a, b = ours.annotations[frame_id], theirs.annotations[frame_id]
-            order_a, order_b = (np.argsort(x.boxes_lidar[:, 0]) for x in (a, b))
+            order_a, order_b = (np.argsort(x.boxes_lidar[:, :2] @ [1, 0.37]) for x in (a, b))
             assert a.labels.names[order_a].tolist() == b.labels.names[order_b].tolist()
             np.testing.assert_allclose(a.boxes_lidar[order_a], b.boxes_lidar[order_b], atol=0.002)
             here, there = state(ours, frame_id), state(theirs, frame_id)

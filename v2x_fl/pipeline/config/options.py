@@ -74,9 +74,9 @@ class Options(Settings):
             for name in names:
                 if name not in config:
                     raise UserError(f"`v2x-fl {cls.command}` needs {name}=…")
-                if (OUR_CONFIGS / name).is_dir() and not isinstance(
-                    config[name], DictConfig | None
-                ):
+                if config[name] is None and cls.model_fields[name].default is None:
+                    continue  # a group that may be left out
+                if (OUR_CONFIGS / name).is_dir() and not isinstance(config[name], DictConfig):
                     raise UserError(
                         f"{name} is a group of options, and is set to {config[name]}. In a YAML "
                         f"file, choose one under `defaults` with `- override /{name}: NAME`."
