@@ -170,7 +170,8 @@ def detect_alone(
     detected: list[tuple[Detections, int]] = []
     with progress("Detect", "frames") as report:
         for part in parallel_map(FusionScorer.detect, scorer, jobs):
-            report(len(detected := detected + part), len(keys))
+            detected += part
+            report(len(detected), len(keys))
     each, scans = zip(*detected, strict=True)
     if stored:
         arrays: Any = dict(
