@@ -46,10 +46,12 @@ class Early(Late):
 
     def fuse(self, own: Observation, messages: Sequence[bytes]) -> Detections:
         """The points of a sender whose pose stays uncertain after correction are left out."""
+        if not messages:
+            return own.detections
         heard = [decoded(own, message) for message in messages]
         corrections = self.align(own, [boxes for boxes, _ in heard]).corrections
         clouds, lidar_from_world = [own.points], own.world_from_lidar.inverse()
-        ego_turn = Pose.upright(0, 0, 0, own.world_from_lidar.heading_rad)
+        level_to_world = own.world_from_lidar.levelled().rotation
         for (boxes, rest), change, p in zip(
             heard, *(part[1:] for part in corrections), strict=True
         ):
@@ -57,7 +59,7 @@ class Early(Late):
             if self.correct_poses and variance_m2 > _MOST_ERROR_M**2:
                 continue
             reported, points = boxes.world_from_level, decode_points(rest, self.step_m)
-            x_m, y_m, z_m = reported.translation_m + ego_turn.apply(np.append(change[:2], 0))
+            x_m, y_m, z_m = reported.translation_m + level_to_world[:, :2] @ change[:2]
             pose = Pose.upright(x_m, y_m, z_m, reported.heading_rad + change[2])
             if self.move_boxes:
                 _move_on(points, boxes, own.time_s - boxes.time_s)

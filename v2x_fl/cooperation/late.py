@@ -151,8 +151,7 @@ class Late(Fusion):
 
 def level_from_lidar(own: Observation) -> Pose:
     """Takes out a member's pitch and roll."""
-    pose = own.world_from_lidar
-    return Pose(Pose.upright(0, 0, 0, -pose.heading_rad).rotation @ pose.rotation, np.zeros(3))
+    return own.world_from_lidar.levelled().inverse() @ own.world_from_lidar
 
 
 def decoded(own: Observation, message: bytes) -> tuple[BoxMessage, bytes]:

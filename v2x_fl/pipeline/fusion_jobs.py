@@ -37,6 +37,7 @@ from v2x_fl.kitti.world import has_bodies, read_bodies
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.report.shared_scene import SharedScene, gained
 from v2x_fl.tasks.detection.scoring import Evaluator, sensor_height_m
+from v2x_fl.wireless.ledger import Ledger
 from v2x_fl.wireless.sidelink import Sidelink
 
 log = logging.getLogger(__name__)
@@ -93,47 +94,54 @@ class FusionScorer:
 
     def play(self, listed: Mapping[int, _Listed], first: int, found: Found) -> _Results:
         """Score the instants from number `first` on. Those before only give their messages."""
-        folders, region = self.evaluator.folders, self.evaluator.region
+        folders, results = self.evaluator.folders, _Results()
         instants = {
             number: Instant(None, time_s, {k: Frame(folders[k], i) for k, i in ids.items()})
             for number, (time_s, ids) in listed.items()
         }
         detectors = {name: self._detector(name) for name in folders}
-        classes, results = self.classes, _Results()
-        exchange = Exchange(self.fusion, instants, found, detectors, classes, self.seed)
+        exchange = Exchange(self.fusion, instants, found, detectors, self.classes, self.seed)
+        what = f"{type(self.fusion).__name__}.fuse"
         for number in (number for number in instants if number >= first):
             frames = instants[number].frames
             frame_id = next(iter(frames.values())).id
             truth = JointTruth(frames, read_bodies(self.world, frame_id) if self.world else None)
             for name, frame in frames.items():
-                count, ledger = exchange.bill(number, name, self.sidelink)
-                costs = defaultdict(float, {k: v.item() for k, v in ledger.columns().items()})
-                row = {"vehicle": name, "frame": frame.id, "messages": count}
-                row |= {"bytes": int(costs["uplink_bits"]) // 8}
-                results.messages.append(row | {key: costs[key] for key in _COSTS})
-                if frame.origin.is_roadside:
-                    continue
-                camera = frame.folder.annotations[frame.id].calibration
-                what = f"{type(self.fusion).__name__}.fuse"
-                alone = found[name, frame.id]
-                fused = checked(exchange.fused(number, name), classes, what)
-                both = [
-                    Labels.from_boxes(names, boxes, camera, scores=scores)
-                    for boxes, names, scores in (fused, alone)
-                ]
-                results.texts[name].append((frame.id, both[0].text()))
-                objects = truth.around(name, region)
-                ours = scored_frames(objects, both, camera, region)
-                counts = objects.counts(region) & np.isin(objects.names, classes)
-                if gained(objects.boxes[counts], alone, fused).sum() > results.most_gained:
-                    results.scene = SharedScene.of(
-                        name, frames, objects.boxes, counts, alone, fused
+                costs = _cost_cells(*exchange.bill(number, name, self.sidelink))
+                results.messages.append({"vehicle": name, "frame": frame.id} | costs)
+                if not frame.origin.is_roadside:
+                    fused = checked(exchange.fused(number, name), self.classes, what)
+                    both = fused, found[name, frame.id]
+                    self._score(
+                        name, frames, both, truth, exchange.neighbours(number, name), results
                     )
-                results.fused[name].append(ours[0])
-                results.alone[name].append(ours[1])
-                theirs = truth.opencood(name, exchange.neighbours(number, name))
-                results.opencood[name] += scored_frames(theirs, both[:1], camera, OPENCOOD_REGION)
         return results
+
+    def _score(
+        self,
+        ego: str,
+        frames: Mapping[str, Frame],
+        fused_and_alone: tuple[Detections, Detections],
+        truth: JointTruth,
+        neighbours: Sequence[str],
+        into: _Results,
+    ) -> None:
+        frame, region, (fused, alone) = frames[ego], self.evaluator.region, fused_and_alone
+        camera = frame.folder.annotations[frame.id].calibration
+        both = [
+            Labels.from_boxes(names, boxes, camera, scores=scores)
+            for boxes, names, scores in fused_and_alone
+        ]
+        into.texts[ego].append((frame.id, both[0].text()))
+        objects = truth.around(ego, region)
+        ours = scored_frames(objects, both, camera, region)
+        into.fused[ego].append(ours[0])
+        into.alone[ego].append(ours[1])
+        theirs = truth.opencood(ego, neighbours)
+        into.opencood[ego] += scored_frames(theirs, both[:1], camera, OPENCOOD_REGION)
+        counts = objects.counts(region) & np.isin(objects.names, self.classes)
+        if gained(objects.boxes[counts], alone, fused).sum() > into.most_gained:
+            into.scene = SharedScene.of(ego, frames, objects.boxes, counts, alone, fused)
 
     def _detector(self, member: str) -> Detect:
         """The model goes to the device at its first use."""
@@ -141,6 +149,12 @@ class FusionScorer:
         copy = cache(partial(own.compute.copy_of, self.models[member]))
         height_m = sensor_height_m(self.models[member], folder, own.align_road)
         return lambda points: copy().detect(points, own.compute.dtype, sensor_height_m=height_m)
+
+
+def _cost_cells(messages: int, ledger: Ledger) -> dict[str, object]:
+    costs = defaultdict(float, {key: value.item() for key, value in ledger.columns().items()})
+    sent = {"messages": messages, "bytes": int(costs["uplink_bits"]) // 8}
+    return sent | {key: costs[key] for key in _COSTS}
 
 
 def detect_alone(
@@ -241,9 +255,10 @@ def _stretches(
 
 
 def states_digest(instants: Sequence[Instant]) -> str:
-    """Of the poses and times, which a dataset's fingerprint leaves out."""
+    """Of the poses, times and own boxes, which a dataset's fingerprint leaves out."""
     origins = (frame.origin for instant in instants for frame in instant.frames.values())
-    return digest([(np.asarray(own.world_from_lidar).tolist(), own.time_s) for own in origins])
+    states = (own._replace(source=None) for own in origins)
+    return digest([[np.asarray(part).tolist() for part in own] for own in states])
 
 
 def world_of(instants: Sequence[Instant]) -> Path | None:
