@@ -5,4 +5,5 @@ defaults:
 
 _target_: v2x_fl.cooperation.Early
 points: objects # those in and near the sender's detections; or all
+most_points: 48 # of one such object
 step_m: 0.1 # of the grid that they are rounded to

@@ -143,14 +143,15 @@ def test_a_late_box_and_its_points_are_moved_on_by_its_speed():
     ego, sender = Pose.upright(0, 0, 0, 0), Pose.upright(40, 0, 0, 3.0)
     box, step = np.array([[20, 9, -0.9, 4.5, 1.9, 1.5, 0]]), np.array([1.0, 0, 0, 0, 0, 0, 0])
     earlier = [Earlier(0.1, ego, member(sender, box - step).detections)]
-    on_it = sender.inverse().apply(box[:, :3] + RNG(0).uniform(-0.7, 0.7, (50, 3)))
+    on_it = sender.inverse().apply(box[:, :3] + RNG(0).uniform(-0.6, 0.6, (50, 3)))
     points = np.pad(np.vstack([on_it, [[5, 0, -1.7]]]), ((0, 0), (0, 1))).astype(np.float32)
     own, clouds = member(sender, box, earlier=earlier, points=points), []
     now = member(ego, box[:0], time_s=0.5, detect=lambda cloud: clouds.append(cloud) or found(box))
     np.testing.assert_allclose(
         Late().fuse(now, [Late().send(own, b"")]).boxes, box + 5 * step, atol=0.1
     )
-    for early, count in ((Early(step_m=0.02), 50), (Early(step_m=0.02, points="all"), 51)):
+    for points, count in (("objects", 50), ("all", 51)):
+        early = Early(step_m=0.02, points=points, most_points=50)
         early.fuse(now, [early.send(own, b"")])
         assert (len(clouds[-1]), contain(box + 5 * step, clouds[-1]).sum()) == (count, 50)
     unsure = Early(pose_noise_m=1.0)
@@ -160,6 +161,19 @@ def test_a_late_box_and_its_points_are_moved_on_by_its_speed():
         early = Early(send_own_box=is_sent)
         fused = early.fuse(replace(now, time_s=0), [early.send(own, b"")])
         assert sorted(fused.boxes[:, 0].round()) == [20, 40][: 1 + is_sent]
+
+
+def test_early_fusion_sends_a_few_points_from_all_over_each_object():
+    boxes = np.array([[10, 0, -0.9, 4.5, 1.9, 1.5, 0], [40, 9, -0.9, 4.5, 1.9, 1.5, 0]])
+    near = boxes[0, :3] + RNG(0).uniform(-0.4, 0.4, (2000, 3)) * boxes[0, 3:6]
+    far = boxes[1, :3] + np.outer(np.arange(-2, 3), [1, 0, 0])
+    points = np.pad(np.vstack([near, far, far - [0, 0, 0.75]]), ((0, 0), (0, 1)))
+    own = member(Pose.upright(0, 0, 0, 0), boxes, points=points.astype(np.float32))
+    rest = BoxMessage.decode(Early(most_points=30).send(own, b""), np.zeros(3), 0)[1]
+    sent = decode_points(rest, 0.1)
+    inside = contain(enlarged(boxes, 0.3), sent)
+    assert inside.sum(axis=1).tolist() == [30, 5]  # and none of the road under the far one
+    assert (np.ptp(sent[inside[0], :3], axis=0) > 0.6 * boxes[0, 3:6]).all()
 
 
 def test_a_sender_leaves_out_what_the_ego_is_sure_of():

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from v2x_fl.coding.octree import decode_points, encode_points
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.common.settings import Positive
+from v2x_fl.common.settings import Positive, PositiveCount
 from v2x_fl.cooperation.interface import Observation
 from v2x_fl.cooperation.late import Late, decoded, level_from_lidar, without_seen
 from v2x_fl.cooperation.messages import BoxMessage
@@ -18,6 +18,7 @@ from v2x_fl.geometry.boxes import contain, covers_origin, enlarged, points_insid
 from v2x_fl.geometry.pose import Pose
 
 _MARGIN_M = 0.3  # about a box, since it may fit badly
+_ROAD_M = 0.1  # above a box's bottom
 _LEVER_M = 25.0  # a typical point's distance from its sender
 _MOST_ERROR_M = 0.3  # points that are less sure than this would blur the ego's own
 
@@ -27,20 +28,20 @@ class Early(Late):
 
     Attributes:
         points: `objects` are those in and near the sender's detections from `min_score` on.
+        most_points: of one such object. A near one has thousands, which tell no more.
         step_m: points are rounded to a grid of this step, and those in one cell become one.
     """
 
     points: Literal["objects", "all"] = "objects"
+    most_points: PositiveCount = 48
     step_m: Annotated[Positive, Field(ge=0.01, le=1)] = 0.1
 
     def send(self, own: Observation, request: bytes) -> bytes:
         """Its boxes, and then its points."""
-        message, points = self.message_of(own), own.points
-        if self.points == "objects":
-            boxes = own.detections.boxes[own.detections.scores >= self.min_score]
-            points = points[contain(enlarged(boxes, _MARGIN_M), points).any(axis=0)]
-        points = _moved(points, level_from_lidar(own))
+        message, points = self.message_of(own), _moved(own.points, level_from_lidar(own))
         is_seen = self.seen_by(request, message)
+        if self.points == "objects":
+            points = self._on(message.boxes[~is_seen & ~covers_origin(message.boxes)], points)
         points = points[~contain(enlarged(message.boxes[is_seen], _MARGIN_M), points).any(axis=0)]
         return without_seen(message, is_seen).encode() + encode_points(points, self.step_m)
 
@@ -69,6 +70,17 @@ class Early(Late):
         # No scan shows its own vehicle, so those boxes are merged as late fusion does.
         senders = [message.where(covers_origin(message.boxes)) for message, _ in heard]
         return self.merge(own, senders, corrections)
+
+    def _on(self, boxes: FloatArray, points: FloatArray) -> FloatArray:
+        """Up to `most_points` of each box, evenly over its cells, and none of the road."""
+        chosen = [points[:0]]
+        inside = points_inside(enlarged(boxes, _MARGIN_M), points)
+        for rows, bottom_m in zip(inside, boxes[:, 2] - boxes[:, 5] / 2, strict=True):
+            own = points[rows][points[rows, 2] > bottom_m + _ROAD_M]
+            cells = np.unique(np.rint(own[:, :3] / self.step_m), axis=0, return_index=True)[1]
+            spaced = np.linspace(0, len(cells) - 1, min(len(cells), self.most_points), dtype=int)
+            chosen.append(own[cells[spaced]])
+        return np.concatenate(chosen)
 
 
 def _moved(points: FloatArray, pose: Pose) -> FloatArray:
