@@ -93,6 +93,8 @@ def test_a_cost_is_summed_over_the_run_and_counts_the_server_once(x, study, tmp_
         (["seed=1"], "seeds="),
         (["rounds=3"], "study.sweep="),
         (["link.powr_dbm=3"], "no option link.powr_dbm"),
+        (["study.sweep=['rounds=2']"], "alone would take [60] and update [10]"),
+        (["schemes=[ideal]", "study.sweep=['rounds=2']"], "study.sweep would do nothing"),
         (["schemes=[]"], "nothing to run"),
         (['study.options="a=\'"'], "cannot be read"),
     ],
@@ -112,6 +114,9 @@ def test_an_x_that_no_run_has_is_refused(study, tmp_path):
 def test_every_run_of_our_studies_can_be_built(name, monkeypatch):
     monkeypatch.setattr("v2x_fl.pipeline.compare._run_options", lambda request: request)
     jobs = list(_jobs(options_for(Request("compare", [f"study={name}", "seeds=[1]"]))))
+    given = [dict(word.split("=") for word in job.run.words) for job in jobs]
+    steps = "task.steps" if name == "mnist" else "training.steps"
+    assert len({int(own["rounds"]) * int(own[steps]) for own in given}) == 1
     for request in {job.scheme: job.run for job in jobs}.values():
         assert options_for(Request("run", request.words)).seed == 1
 

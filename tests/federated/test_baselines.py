@@ -125,9 +125,11 @@ def test_qsgds_mean_is_unbiased_and_its_turns_are_billed_at_the_capped_rate():
     assert result.costs["channel_uses"][0] == pytest.approx(result.costs["uplink_bits"].sum() / 7.4)
 
 
+@pytest.mark.parametrize("downlink_error", [None, 0.1])
 @pytest.mark.parametrize("miss_probability", [0, 0.3])
-def test_top_k_loses_nothing(miss_probability):
-    topk = TopK(link=Link(miss_probability=miss_probability), patience=None)
+def test_top_k_loses_nothing(miss_probability, downlink_error):
+    link = Link(miss_probability=miss_probability)
+    topk = TopK(link=link, patience=None, downlink_error=downlink_error)
     *_, (result, state) = play(topk, 10, UNEQUAL)
     total = sum(UNEQUAL @ changes_of(index) for index in range(1, 11))
     held = np.insert(state["memory"], 5900, np.zeros((50, 1)), axis=1)

@@ -2,8 +2,10 @@
 
 import logging
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import Field
@@ -80,6 +82,7 @@ def compare(options: CompareOptions, progress: Progress) -> Report:
 
     # All are built first, so that a bad option is refused before any work.
     jobs, out, study = list(_jobs(options)), options.out_folder(), options.study
+    _require_equal_steps(jobs)
     diverged: dict[tuple[str, str], str] = {}
     for number, (scheme, point, run) in enumerate(jobs, 1):
         if (scheme, point) not in diverged:
@@ -115,6 +118,13 @@ def _jobs(options: CompareOptions) -> Iterator[_Job]:
         raise UserError(
             "schemes=[] leaves nothing to run, unless you give an aggregator or payload."
         )
+    if "study.sweep" in options.request.keys and not any(
+        isinstance(scheme, str) for scheme in schemes.values()
+    ):
+        raise UserError(
+            f"study.sweep would do nothing, since {' and '.join(schemes)} have points of their "
+            f"own. Give those as study.schemes.{next(iter(schemes))}=[…]."
+        )
     for seed in dict.fromkeys(options.seeds):
         for name, scheme in schemes.items():
             given = passed if name == _YOURS and yours.keys else common
@@ -128,6 +138,21 @@ def _jobs(options: CompareOptions) -> Iterator[_Job]:
                 folder = f"{name}-{digest([words, given.values])}-seed{seed}"
                 words += [f"seed={seed}", f"out={options.out_folder() / folder}"]
                 yield _Job(name, point, _run_options(replace(given, words=words)))
+
+
+def _require_equal_steps(jobs: Sequence[_Job]) -> None:
+    """A scheme that trains for longer would seem the better one."""
+    totals = defaultdict[str, set[int]](set)
+    for scheme, _, run in jobs:
+        each = run.config["training" if run.trains_detector else "task"].get("steps", 1)
+        totals[scheme].add(run.rounds * each)
+    for (first, own), (second, other) in pairwise(totals.items()):
+        if own != other:
+            raise UserError(
+                f"Every scheme must take the same steps in all, but {first} would take "
+                f"{sorted(own)} and {second} {sorted(other)}. Change the steps with the rounds, "
+                "or leave one out with schemes=[…]."
+            )
 
 
 def _run_options(request: Request) -> Any:

@@ -94,7 +94,9 @@ def by_name(
     for outcome in outcomes:
         outcome.settings["scheme"] = schemes[outcome.path]
     parts = _parted(outcomes, lambda outcome: outcome.settings["scheme"])
-    varying = [key for key in keys if any(_count(part, key) > 1 for part in parts)]
+    shared = [key for key in keys if not f"{key}.".startswith(_SCHEMES_OWN)]
+    uneven = [k for k in shared if _count([o for o in outcomes if k in o.settings], k) > 1]
+    varying = [k for k in keys if k in uneven or any(_count(part, k) > 1 for part in parts)]
     return {part[0].settings["scheme"]: part for part in parts}, ["scheme", *varying]
 
 

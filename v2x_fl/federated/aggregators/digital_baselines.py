@@ -60,11 +60,13 @@ class TopK(ServerSide, OverTheLink):
     Attributes:
         share: of the trained values, that a vehicle sends.
         downlink_share: the same of the server. None is the senders' shares together, up to a half.
+        downlink_error: if given, the server broadcasts every value instead, as under `Qsgd`.
         value_bits: of each value, with its sign, before entropy coding. The memory keeps the rest.
     """
 
     share: PositiveShare = 0.1
     downlink_share: PositiveShare | None = None
+    downlink_error: DownlinkError | None = None
     value_bits: Annotated[PositiveCount, Field(le=8)] = 2
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
@@ -83,6 +85,9 @@ class TopK(ServerSide, OverTheLink):
         link_round.send_uplink_bits(np.array(bits))
         shared.note_error(mean)
         shared.step(mean)
+        if self.downlink_error:
+            broadcast_changes(context, link_round, shared.missed, self.downlink_error)
+            return shared.models()
         common, length = state["server"], 0
         if link_round.link.downlink != "ideal":
             share = self.downlink_share or max(min(len(bits) * self.share, 0.5), self.share)
