@@ -19,6 +19,7 @@ from v2x_fl.kitti.world import read_bodies
 from v2x_fl.pipeline.commands import options_for
 from v2x_fl.pipeline.config import Request
 from v2x_fl.pipeline.fusion_jobs import FusionScorer
+from v2x_fl.report.fusion_curves import _against_bytes, _against_radio
 from v2x_fl.runs.fusions import grouped
 from v2x_fl.wireless.sidelink import Sidelink
 
@@ -238,6 +239,35 @@ def test_a_sweep_detects_once_and_its_report_has_curves(smoke_run, data, tmp_pat
     assert "was made with" in capsys.readouterr().err
 
 
+def assert_only_drives_and_runs_are_trials(first, redrawn):
+    def altered(name, **changes):
+        path = shutil.copytree(first.path, first.path.with_name(name)) / "evaluation.json"
+        path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+        return path.parent
+
+    for own, size in ((first, 10), (redrawn, 30)):
+        own.messages.assign(bytes=size).to_csv(own.path / "messages.csv", index=False)
+    driven = altered("driven", seeds=[0, 0, 77], states="other")
+    [(_, figures)] = grouped([first.path, redrawn.path, driven, altered("twin")])
+    assert (figures["seeds"], figures["bytes a frame"]) == (2, ((10 + 30) / 2 + 10) / 2)
+    narrow = altered("narrow", dataset={"labelled_fov_deg": 40})
+    assert [s.get("dataset.labelled_fov_deg") for s, _ in grouped([first.path, narrow])] == [
+        None,
+        40,
+    ]
+
+
+def test_curves_follow_what_was_swept_and_join_only_what_changes_bytes():
+    def group(size, **settings):
+        settings = {f"fusion.{key}": value for key, value in settings.items()}
+        return {"fusion": "late", "fusion.pose_noise_m": 0} | settings, {"bytes a frame": size}
+
+    delayed = _against_radio([group(90, delay_s=0), group(90, delay_s=0.5)])
+    assert [[x for x, _ in own] for own in delayed.curves.values()] == [[0, 0.5]]
+    assert len(_against_bytes([group(90, min_score=0.4), group(50, min_score=0.8)]).curves) == 1
+    assert len(_against_bytes([group(90, move_boxes=on) for on in (True, False)]).curves) == 2
+
+
 @pytest.mark.parametrize("name", ["ego", "late", "early"])
 def test_python_has_the_defaults_of_conf(name):
     options = options_for(Request("evaluate", ["run=a", f"fusion={name}"]))
@@ -296,8 +326,7 @@ def test_times_may_jitter_but_not_repeat(data, evaluate, tmp_path):
     assert rough.ap.ap.mean() == pytest.approx(exact.ap.ap.mean(), abs=1)
     summary = grouped([exact.path, rough.path, evaluate("fusion=late", *NOISY, out="c").path])
     assert [figures["seeds"] for _, figures in summary] == [1, 1]
-    summary = grouped([exact.path, evaluate("fusion=late", *NOISY, seed=1, out="d").path])
-    assert [figures["seeds"] for _, figures in summary] == [2]
+    assert_only_drives_and_runs_are_trials(exact, evaluate("fusion=late", *NOISY, seed=1, out="d"))
     edit(lambda state, frame: {"time_s": frame % 6 / 10, "episode": None})
     with pytest.raises(v2x_fl.UserError, match="repeats the time_s"):
         evaluate("fusion=late", data=edited, out="e")

@@ -6,6 +6,7 @@ from typing import Any
 
 from v2x_fl.common.files import EVALUATION_FILE, digest, file_digest
 from v2x_fl.common.locking import locked
+from v2x_fl.common.version import __version__
 from v2x_fl.cooperation.exchange import in_order
 from v2x_fl.detector.storage import load_detector
 from v2x_fl.errors import UserError
@@ -79,7 +80,7 @@ def evaluate_fusion(
     files = [file_digest(run.model_file(owner)) for owner in owners.values()]
     is_shared = options.in_sweep or not options.out
     stored = (
-        out.parent / f"alone-{digest([alone, evaluator.align_road, files])}.npz"
+        out.parent / f"alone-{digest([alone, evaluator.align_road, files, __version__])}.npz"
         if is_shared
         else None
     )

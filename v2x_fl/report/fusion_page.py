@@ -2,32 +2,26 @@
 
 import logging
 import zipfile
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.figure import Figure
 
 from v2x_fl.common.files import EVALUATION_FILE, read_record, write_csv
 from v2x_fl.geometry.boxes import corners
+from v2x_fl.report.fusion_curves import add_curves
 from v2x_fl.report.page import Page
 from v2x_fl.report.plots import COLOURS, literal
 from v2x_fl.report.scenes import TRUTH, draw_boxes, draw_points
 from v2x_fl.report.shared_scene import FILE, MIN_SCORE, SharedScene
 from v2x_fl.runs.components import name_of
-from v2x_fl.runs.fusions import IOUS, Group, grouped, label_of
+from v2x_fl.runs.fusions import grouped, label_of
 
 log = logging.getLogger(__name__)
 
 CAPTION = "Car AP (%, from above) as the mean over egos, and what the mean member sends"
-_NOISE = "fusion.pose_noise_m"
-_CHANNEL = (
-    _NOISE,
-    *(f"fusion.{k}" for k in ("pose_noise_deg", "delay_s", "loss_probability", "range_m")),
-)
 
 
 def write_fusion_page(folders: Sequence[Path], out: Path) -> tuple[Path, list[dict[str, object]]]:
@@ -48,7 +42,8 @@ def add_fusions(page: Page, folders: Sequence[Path], out: Path | None) -> list[d
     page.add(
         "p",
         f"{CAPTION}; {'; '.join(sorted(origins))}. AP and alone are on the whole fleet's truth, at "
-        "IoU 0.5 and 0.7. OpenCOOD is the same detections under its protocol, pooled over egos.",
+        "IoU 0.5 and 0.7. OpenCOOD is the same detections under its protocol, pooled over egos. "
+        "That spans ±140 m, so it counts as missed what lies beyond the models' range.",
     )
     page.table(rows)
     if out:
@@ -64,15 +59,13 @@ def add_fusions(page: Page, folders: Sequence[Path], out: Path | None) -> list[d
             "Alone and fused", 9, 1 + min(4.2 * aspect, 8), out and out / "instant"
         ) as figure:
             _draw_scene(figure, scene, region, name_of(records[shown]["fusion"]))
-        page.add("p", f"The instant at which sharing found the most. Scores from {MIN_SCORE} on.")
-    with page.picture(
-        "AP against noise and against bytes", 9, 6, out and out / "comparison"
-    ) as figure:
-        for iou, (by_noise, by_bytes) in zip(
-            IOUS, figure.subplots(2, 2, sharey="row"), strict=True
-        ):
-            _draw_against_noise(by_noise, groups, iou)
-            _draw_against_bytes(by_bytes, groups, iou)
+        of = label_of(grouped([folders[shown]])[0][0])
+        page.add(
+            "p",
+            f"The instant at which sharing found the most in {folders[shown].name} ({of}). "
+            f"Scores from {MIN_SCORE} on.",
+        )
+    add_curves(page, groups, out and out / "comparison")
     if len(groups) == 1:
         page.add("p", "For curves, sweep fusion.* with --multirun, and give `report` its folder.")
     return rows
@@ -100,37 +93,3 @@ def _draw_scene(
     fused.add_collection(PolyCollection(outlines, color=COLOURS[2], alpha=0.55, label=label))
     alone.set_ylabel("Left (m)")
     figure.legend(*fused.get_legend_handles_labels(), loc="outside lower center", ncols=5)
-
-
-def _draw_against_noise(axes: Axes, groups: Sequence[Group], iou: str) -> None:
-    """Noise in degrees does not split a curve where it follows that in metres."""
-    pairs = {(s[_NOISE], s.get("fusion.pose_noise_deg")) for s, _ in groups}
-    along = _CHANNEL[: 2 if len(pairs) == len(dict(pairs)) else 1]
-    curves = defaultdict(list)
-    for settings, figures in groups:
-        label = label_of({k: v for k, v in settings.items() if k not in along})
-        curves[label].append((settings[_NOISE], figures[f"AP {iou}"]))
-    _draw_curves(axes, curves, groups, iou)
-    axes.set(xlabel="Pose noise (m)", ylabel=f"Car AP (%, from above, IoU {iou})")
-
-
-def _draw_against_bytes(axes: Axes, groups: Sequence[Group], iou: str) -> None:
-    """At the least noise. A fusion's own options move it along its curve."""
-    curves, least_m = defaultdict(list), min(settings[_NOISE] for settings, _ in groups)
-    for settings, figures in groups:
-        kept = {k: v for k, v in settings.items() if k in _CHANNEL or not k.startswith("fusion.")}
-        if settings[_NOISE] == least_m and figures["bytes a frame"]:
-            curves[label_of(kept)].append((figures["bytes a frame"], figures[f"AP {iou}"]))
-    _draw_curves(axes, curves, groups, iou)
-    axes.set(xlabel="Bytes that a member sends in a frame", xscale="log" if curves else "linear")
-
-
-def _draw_curves(
-    axes: Axes, curves: dict[str, list[tuple[float, float]]], groups: Sequence[Group], iou: str
-) -> None:
-    for label, points in curves.items():
-        axes.plot(*np.transpose(sorted(points)), label=literal(label))
-    for number, ap in enumerate({round(figures[f"alone {iou}"], 6) for _, figures in groups}):
-        axes.axhline(ap, color="black", ls=":", lw=1, label=None if number else "alone")
-    if iou == IOUS[0]:
-        axes.legend(fontsize=7)

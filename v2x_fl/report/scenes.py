@@ -152,7 +152,7 @@ def draw_points(axes: Axes, *xy: FloatArray, **style: Any) -> None:
 
 def fleet_colour(number: int) -> str:
     """Of a vehicle's scan, apart from those of boxes."""
-    return COLOURS[3 + number % 4]
+    return COLOURS[3 + number % 5]
 
 
 def box_lines(boxes: FloatArray) -> FloatArray:

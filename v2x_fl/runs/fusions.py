@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ _SETTINGS = (
     *("scene", "members", "dataset", "training", "precision", "device"),
 )
 _CONTENT = ("run", "fingerprint", "scans", "conventions", "states")
+_ALWAYS_SHOWN = ("fusion", "fusion.pose_noise_m")
 _SHOWN_IF_SET = ("fusion.pose_noise_deg", "fusion.delay_s", "fusion.loss_probability")
 
 Group = tuple[dict[str, Any], dict[str, Any]]  # settings, and the means of their figures
@@ -70,22 +72,37 @@ def grouped(folders: Sequence[Path]) -> list[Group]:
     """Those that differ only in seeds make a group, with the settings that tell it apart."""
     records = [read_record(folder / EVALUATION_FILE) for folder in folders]
     settings = [dict(flattened({key: record[key] for key in _SETTINGS})) for record in records]
-    seeds = [str((own, record["seeds"])) for own, record in zip(settings, records, strict=True)]
-    if len(set(seeds)) < len(seeds):  # then files were edited, or an evaluation is there twice
-        for own, record in zip(settings, records, strict=True):
-            own["content"] = digest([record[key] for key in _CONTENT])
-    keys = [
-        key
-        for key in dict.fromkeys(key for own in settings for key in own)
-        if key in ("fusion", "fusion.pose_noise_m")
-        or (key in _SHOWN_IF_SET and any(own.get(key) for own in settings))
-        or len({str(own[key]) for own in settings if key in own}) > 1
-    ]
-    shown, figures = {}, defaultdict[str, dict[str, dict[str, float]]](dict)
+    contents = [digest([record[key] for key in _CONTENT]) for record in records]
+    by_seeds = defaultdict[tuple[str, str], set[str]](set)
+    for own, record, content in zip(settings, records, contents, strict=True):
+        by_seeds[str(own), str(record["seeds"][1:])].add(content)
+    edited = {own for (own, _), seen in by_seeds.items() if len(seen) > 1}
+    for own, content in zip(settings, contents, strict=True):
+        if str(own) in edited:
+            own["content"] = content
+    keys = [key for key in dict.fromkeys(chain(*settings)) if _tells_apart(key, settings)]
+    shown, figures = {}, defaultdict[str, dict[str, dict[int, dict[str, float]]]](dict)
     for folder, own, record in zip(folders, settings, records, strict=True):
+        noise_seed, *others = record["seeds"]
         shown[str(own)] = {key: own[key] for key in keys if key in own}
-        figures[str(own)][str(record["seeds"])] = figures_of(folder)
-    return [(shown[key], _over_seeds(list(own.values()))) for key, own in figures.items()]
+        figures[str(own)].setdefault(str(others), {})[noise_seed] = figures_of(folder)
+    # Other noise on the same drive and models is no independent trial.
+    return [
+        (shown[key], _over_seeds([_mean(list(draws.values())) for draws in trials.values()]))
+        for key, trials in figures.items()
+    ]
+
+
+def _tells_apart(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+    if key in _SHOWN_IF_SET:
+        return any(own.get(key) for own in settings)
+    # A fusion's name says enough of the options that only it has.
+    having = [own for own in settings if key in own or not key.startswith("fusion.")]
+    return key in _ALWAYS_SHOWN or len({str(own.get(key)) for own in having}) > 1
+
+
+def _mean(figures: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    return {name: float(np.mean([own[name] for own in figures])) for name in figures[0]}
 
 
 def _over_seeds(figures: Sequence[Mapping[str, float]]) -> dict[str, Any]:
@@ -100,7 +117,8 @@ def _over_seeds(figures: Sequence[Mapping[str, float]]) -> dict[str, Any]:
 
 def label_of(settings: Mapping[str, Any]) -> str:
     """As the options would be typed, less `fusion.`."""
-    return ", ".join(f"{key.removeprefix('fusion.')}={value}" for key, value in settings.items())
+    keys = (key.removeprefix("fusion.").removeprefix("scene.") for key in settings)
+    return ", ".join(f"{key}={value}" for key, value in zip(keys, settings.values(), strict=True))
 
 
 def _mean_ap(rows: Sequence[Mapping[str, str]], iou: str) -> float:
