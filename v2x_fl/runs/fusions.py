@@ -97,7 +97,7 @@ def _tells_apart(key: str, settings: Sequence[Mapping[str, Any]]) -> bool:
     if key in _SHOWN_IF_SET:
         return any(own.get(key) for own in settings)
     # A fusion's name says enough of the options that only it has.
-    having = [own for own in settings if key in own or not key.startswith("fusion.")]
+    having = [own for own in settings if key in own or not key.startswith("fusion")]
     return key in _ALWAYS_SHOWN or len({str(own.get(key)) for own in having}) > 1
 
 
