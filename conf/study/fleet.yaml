@@ -5,7 +5,10 @@ x: airtime_s
 metric: null # the task's first score
 sweep:
   - rounds=15 training.steps=14
+  - rounds=21 training.steps=10
 schemes: # a string is run at each point of the sweep; a list gives the scheme's own points
   ideal: [aggregator=ideal rounds=35 training.steps=6 local_rounds=0]
   masked: payload=masked
-  cotaf: [aggregator=cotaf aggregator.step=1.5 rounds=7 training.steps=30]
+  cotaf:
+    - aggregator=cotaf aggregator.step=1.5 rounds=7 training.steps=30
+    - aggregator=cotaf aggregator.step=1.5 rounds=10 training.steps=21
