@@ -35,8 +35,8 @@ def add_curves(page: Page, groups: Sequence[Group], stem: Path | None) -> None:
     """A scene is all but the fusion and its radio, so it has one AP without sharing."""
     scenes = defaultdict[str, list[Group]](list)
     for settings, figures in groups:
-        own = {k: v for k, v in settings.items() if k.startswith(("fusion", "sidelink"))}
-        scenes[label_of(_without(settings, *own))].append((own, figures))
+        shared = {k: v for k, v in settings.items() if k.startswith(("fusion", "sidelink"))}
+        scenes[label_of(_without(settings, *shared))].append((shared, figures))
     rows = [
         (title, own, (_against_radio(own), _against_bytes(own)))
         for title, own in list(scenes.items())[:_MOST_SCENES]
