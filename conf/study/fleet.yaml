@@ -8,6 +8,7 @@ sweep:
   - rounds=21 training.steps=10
 schemes: # a string is run at each point of the sweep; a list gives the scheme's own points
   ideal: [aggregator=ideal rounds=35 training.steps=6 local_rounds=0]
+  alone: [aggregator=none rounds=35 training.steps=6 local_rounds=0]
   masked: payload=masked
   cotaf:
     - aggregator=cotaf aggregator.step=1.5 rounds=7 training.steps=30

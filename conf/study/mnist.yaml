@@ -18,6 +18,6 @@ schemes: # a string is run at each point of the sweep; a list gives the scheme's
   masked_digital: aggregator=masked_digital
   cotaf: aggregator=cotaf
   baa: aggregator=baa
-  obda: aggregator=obda aggregator.vote_size=1.4
+  obda: aggregator=obda
   qsgd: aggregator=qsgd
   topk: aggregator=topk

@@ -10,14 +10,13 @@ schemes: # a string is run at each point of the sweep; a list gives the scheme's
   alone: [aggregator=none rounds=140 training.steps=6 local_rounds=0]
   masked: payload=masked
   masked_digital: [aggregator=masked_digital aggregator.step=1.5 rounds=5 training.steps=168]
-  # The published schemes, where they come nearest to equal AP.
+  # The published schemes, near the least airtime at which COTAF has equal AP.
   cotaf:
     - aggregator=cotaf rounds=3 training.steps=280
     - aggregator=cotaf rounds=4 training.steps=210
     - aggregator=cotaf rounds=6 training.steps=140
   baa: [aggregator=baa rounds=4 training.steps=210]
-  obda:
-    - aggregator=obda aggregator.vote_size=1.4 rounds=4 training.steps=210
+  obda: [aggregator=obda rounds=4 training.steps=210]
   qsgd: [aggregator=qsgd aggregator.levels=28 rounds=4 training.steps=210]
   topk:
     - aggregator=topk aggregator.share=0.3 aggregator.value_bits=1 rounds=4 training.steps=210

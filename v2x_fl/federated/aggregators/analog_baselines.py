@@ -80,7 +80,7 @@ class Obda(_OverTheAir):
     """
 
     cutoff: Cutoff = 0.02
-    vote_size: Annotated[Positive, Field(le=100)] = 1.0
+    vote_size: Annotated[Positive, Field(le=100)] = 1.4
 
     def exchange(self, models: FloatArray, context: Round, link_round: LinkRound) -> Rows:
         """Vote in the air on each value's direction, and move every copy by the result."""
