@@ -9,6 +9,7 @@ defaults:
   - region: kitti
   - model: second_small
   - training: demo
+  - labelling: fleet
   - task: detection
   - link: paper
   - channel: rayleigh
@@ -22,7 +23,9 @@ defaults:
 data: null
 drive: null # a collected dataset whose poses the channel follows; null is `data`
 resume: null # a stored run, to carry on under its own settings; `rounds` may be raised
-init: null # a model's .safetensors, or an OpenPCDet .pth
+init: null # a run, whose models go to the vehicles of their names; a .safetensors; or an OpenPCDet .pth
+labels: given # self has the fleet label the train frames that have no label file
+keep_labels: null # for study: so many train frames of each vehicle keep their labels; null is all
 seed: 0
 rounds: 140 # each experiment sets its own
 local_rounds: 0 # of those, the last that are not aggregated: each vehicle fine-tunes its own model

@@ -18,6 +18,8 @@ FORMAT_VERSION = 1
 RUN_FORMAT_VERSION = 3
 RUN_FILE = "run.json"  # marks a run's folder
 EVALUATION_FILE = "evaluation.json"  # marks a folder of scores
+LABELS_FILE = "labels.csv"  # on the labels that a fleet has made
+ADAPTATION_FILE = "adaptation.csv"
 SCORE_TABLES = (
     "ap.csv",
     "ap_by_distance.csv",

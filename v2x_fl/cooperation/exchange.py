@@ -16,6 +16,7 @@ import numpy as np
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.seeding import generator
 from v2x_fl.cooperation.interface import Earlier, Fusion, Observation
+from v2x_fl.cooperation.pose_noise import noisy
 from v2x_fl.detector.interface import Detections
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
@@ -113,11 +114,9 @@ class Exchange:
     def _report(self, number: int, member: str) -> Observation:
         """With the error that its pose has in all that it sends at this instant."""
         own, fusion = self._observation(number, member), self._fusion
-        spreads = fusion.pose_noise_m, fusion.pose_noise_m, 0, np.radians(fusion.pose_noise_deg)
         rng = generator(self._seed, "pose noise", number, self._rows[member])
-        error, pose = Pose.upright(*rng.standard_normal(4) * spreads), own.world_from_lidar
-        noisy = Pose(error.rotation @ pose.rotation, pose.translation_m + error.translation_m)
-        return replace(own, world_from_lidar=noisy)
+        pose = noisy(own.world_from_lidar, fusion.pose_noise_m, fusion.pose_noise_deg, rng)
+        return replace(own, world_from_lidar=pose)
 
     def _make_request(self, number: int, ego: str) -> bytes:
         return self._checked(self._fusion.request(self._reported(number, ego)), "request")

@@ -9,12 +9,10 @@ from pydantic import Field
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.settings import NonNegative, Positive, Settings, Share
+from v2x_fl.cooperation.pose_noise import NoiseDeg, NoiseM
 from v2x_fl.detector.interface import Detections
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.labels import SCORED
-
-NoiseM = Annotated[NonNegative, Field(le=10)]
-NoiseDeg = Annotated[NonNegative, Field(le=10)]
 
 
 class Earlier(NamedTuple):

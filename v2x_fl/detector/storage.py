@@ -1,6 +1,6 @@
 """A trained detector as one safetensors file, which also holds its kind, config and anchors."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -58,6 +58,15 @@ def load_detector(path: Path | str, sparse_backend: BackendName = "auto") -> Det
     model.road_z_m = record.get("road_z_m", road_under(model.shapes))
     load_state(model, tensors, path)
     return model.eval()
+
+
+def initial_files(init: Path, vehicles: Sequence[str]) -> dict[str, Path]:
+    """Each vehicle's first model: its own in the run `init` or else that run's first, or one file."""
+    if not init.is_dir():
+        return dict.fromkeys(vehicles, init)
+    if not (files := {path.stem: path for path in sorted(init.glob("models/[!.]*.safetensors"))}):
+        raise UserError(f"init={init} holds no models. Give a finished run, or a model's file.")
+    return {name: files.get(name, next(iter(files.values()))) for name in vehicles}
 
 
 def load_initial(path: Path, config: DetectorConfig) -> Detector:

@@ -1,20 +1,22 @@
 """The loop: the vehicles train, then the aggregator gives each a new model."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import nn
 
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import CPU, Compute
 from v2x_fl.common.memory import return_freed_memory
 from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.federated.aggregators import Alone
 from v2x_fl.federated.algorithms import Algorithm, FedAvg
-from v2x_fl.federated.client import LocalTrainer, Vehicle
+from v2x_fl.federated.client import LocalTrainer, Vehicle, pack
 from v2x_fl.federated.client_states import ClientStateStore
 from v2x_fl.federated.executors.interface import Map, in_turn
 from v2x_fl.federated.interface import Aggregator
@@ -78,10 +80,15 @@ class Federation:
             rounds=rounds,
         )
         self.client_states = ClientStateStore(folder)
+        for number, model in enumerate(getattr(task, "own_models", tuple)()):
+            self.server.models[number] = to_vector(model, self.layout)
+            self.client_states[number] = pack(model.state_dict(), {}, self.layout)
+        self.labels: Mapping[str, FloatArray] = {}  # the task's own, if it makes any
+        self.label_log: list[dict[str, Any]] = []  # the rows of labels.csv
         self.variances = Variances(self.layout, self.names)
         self.log: list[dict[str, Any]] = []  # the rows of rounds.csv
         self._own_columns = {"round", "vehicle", *_IDLE, *Costs.__annotations__}
-        self._scored = 0, list[str]()  # the last round that was, and the metrics
+        self._scored = -1, list[str]()  # the last round that was, and the metrics
 
     @property
     def rounds_done(self) -> int:
@@ -93,7 +100,7 @@ class Federation:
 
     def run_round(self, parallel_map: Map = in_turn) -> None:
         """The sampled vehicles train, and the server aggregates. Adds a row for each to `log`."""
-        index = self.rounds_done + 1
+        index, labelling_costs = self.rounds_done + 1, self._relabel(parallel_map)
         sampled = np.flatnonzero(self.server.round(index).weights).tolist()
         sample = self.variances.sample(generator(self.seed, "variances", index))
         places, changes = np.concatenate(sample), []
@@ -108,12 +115,38 @@ class Federation:
         self._make_room()
         costs = self.server.aggregate(Alone() if index in self._local else None)
         self._make_room()
+        for key, column in labelling_costs.items():
+            for cost, spent in zip(costs, column.tolist(), strict=True):
+                cost[key] = (cost.get(key) or 0) + spent
         self.variances.add(index, sample, sampled, np.stack(changes))
         self._own_columns |= {*rows[0], *costs[0]}
         self.log += [row | cost for row, cost in zip(rows, costs, strict=True)]
 
+    def use_labels(self, labels: Mapping[str, FloatArray]) -> None:
+        """From now on, train on these labels that the task has made."""
+        self.labels, self.task = labels, cast(Any, self.task).under(labels)
+        self._trainer = replace(self._trainer, task=self.task)
+
+    def _relabel(self, parallel_map: Map) -> Mapping[str, FloatArray]:
+        """If the task does so before this round. Returns what that cost."""
+
+        def model_of(name: str) -> nn.Module:
+            return self._trainer.model(self._vehicle(self.names.index(name)), CPU)
+
+        relabel = getattr(self.task, "relabel", None)
+        made = relabel and relabel(self.rounds_done, self.rounds, model_of, parallel_map)
+        if not made:
+            return {}
+        self.use_labels(made.state)
+        self.label_log += made.rows
+        return made.costs
+
     def score(self, parallel_map: Map = in_turn) -> list[str]:
-        """Add the task's scores to each vehicle's row of the last round. Returns their names."""
+        """Add the task's scores to each vehicle's row of the last round. Returns their names.
+
+        Before the first round, they go into rows of round 0.
+        """
+        self.log = self.log or [{"round": 0, "vehicle": name} | _IDLE for name in self.names]
         if self._scored[0] != self.rounds_done:
             jobs = ((self._vehicle(number),) for number in range(len(self.names)))
             scores = list(parallel_map(LocalTrainer.score, self._trainer, jobs))

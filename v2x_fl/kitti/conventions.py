@@ -11,13 +11,14 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.settings import Positive, PositiveCount, Real, Settings
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.road import road_z_m
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, Calibration, read_calibration
 from v2x_fl.kitti.labels import SCORED, read_labels
 from v2x_fl.kitti.layout import Layout
+from v2x_fl.kitti.region import within_fov
 from v2x_fl.kitti.scans import MOST_FLOATS, check_scan, count_floats, read_scan
 
 _Floats = Annotated[PositiveCount, Field(ge=3, le=MOST_FLOATS)]
@@ -70,6 +71,17 @@ class Conventions:
     sensor_height_m: float | None
     labelled_fov_deg: float | Literal["camera"]
     image_px: tuple[int, int]
+
+    def read_scan(self, path: Path) -> FloatArray:
+        """(points, 4) of x, y, z and intensity, in the LiDAR's frame."""
+        scale = self.intensity_scale
+        return read_scan(path, self.floats_per_point, None if scale == "raw" else scale)
+
+    def labelled(self, points_lidar: FloatArray, calibration: Calibration) -> BoolArray:
+        """Which points, or centres of boxes, lie in the field of view that was labelled."""
+        if self.labelled_fov_deg == "camera":
+            return calibration.in_view(points_lidar[:, :3])
+        return within_fov(points_lidar, self.labelled_fov_deg)
 
     def __str__(self) -> str:
         scale, height_m, fov = self.intensity_scale, self.sensor_height_m, self.labelled_fov_deg

@@ -17,12 +17,11 @@ from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.files import read_record
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import Calibration, read_calibration
-from v2x_fl.kitti.conventions import DatasetOptions, decide_conventions
+from v2x_fl.kitti.conventions import DatasetOptions, decide_conventions, spaced
 from v2x_fl.kitti.discovery import find_fleet
 from v2x_fl.kitti.labels import NO_LABELS, Labels, read_labels
 from v2x_fl.kitti.layout import DATASET_FILE, VEHICLE_FILE, Layout, Split
-from v2x_fl.kitti.region import within_fov
-from v2x_fl.kitti.scans import check_scan, read_scan
+from v2x_fl.kitti.scans import check_scan
 
 log = logging.getLogger(__name__)
 
@@ -67,6 +66,7 @@ class KittiFolder:
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
         self.simulator: str = record.pop("simulator", "external")
         self.only_shares = record.pop("only_shares", False) is True
+        self.model_labelled = set(record.pop("model_labelled", None) or ())  # the frames' ids
         try:
             own = DatasetOptions(**record).stated_for(self.name)
         except ValidationError as error:
@@ -120,7 +120,8 @@ class KittiFolder:
         if absent := next((i for i in self.ids(split) if i in self.unlabelled), None):
             raise UserError(
                 f"{self.path('label_2', absent)} is missing. A frame with no objects needs an "
-                "empty file. Otherwise list the labelled frames in ImageSets/train.txt and val.txt."
+                "empty file. Otherwise list the labelled frames in ImageSets/train.txt and "
+                "val.txt, or let the fleet label the rest with labels=self."
             )
 
     def shared_ids(self, split: Split, other: Split) -> set[str]:
@@ -131,14 +132,11 @@ class KittiFolder:
 
     def scan(self, frame_id: str) -> FloatArray:
         """(points, 4) of x, y, z and intensity, in the LiDAR's frame."""
-        floats, scale = self.conventions.floats_per_point, self.conventions.intensity_scale
-        return read_scan(self.path("velodyne", frame_id), floats, None if scale == "raw" else scale)
+        return self.conventions.read_scan(self.path("velodyne", frame_id))
 
     def labelled(self, frame_id: str, points_lidar: FloatArray) -> BoolArray:
         """Which points, or centres of boxes, lie in the field of view that was labelled."""
-        if self.labelled_fov_deg is None:
-            return self.annotations[frame_id].calibration.in_view(points_lidar[:, :3])
-        return within_fov(points_lidar, self.labelled_fov_deg)
+        return self.conventions.labelled(points_lidar, self.annotations[frame_id].calibration)
 
     def labelled_points(self, frame_id: str, scan: FloatArray) -> FloatArray:
         """Outside the labelled view, cars would be taught as background."""
@@ -197,7 +195,30 @@ def open_fleet(
     Args:
         everyone: also the imported agents that lack a split, and so only share what they see.
     """
-    layouts, options = find_fleet(data), options or DatasetOptions()
+    return _opened(find_fleet(data), options or DatasetOptions(), recorded, everyone)
+
+
+def open_hiding(
+    data: Path,
+    options: DatasetOptions,
+    split: Split,
+    keep_labels: int | None,
+    recorded: Recorded | None = None,
+) -> list[KittiFolder]:
+    """The same, as if only frames of `split` had label files: all that do, or so many of them."""
+    layouts = find_fleet(data)
+    for layout in layouts.values():
+        ids = [i for i in layout.ids[split] if layout.has("label_2", i)]
+        layout.shown_labels = set() if keep_labels == 0 else set(spaced(ids, keep_labels))
+    return _opened(layouts, options, recorded, everyone=False)
+
+
+def _opened(
+    layouts: Mapping[str, Layout],
+    options: DatasetOptions,
+    recorded: Recorded | None,
+    everyone: bool,
+) -> list[KittiFolder]:
     options.require_known(list(layouts))
     fleet = [
         KittiFolder(layout, {**(recorded or {}).get(name, {}), **options.stated_for(name)})

@@ -86,12 +86,14 @@ class Layout:
     Attributes:
         root: the folder that holds its ImageSets and vehicle.json.
         notes: what the folder holds that is in no split.
+        shown_labels: if set, any other frame is taken to have no label file.
     """
 
     def __init__(self, name: str, root: Path, folders: dict[str, Path], data: Path) -> None:
         """`folders` has the frames under "train", and under "val" if those lie apart."""
         self.name, self.root, self.notes = name, root, list[str]()
         self._data = data
+        self.shown_labels: set[str] | None = None
         self.frames_dir = folders.get("train") or next(iter(folders.values()))
         self._val_dir = folders.get("val", self.frames_dir)
         if folders.get("test", self.frames_dir) != self.frames_dir:
@@ -141,6 +143,12 @@ class Layout:
         return files.folders[kind] / files.names[kind].get(stem, stem + SUFFIXES[kind])
 
     def has(self, kind: str, frame_id: str) -> bool:
+        if (
+            kind == "label_2"
+            and self.shown_labels is not None
+            and frame_id not in self.shown_labels
+        ):
+            return False
         files, stem = self._locate(frame_id)
         return stem in files.names[kind]
 

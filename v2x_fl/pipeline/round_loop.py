@@ -7,7 +7,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from statistics import fmean
 
-from v2x_fl.common.files import write_csv
+from v2x_fl.common.files import LABELS_FILE, write_csv
 from v2x_fl.errors import UserError
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.pipeline.progress import Progress
@@ -46,8 +46,13 @@ def run_rounds(
     options: TrainOptions,
     trained_scans: Collection[int],
     progress: Progress,
+    scores_start: bool,
 ) -> None:
-    """Up to `options.rounds`. Then write the models, and mark the run as complete."""
+    """Up to `options.rounds`. Then write the models, and mark the run as complete.
+
+    Args:
+        scores_start: score the models before the first round, and after the last.
+    """
     rounds, every_s = options.rounds, options.checkpoint_every_s
     metrics = dict.fromkeys(record.metrics)
     with (
@@ -58,6 +63,9 @@ def run_rounds(
         run.begin(record, options.unresolved | {"resume": None}, trained_scans)
         due_s = time.monotonic() + every_s
         try:
+            if scores_start and not federation.rounds_done:
+                federation.score(parallel_map)
+                add_rows(federation.log)
             while federation.rounds_done < rounds:
                 federation.run_round(parallel_map)
                 if options.eval_every and federation.rounds_done % options.eval_every == 0:
@@ -75,7 +83,7 @@ def run_rounds(
                 federation.task.save(model, run.model_file(name))
             # Last, so that a fault in a task's scoring loses no model.
             if hasattr(federation.task, "score") and (
-                options.eval_every or not options.trains_detector
+                options.eval_every or scores_start or not options.trains_detector
             ):
                 metrics |= dict.fromkeys(federation.score(parallel_map))
                 add_rows(
@@ -105,3 +113,5 @@ def _write_rounds(run: Run, federation: Federation) -> None:
     if federation.log:
         columns = dict.fromkeys([*_COLUMNS, *(key for row in federation.log for key in row)])
         write_csv(run.path / "rounds.csv", list(columns), federation.log)
+    if federation.label_log:
+        write_csv(run.path / LABELS_FILE, list(federation.label_log[0]), federation.label_log)

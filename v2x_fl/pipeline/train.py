@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from v2x_fl.common.compute import Compute
-from v2x_fl.common.files import RUN_FILE, RUN_FORMAT_VERSION, digest, file_digest
+from v2x_fl.common.files import RUN_FORMAT_VERSION, digest, file_digest
+from v2x_fl.detector.storage import initial_files
 from v2x_fl.errors import UserError
 from v2x_fl.federated.aggregators import AirComp, Alone
 from v2x_fl.federated.rounds import Federation
@@ -17,11 +18,13 @@ from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.report import refresh_run_page
 from v2x_fl.pipeline.round_loop import resume, run_rounds
 from v2x_fl.pipeline.train_options import CHANNEL_PATHS, TrainOptions
-from v2x_fl.runs.folder import Run
+from v2x_fl.runs.folder import Run, run_of_model
 from v2x_fl.runs.plugins import plugin_sources
 from v2x_fl.runs.provenance import channels_digest, collection_settings, machine, require_unchanged
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.tasks.detection.recipe import TAIL_SHARE
+from v2x_fl.tasks.detection.self_labelling import SelfLabellingTask
+from v2x_fl.tasks.detection.task import Detection, DetectionTask
 from v2x_fl.tasks.interface import DataFacts, Task
 from v2x_fl.wireless.channels import no_trajectory
 from v2x_fl.wireless.paths import Multipath
@@ -41,7 +44,7 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
     """`will_score` refuses now what `evaluate` would refuse afterwards."""
     run, earlier = Run(options.out_folder()), options.earlier_record()
     compute = choose_compute(options, earlier)
-    task = options.task.open(data, compute)
+    task = _open_task(options, data, compute)
     facts: DataFacts = getattr(task, "facts", DataFacts())
     _require_scorable(options, task, facts, will_score)
     drive = options.drive or data
@@ -84,9 +87,21 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
     if options.rounds != federation.rounds:
         log.info("%s", _schedule_note(options, federation.rounds))
     trained = facts.trained_scans | _trained_before(options.init)
-    run_rounds(run, record, federation, options, trained, progress)
+    scores_start = bool(options.init) and hasattr(task, "score") and not facts.without_val
+    run_rounds(run, record, federation, options, trained, progress, scores_start)
     _warn_of_absence(federation)
     return run
+
+
+def _open_task(options: TrainOptions, data: Path | None, compute: Compute) -> Task:
+    if options.labels == "given" and options.keep_labels is None:
+        return options.task.open(data, compute)
+    if not isinstance(options.task, Detection):
+        raise UserError("labels=self and keep_labels are for task=detection.")
+    own = options.task, data, compute, options.keep_labels
+    if options.labels == "given":
+        return DetectionTask(*own)
+    return SelfLabellingTask(*own, options.labelling, options.seed)
 
 
 def choose_compute(options: TrainOptions, earlier: RunRecord | None) -> Compute:
@@ -147,7 +162,7 @@ def _record(
         fingerprint=task.fingerprint,
         scans=facts.scans,
         conventions=facts.conventions,
-        init=file_digest(options.init) if options.init else None,
+        init=options.init and _init_digest(options.init, list(task.samples)),
         sources=plugin_sources(settings),
         channels=channels_digest(
             options.link, options.channel, server, options.rounds, federation.rounds
@@ -178,9 +193,14 @@ def _try_saving(federation: Federation, run: Run) -> None:
 
 def _trained_before(init: Path | None) -> frozenset[int]:
     """The scans that a model from one of our runs has learned from already."""
-    if init and ((folder := init.resolve().parent.parent) / RUN_FILE).exists():
-        return frozenset(Run(folder).trained_scans() or ())
-    return frozenset()
+    run = init and run_of_model(init)
+    return frozenset((run and run.trained_scans()) or ())
+
+
+def _init_digest(init: Path, vehicles: list[str]) -> str:
+    if not init.is_dir():
+        return file_digest(init)
+    return digest(list(map(file_digest, initial_files(init, vehicles).values())))
 
 
 def _warn(options: TrainOptions, federation: Federation) -> None:

@@ -3,9 +3,9 @@
 import logging
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import FilePath, StrictBool
+from pydantic import AfterValidator, StrictBool
 
 from v2x_fl.common.files import RUN_FILE, require_empty
 from v2x_fl.common.settings import (
@@ -17,6 +17,7 @@ from v2x_fl.common.settings import (
     Steps,
     require_same,
 )
+from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.errors import UserError
 from v2x_fl.federated.algorithms import Algorithm
@@ -58,6 +59,14 @@ _RADIO = ("link", "channel", "solver", "payload")
 _DETECTOR = ("model", "training", "init", "region", "dataset", "check_data")
 
 
+def _model_or_run(path: Path) -> Path:
+    if not path.is_file() and not (path / RUN_FILE).exists():
+        raise ValueError("it is neither a model's file nor a run's folder")
+    if path.is_dir():
+        Run(path).finished_record()
+    return path
+
+
 class TrainOptions(Options):
     """The options of `train`."""
 
@@ -66,7 +75,9 @@ class TrainOptions(Options):
     data: DataFolder | None
     drive: DataFolder | None
     resume: Folder | None
-    init: FilePath | None
+    init: Annotated[Path, AfterValidator(_model_or_run)] | None
+    labels: Literal["given", "self"]
+    keep_labels: Count | None
     seed: Count
     rounds: Steps
     local_rounds: Count
@@ -81,6 +92,7 @@ class TrainOptions(Options):
     # Parts come before the task and the aggregator that use them, so a fault gets its own key.
     model: DetectorConfig
     training: Training
+    labelling: Labelling
     dataset: DatasetOptions
     region: Region  # of the run's own ap.csv
     link: Link
@@ -105,7 +117,7 @@ class TrainOptions(Options):
                     )
                 values["algorithm"] = {"_target_": TARGETS["fedprox"], "mu": mu}
         stated = {*request.keys, *request.keys_in_experiment}
-        if (init := Path(str(config["init"]))).is_file():
+        if (init := Path(str(config["init"]))).exists():
             if network := former_network(init, config, stated):
                 log.info("%s has second_small's earlier network, so this run keeps that.", init)
             values |= network
@@ -128,7 +140,8 @@ class TrainOptions(Options):
         if "model" in idle:
             collecting = set(CollectOptions.option_names()) - {"out", "seed", "region"}
             reasons |= dict.fromkeys(
-                (*collecting, "precision"), "only a task that trains a detector uses it. See task.*"
+                (*collecting, "precision", "labels", "keep_labels", "labelling"),
+                "only a task that trains a detector uses it. See task.*",
             )
         return {
             key: why for key, why in reasons.items() if key not in references(unresolved["task"])
@@ -159,7 +172,9 @@ class TrainOptions(Options):
         for key, value in (decided or {}).items():
             group, name = key.split(".")
             config[group][name] = value
-        return {key: config[key] for key in TrainOptions.option_names() if key not in _FREE}
+        idle = ("labels", "labelling") if self.labels == "given" else ()
+        free = (*_FREE, *idle, *["keep_labels"] * (self.keep_labels is None))
+        return {key: config[key] for key in TrainOptions.option_names() if key not in free}
 
     def identity(self) -> dict[str, Any]:
         return self.settings() | {"data": str(self.data)}
@@ -179,6 +194,8 @@ class TrainOptions(Options):
         unused = {key: "under this aggregator" for key in _RADIO if key in self.unused}
         if "channel" in unused:
             unused["drive"] = unused["channel"]
+        if self.labels == "given":
+            unused["labelling"] = "without labels=self"
         if self.link.server_power_dbm is not None:
             unused["link.gamma"] = "under link.server_power_dbm"
         if self.config["channel"].get("delay_s") == 0:

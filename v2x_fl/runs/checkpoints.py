@@ -54,6 +54,7 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
     arrays = {"models": server.models, "variances": np.array(federation.variances.rows)}
     arrays |= {f"aggregator/{key}": array for key, array in server.state.items()}
     arrays |= {f"algorithm/{key}": array for key, array in server.algorithm_state.items()}
+    arrays |= {f"labels/{key}": array for key, array in federation.labels.items()}
     with replacing_file(path) as file, ZipFile(file, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as part:
@@ -65,6 +66,8 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
             "log": federation.log,
             "aggregator": list(server.state),
             "algorithm": list(server.algorithm_state),
+            "labels": list(federation.labels),
+            "label_log": federation.label_log,
             "parts": archive.namelist(),
         }
         archive.writestr("record.json", dump_record(record, RUN_FORMAT_VERSION))
@@ -92,3 +95,6 @@ def load_checkpoint(federation: Federation, path: Path) -> None:
         for number in range(len(federation.names)):
             federation.client_states[number] = archive.read(f"vehicles/{number}.safetensors")
         server.rounds_done, federation.log = record["rounds_done"], record["log"]
+        federation.label_log = record["label_log"]
+        if record["labels"]:
+            federation.use_labels({key: array(f"labels/{key}") for key in record["labels"]})

@@ -50,6 +50,7 @@ TARGETS = {
     "ego": "v2x_fl.cooperation.Ego",
     "late": "v2x_fl.cooperation.Late",
     "early": "v2x_fl.cooperation.Early",
+    "labelling": "v2x_fl.cooperation.labelling.Labelling",
     "dataset": "v2x_fl.kitti.conventions.DatasetOptions",
     "region": "v2x_fl.kitti.region.Region",
 }

@@ -68,7 +68,8 @@ class Run(Evaluation):
         """rounds.csv as text. A finished run's must have every round."""
         record, path = self.record, self.path / "rounds.csv"
         rows = read_csv(path) if record.complete or path.exists() else []
-        if record.complete and len(rows) != record.rounds * len(record.vehicles):
+        played = sum(row.get("round") != "0" for row in rows)  # a run from `init` scores round 0
+        if record.complete and played != record.rounds * len(record.vehicles):
             raise DamagedError(f"{path} is cut off or edited: it has {len(rows)} rows. Restore it.")
         return rows
 
@@ -176,6 +177,12 @@ class Run(Evaluation):
                 shutil.rmtree(aside / name, ignore_errors=True)
                 (self.path / name).replace(aside / name)
         return aside
+
+
+def run_of_model(path: Path) -> Run | None:
+    """The run that a path names, or in whose `models` it lies."""
+    folder = path.resolve() if path.is_dir() else path.resolve().parent.parent
+    return Run(folder) if (folder / RUN_FILE).exists() else None
 
 
 def open_run(path: str | os.PathLike[str]) -> Run:

@@ -163,6 +163,7 @@ def former_network(
     init: Path, config: dict[str, Any], overridden: Collection[str]
 ) -> dict[str, Any]:
     """The `model.*` options that make second_small the network of an earlier release's file."""
+    init = min(init.glob("models/[!.]*.safetensors"), default=init)
     if config["model"].get("name") != "second_small" or init.suffix != ".safetensors":
         return {}
     from v2x_fl.common.tensors import read_tensors  # which brings in torch
@@ -182,7 +183,7 @@ def upgrade_scoring(stored: dict[str, Any], wanted: dict[str, Any]) -> dict[str,
 
 def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
     """The record in a .npz checkpoint."""
-    return {"algorithm": []} | record
+    return {"algorithm": [], "labels": [], "label_log": []} | record
 
 
 def load_checkpoint_of_format_1(federation: "Federation", path: Path) -> None:

@@ -21,7 +21,7 @@ _WHOLE_ROUNDS = _COSTS - {*EACH_VEHICLES}  # repeated for every vehicle
 def totals_of(rows: Sequence[Mapping[str, str]]) -> dict[str, float]:
     """A cost is summed over the rounds and the fleet. Any other column gives its mean."""
     columns = defaultdict[str, list[float]](list)
-    for row in rows:
+    for row in (row for row in rows if row["round"] != "0"):
         for name, cell in row.items():
             is_repeat = name in _WHOLE_ROUNDS and row["vehicle"] != rows[0]["vehicle"]
             with suppress(ValueError):

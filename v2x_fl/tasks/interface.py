@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
+
+from v2x_fl.common.arrays import FloatArray
 
 if TYPE_CHECKING:  # so that options are checked without waiting for torch
     from torch import nn
@@ -23,6 +26,21 @@ class LocalUpdate:
     loss: float
 
 
+@dataclass(frozen=True)
+class Relabelled:
+    """New labels that a task has made between two rounds.
+
+    Attributes:
+        state: all that its `under(state)` needs. Checkpoints keep it.
+        costs: (vehicles,) columns to add to those of the next round.
+        rows: of labels.csv.
+    """
+
+    state: Mapping[str, FloatArray]
+    costs: Mapping[str, FloatArray]
+    rows: Sequence[dict[str, Any]]
+
+
 class Task(Protocol):
     """A learning problem, bound to each vehicle's data.
 
@@ -32,6 +50,10 @@ class Task(Protocol):
     A task that scores its models has one more method, `score(model)` or `score(model, vehicle)`.
     It returns numbers under names of its own choice, which become columns of rounds.csv. Reports
     compare runs by the first.
+
+    One whose vehicles start from different models yields those from `own_models()`. One that labels
+    its own data has `relabel(rounds_done, rounds, model_of, parallel_map)`, which is called before
+    each round and gives `Relabelled` or None, and `under(state)`, which gives the task from then on.
 
     Attributes:
         samples: each vehicle's number of training samples, by name. They weigh it in the mean.

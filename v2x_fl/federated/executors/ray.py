@@ -74,6 +74,7 @@ class RayExecutor(Settings):
 
         def start(work: Work, shared: Any, job: tuple[Any, ...]) -> Any:
             if id(shared) not in sent:
+                sent.clear()  # jobs under way hold what they need
                 sent[id(shared)] = shared, uuid.uuid4().hex, ray.put(ray.cloudpickle.dumps(shared))
             _, key, stored = sent[id(shared)]
             # As bytes, because the arrays that Ray itself hands over are read-only.

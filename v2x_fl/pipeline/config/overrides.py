@@ -27,6 +27,7 @@ PATH_KEYS = {
     "channel.cache",
     "drive",
 }
+_SWEPT = ("labels=given,self", "labels=self,given")  # of training, where `labels` is no path
 
 
 def with_literal_path(word: str) -> str:
@@ -34,7 +35,7 @@ def with_literal_path(word: str) -> str:
     key, equals, path = word.partition("=")
     if key == "runs" and equals:
         return f"runs=[{','.join(map(_literal, _listed(path)))}]"
-    if key not in PATH_KEYS or not equals or path == "null":
+    if key not in PATH_KEYS or not equals or path == "null" or word in _SWEPT:
         return word
     if not path:
         raise UserError(f"{key}= needs a path.")

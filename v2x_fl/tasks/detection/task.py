@@ -1,6 +1,7 @@
 """Train a detector on each vehicle's KITTI folder."""
 
 import logging
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -14,15 +15,27 @@ from v2x_fl.common.compute import Compute
 from v2x_fl.common.settings import Settings
 from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.detector.interface import Detector, LossOptions
-from v2x_fl.detector.storage import load_initial, road_under, save_detector
+from v2x_fl.detector.storage import initial_files, load_initial, road_under, save_detector
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision
 from v2x_fl.evaluation.frames import Comparison
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.diagnosis import check_folder
-from v2x_fl.kitti.folder import fleet_conventions, fleet_fingerprint, log_conventions, open_fleet
+from v2x_fl.kitti.folder import (
+    KittiFolder,
+    fleet_conventions,
+    fleet_fingerprint,
+    log_conventions,
+    open_fleet,
+    open_hiding,
+)
 from v2x_fl.kitti.region import Region
-from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
+from v2x_fl.tasks.detection.frames import (
+    GivenFrames,
+    TrainingFrames,
+    check_teachable,
+    fit_anchor_shapes,
+)
 from v2x_fl.tasks.detection.muon import Muon
 from v2x_fl.tasks.detection.recipe import Training
 from v2x_fl.tasks.detection.scoring import detect_frames
@@ -43,21 +56,40 @@ class Detection(Settings):
 
     def open(self, data: Path | None, compute: Compute) -> "DetectionTask":
         """Check the KITTI folders in `data`, and gather each vehicle's objects to paste."""
-        if data is None:
-            raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
-        if (getattr(self.model, "sparse_backend", None), compute.device) == ("spconv", "cpu"):
-            raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
         return DetectionTask(self, data, compute)
 
 
 class DetectionTask:
-    """3D detection. Its score is the headline AP on the vehicle's own val frames."""
+    """3D detection. Its score is the headline AP on the vehicle's own val frames.
 
-    def __init__(self, settings: Detection, data: Path, compute: Compute) -> None:
-        fleet, training = open_fleet(data, settings.dataset), settings.training
-        log_conventions(fleet)
+    Args:
+        keep_labels: so many train frames of each vehicle keep their labels. None is all.
+        hides_labels: whether val labels, too, are kept from all but the scoring.
+    """
+
+    def __init__(
+        self,
+        settings: Detection,
+        data: Path | None,
+        compute: Compute,
+        keep_labels: int | None = None,
+        hides_labels: bool = False,
+    ) -> None:
+        if data is None:
+            raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
+        if (getattr(settings.model, "sparse_backend", None), compute.device) == ("spconv", "cpu"):
+            raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
+        training = settings.training
+        if hides_labels or keep_labels is not None:
+            shown = open_hiding(data, settings.dataset, training.split, keep_labels)
+            fleet = open_fleet(data, settings.dataset, fleet_conventions(shown))
+        else:
+            shown = fleet = open_fleet(data, settings.dataset)
+            for folder in fleet:
+                folder.require_labels(training.split)
+        log_conventions(shown)
         config, region = settings.model.for_labels(
-            settings.region, any(folder.is_labelled_behind for folder in fleet)
+            settings.region, any(folder.is_labelled_behind for folder in shown)
         )
         self._config, self._region, self._training = config, region, training
         self._loss_options = LossOptions(
@@ -67,9 +99,13 @@ class DetectionTask:
             training.direction_weight,
             training.match_slack,
         )
-        self._initial = settings.init and load_initial(settings.init, config)
-        for folder in fleet:
-            folder.require_labels(training.split)
+        self._owners = owners = (
+            {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
+        )
+        self._initial_files = initial_files(settings.init, list(owners)) if settings.init else {}
+        first = next(iter(self._initial_files.values()), None)
+        self._initial = first and load_initial(first, config)
+        for folder in shown:
             if settings.check_data:
                 check_folder(folder, region)
             if shared := folder.shared_ids(training.split, "val"):
@@ -79,17 +115,11 @@ class DetectionTask:
                     len(shared),
                 )
         road_z_m = (self._initial or config).road_z_m if training.align_road else None
-        self._owners = owners = (
-            {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
-        )
-        self._frames = {
-            name: TrainingFrames(folders, training.split, config.classes, road_z_m)
-            for name, folders in owners.items()
-        }
+        self._lifted_road_z_m = road_z_m
+        self._frames = self._first_frames(shown)
         self._steps = (training.steps or 0) * len(fleet) // len(owners)
-        for name, frames in self._frames.items():
-            check_teachable(name, frames, config)
-        self._shapes = fit_anchor_shapes(list(self._frames.values()), config)
+        known = self._initial.shapes if self._initial and hides_labels else {}
+        self._shapes = fit_anchor_shapes(list(self._frames.values()), config, known)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
         self._road_z_m = road_under(self._shapes) if road_z_m is None else road_z_m
@@ -105,9 +135,30 @@ class DetectionTask:
             without_val=tuple(f.root for f in fleet if not f.shared_ids("val", "all")),
         )
 
+    def _first_frames(self, shown: Sequence[KittiFolder]) -> dict[str, TrainingFrames]:
+        """Those of each model, from the folders as the learner may see them."""
+        sources = {folder.name: GivenFrames(folder, self._training.split) for folder in shown}
+        frames = {}
+        for name, folders in self._owners.items():
+            own = [sources[folder.name] for folder in folders]
+            frames[name] = TrainingFrames(own, self._config.classes, self._lifted_road_z_m)
+            check_teachable(name, frames[name], self._config)
+        return frames
+
+    def _in_cycle(self, progress: float) -> float:
+        """How far the learning rate's cycle has come, at this share of the run."""
+        return progress
+
     def make_model(self) -> nn.Module:
-        shapes = self._shapes
-        model = self._initial.with_anchors(shapes) if self._initial else self._config.build(shapes)
+        return self._fitted(self._initial)
+
+    def own_models(self) -> Iterator[nn.Module]:
+        """Each vehicle's model from the run `init`. None at all where every vehicle has the same."""
+        if len(set(files := self._initial_files.values())) > 1:
+            yield from (self._fitted(load_initial(path, self._config)) for path in files)
+
+    def _fitted(self, initial: Detector | None) -> Detector:
+        model = initial.with_anchors(self._shapes) if initial else self._config.build(self._shapes)
         model.road_z_m = self._road_z_m
         return model
 
@@ -144,7 +195,7 @@ class DetectionTask:
                     training.augmentation(*frames[i], frames.cutouts, rng) for i in batch.tolist()
                 ]
                 scans, objects = zip(*drawn_frames, strict=True)
-                learning_rate, beta_1 = training.one_cycle(float(at))
+                learning_rate, beta_1 = training.one_cycle(self._in_cycle(float(at)))
                 optimiser.param_groups[0].update(lr=learning_rate, betas=(beta_1, 0.99))
                 loss = detector.loss(scans, objects, self._loss_options._replace(rng=rng))
                 loss.backward()

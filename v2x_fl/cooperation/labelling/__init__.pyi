@@ -1,0 +1,3 @@
+from .options import Labelling
+
+__all__ = ["Labelling"]

@@ -1,0 +1,46 @@
+"""The `labelling.*` options: how a fleet labels its own frames."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictBool
+
+from v2x_fl.common.settings import Count, Positive, Settings, Share
+from v2x_fl.cooperation.pose_noise import NoiseDeg, NoiseM
+from v2x_fl.wireless.sidelink import Sidelink
+
+
+class Labelling(Settings):
+    """How the fleet labels frames that have no label file.
+
+    Attributes:
+        passes: how often the detectors label all frames anew, while they train.
+        last_share: of the rounds, that train on the last pass. The others share the rest evenly.
+        consensus: follow each object over time, refit its box, and leave out what is unsure.
+            False is plain self-training: each detection from `min_score` up is a label.
+        share: vehicles tell each other of the cars that they have seen standing.
+        min_score: of a label.
+        pose_noise_m: the standard deviation of each pose's x and y, drawn for each frame.
+        pose_noise_deg: the same of its heading.
+        range_m: within which a vehicle is heard. Each message is priced for this distance.
+        sidelink: the radio that carries them.
+    """
+
+    passes: Annotated[Count, Field(ge=1, le=100)] = 3
+    last_share: Annotated[Share, Field(gt=0, lt=1)] = 0.5
+    consensus: StrictBool = True
+    share: StrictBool = True
+    min_score: Annotated[Share, Field(gt=0)] = 0.5
+    pose_noise_m: NoiseM = 0.0
+    pose_noise_deg: NoiseDeg = 0.0
+    range_m: Annotated[Positive, Field(le=500)] = 70.0
+    sidelink: Sidelink = Sidelink()
+
+    def starts(self, rounds: int, has_model: bool) -> dict[int, int]:
+        """Each pass's number, by the rounds that are played before it. Pass 0 is the seeds.
+
+        A model that is trained already needs no seeds. Too few rounds leave out early passes.
+        """
+        numbers = range(has_model, self.passes + 1)
+        each = (1 - self.last_share) * rounds / max(len(numbers) - 1, 1)
+        starts = {min(round(k * each), rounds - 1): number for k, number in enumerate(numbers)}
+        return starts | {0: numbers[0]}
