@@ -18,8 +18,12 @@ _GAP_M = (0.35, 0.2, 0.3)  # between points, that parts two objects
 _BIN_M, _BINS = 0.02, 400
 _NEAR_M = 0.1  # of a box, where a point still counts as its own
 # Rays are followed where any car is solid: under its windows, and between its rounded corners.
-_BODY_M, _FLANK_M, _CORE = (0.38, 0.58), (0.38, 0.8), 0.3
-_ROOF = (0.12, 0.25)  # the shares of the length and width, from the middle, where it is highest
+_BODY_M, _CORE = (0.38, 0.85), 0.3
+_BUMPER_M = 0.55  # above this a car's nose may slope back, at 45°
+# A face may lie so far beyond a ray: mirrors stand out from a flank, and a roof is arched.
+_BEYOND_RAYS_M = np.array([0.03, 0.03, 0.1, 0.1, 0.08])
+_RANGE_NOISE_M = 0.02  # by which the outermost point lies outside its face
+_ROOF = (0.06, 0.2)  # the shares of the length and width, from the middle, where it is highest
 _GRID_M = np.linspace(-1.5, 1.5, 151)
 _OUTLIER = 9.0  # the most that one bound can cost, in squared standard deviations
 _TIGHT_M = 0.6
@@ -44,7 +48,8 @@ class Bounds(NamedTuple):
 def bounds(boxes: FloatArray, points: FloatArray) -> Bounds:
     """Of (n, 7) boxes, in a scan whose rays begin at its origin."""
     xyz = np.ascontiguousarray(points[:, :3].T, np.float32)
-    return Bounds(*_bounds(np.ascontiguousarray(boxes, float), xyz))
+    least_m, most_m, *counts = _bounds(np.ascontiguousarray(boxes, float), xyz)
+    return Bounds(least_m - _RANGE_NOISE_M, most_m + _BEYOND_RAYS_M, *counts)
 
 
 def likeliest_m(
@@ -183,16 +188,17 @@ def _note_ray(
             first, last = _between(origin[0], ray[0], -x, x, 0.0, 1.0)
             first, last = _between(origin[1], ray[1], -y, y, first, last)
         else:
-            low, high = _FLANK_M if axis else _BODY_M
-            core = 2 * _CORE * half[1 - axis]
+            (low, high), core = _BODY_M, 2 * _CORE * half[1 - axis]
             first, last = _between(origin[2], ray[2], low - half[2], high - half[2], 0.0, 1.0)
             first, last = _between(origin[1 - axis], ray[1 - axis], -core, core, first, last)
         if first < last:
             a, b = origin[axis] + first * ray[axis], origin[axis] + last * ray[axis]
+            height = origin[2] + max(first * ray[2], last * ray[2]) + half[2]
+            slope = max(height - _BUMPER_M, 0) if axis == 0 else 0.0
             if max(a, b) > 0:
-                most[2 * axis] = min(most[2 * axis], max(min(a, b), 0))
+                most[2 * axis] = min(most[2 * axis], max(min(a, b), 0) + slope)
             if min(a, b) < 0 and axis < 2:
-                most[2 * axis + 1] = min(most[2 * axis + 1], max(-max(a, b), 0))
+                most[2 * axis + 1] = min(most[2 * axis + 1], max(-max(a, b), 0) + slope)
             if axis == 0:
                 is_through = min(a, b) < 2 * _CORE * half[0] and max(a, b) > -2 * _CORE * half[0]
     return is_through

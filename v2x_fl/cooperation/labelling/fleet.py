@@ -23,6 +23,8 @@ Map = Callable[[Callable[..., Any], Any, Iterable[tuple[Any, ...]]], Iterator[An
 
 _LEAST_SCORE = 0.1  # of a detection that is followed
 _LONE_FRAMES_A_JOB = 64
+# One seed frame in so many has no unsure regions, or no hedge would ever be seen as background.
+_BARE_EVERY = 4
 
 
 class Pass(NamedTuple):
@@ -89,7 +91,8 @@ class Labeller:
         return Pass(list(map(ModelLabels.joined, labels)), sent)
 
     def _seeds(self, own: OwnFrames, index: int) -> ModelLabels:
-        unsure = ModelLabels.of_frame(index, low_clusters(own.points(index)), UNSURE, 0.0)
+        clusters = low_clusters(own.points(index)) if index % _BARE_EVERY else np.empty((0, 7))
+        unsure = ModelLabels.of_frame(index, clusters, UNSURE, 0.0)
         return ModelLabels.joined([heard_cars(own, index, self.options), unsure])
 
     def _survey(

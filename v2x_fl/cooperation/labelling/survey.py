@@ -15,6 +15,8 @@ from v2x_fl.cooperation.labelling.tracks import Detected, mean_box, moving_track
 from v2x_fl.geometry.pose import Pose
 
 _POSE_STEPS = 4
+_HOLLOW_SHARE, _STRAY_RAYS = 0.05, 2  # of its points, that rays through a body may number
+_SPILL_M, _SPILL_SHARE = 0.4, 0.3
 _FACE_SPREAD_M = np.array([0.25, 0.25, 0.1, 0.1, 0.1])  # how far off a detector's faces are
 _SMALLEST_CAR_M, _LARGEST_VAN_M = (2.0, 1.25, 1.05), (6.3, 2.5, 2.8)
 
@@ -80,15 +82,20 @@ def survey(own: OwnFrames, episode: Sequence[int], cars: Cars, options: Labellin
     seen = _measured(own, episode, cars.frames, boxes)
     view_errors_m, scores = faces.view_error_m(boxes), np.empty(len(boxes))
 
+    def score(size_m: FloatArray, track: IntArray) -> float:
+        """The mean of a track's views, by their precision."""
+        mean = np.average(cars.scores[track], weights=errors_m[track] ** -2.0)
+        return float(mean) * _could_be_a_car(size_m, seen, track)
+
     sighted = np.zeros((len(standing), len(episode)), bool)
     for k, track in enumerate(standing):
         limits = seen.least_m[track], seen.most_m[track], np.hypot(view_errors_m[track], noise_m)
         faces_m = faces.likeliest_m(faces.faces_of(means[k]), _FACE_SPREAD_M, *limits)
         means[k], sighted[k, cars.frames[track]] = faces.with_faces(means[k], faces_m), True
-        scores[track] = _score(means[k, 3:6], cars.scores[track], errors_m[track])
+        scores[track] = score(means[k, 3:6], track)
     for track in moving:
         size_m = _size_m(boxes[track], errors_m[track], seen, track)
-        scores[track] = _score(size_m, cars.scores[track], errors_m[track])
+        scores[track] = score(size_m, track)
         for row in track:
             limits = seen.least_m[row], seen.most_m[row]
             boxes[row] = faces.placed(boxes[row], size_m, limits, errors_m[row])
@@ -115,10 +122,16 @@ def _size_m(
     return faces.likeliest_m(prior_m, spreads_m, least_m, most_m, 1.4 * faces.view_error_m(boxes))
 
 
-def _score(size_m: FloatArray, scores: FloatArray, errors_m: FloatArray) -> float:
-    """Of a track: its views' mean, by their precision. 0 if no car or van has that size."""
-    is_car = (size_m > _SMALLEST_CAR_M).all() and (size_m < _LARGEST_VAN_M).all()
-    return float(np.average(scores, weights=errors_m**-2.0)) * is_car
+def _could_be_a_car(size_m: FloatArray, seen: faces.Bounds, rows: IntArray) -> bool:
+    """A fence lets rays through, a wall goes on beyond the box, and a bin is too small."""
+    least_m, points = seen.least_m[rows], seen.points[rows]
+    spills = (least_m[:, 0:4:2] + least_m[:, 1:4:2] > size_m[:2] + _SPILL_M).any(axis=1)
+    return bool(
+        (size_m > _SMALLEST_CAR_M).all()
+        and (size_m < _LARGEST_VAN_M).all()
+        and seen.through[rows].sum() <= _HOLLOW_SHARE * points.sum() + _STRAY_RAYS
+        and spills.mean() <= _SPILL_SHARE
+    )
 
 
 def _corrected(
