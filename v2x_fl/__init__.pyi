@@ -10,6 +10,7 @@ from .pipeline.api import (
     convert,
     evaluate,
     inspect,
+    label,
     rate,
     reproduce,
     run,
@@ -19,12 +20,13 @@ from .pipeline.api import (
 )
 from .report.frames import draw_frame, draw_tick
 from .runs.folder import Run, open_run
-from .runs.results import Evaluation
+from .runs.results import Evaluation, Labelled
 
 __all__ = [
     "Dataset",
     "Evaluation",
     "Frame",
+    "Labelled",
     "Run",
     "Settings",
     "UserError",
@@ -37,6 +39,7 @@ __all__ = [
     "draw_tick",
     "evaluate",
     "inspect",
+    "label",
     "load_detector",
     "open_dataset",
     "open_run",

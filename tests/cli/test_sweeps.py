@@ -17,6 +17,7 @@ SWEEPS = {
     "collect": ("experiment=smoke scenario.vehicles=1,2", "dataset.json"),
     "train": ("task=regression rounds=1,2", "rounds.csv"),
     "evaluate": ("run={run} region.y_m=[-10,10],[-20,20]", "ap.csv"),
+    "label": ("run={run} keep_labels=7 labelling=fleet,plain", "labels.csv"),
     "score": ("labels={labels} detections={found} ids={ids}", "ap.csv"),
     "report": ("runs={run}", "report.html"),
     "inspect": ("data={run}/data region.y_m=[-10,10],[-20,20]", None),

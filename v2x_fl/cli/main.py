@@ -14,6 +14,7 @@ COMMANDS = {
     "collect": "drive a scenario, and write a KITTI folder for each vehicle",
     "train": "train each vehicle of data=DIR, and aggregate each round; or resume=DIR",
     "evaluate": "score each vehicle's model of run=DIR",
+    "label": "label the frames of data=DIR that have none, with the detectors of run=DIR",
     "score": "score detections=DIR against labels=DIR by KITTI's rules",
     "report": "write a page on one run, or compare runs=[DIR,…] or a sweep",
     "compare": "run the schemes of study=NAME, and one of your own, and draw their curves",

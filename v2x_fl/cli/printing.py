@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from v2x_fl.cli.tables import print_ap, print_dataset, print_rows
@@ -10,11 +11,12 @@ from v2x_fl.common.files import EVALUATION_FILE, read_record
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import read_ap
 from v2x_fl.kitti.layout import DATASET_FILE
+from v2x_fl.report.labels_page import adaptation_table, labels_table
 from v2x_fl.report.lost_ap import headline_table, lost_ap_tables
 from v2x_fl.runs.components import name_of
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.fusions import figures_of, find_fusions
-from v2x_fl.runs.results import Evaluation
+from v2x_fl.runs.results import Evaluation, Labelled
 
 if TYPE_CHECKING:  # some of these bring in torch or Matplotlib
     from v2x_fl.pipeline.beamform import Beamformed
@@ -34,6 +36,7 @@ def _run(options: Any, run: Run) -> None:
         print_dataset(stored["vehicles"], stored["settings"]["simulator"]["name"])
         print(f"Data: {data}")
     if options.trains_detector:
+        _labels(run.path)
         _evaluate(options, run)
     else:
         _task_scores(run)
@@ -47,10 +50,21 @@ def _collect(options: Any, collected: "Collected") -> None:
 
 def _train(options: Any, run: Run) -> None:
     if options.trains_detector:
+        _labels(run.path)
         print(f"Score it with: v2x-fl evaluate run={run.path}")
     else:
         _task_scores(run)
         print(f"Results: {run.path / 'rounds.csv'}")
+
+
+def _labels(folder: Path) -> None:
+    if rows := labels_table(folder):
+        print_rows("The fleet's own labels; precision and recall need hidden label files", rows)
+
+
+def _label(options: Any, labelled: Labelled) -> None:
+    _labels(labelled.path)
+    print(f"Model-labelled data: {labelled.path}")
 
 
 def _task_scores(run: Run) -> None:
@@ -75,6 +89,8 @@ def _evaluate(options: Any, scores: Evaluation) -> None:
             scores.reasons,
         )
     _lost_ap(scores)
+    if rows := adaptation_table(scores.path):
+        print_rows("Car AP before and after, on this run's data and on that of `init`", rows)
     print(f"Results: {scores.path}")
 
 
@@ -177,6 +193,7 @@ PRINTERS: dict[str, Callable[[Any, Any], None]] = {
     "collect": _collect,
     "train": _train,
     "evaluate": _evaluate,
+    "label": _label,
     "score": _score,
     "report": _report,
     "compare": _report,

@@ -29,7 +29,7 @@ SCORE_TABLES = (
     "precision.csv",
 )
 _FUSION_FILES = ("ap_alone.csv", "ap_opencood.csv", "messages.csv", "instant.npz")
-SCORE_FILES = ("detections", *SCORE_TABLES, "reasons.txt", *_FUSION_FILES)
+SCORE_FILES = ("detections", *SCORE_TABLES, "reasons.txt", ADAPTATION_FILE, *_FUSION_FILES)
 _GUARD = re.compile(r"^'(?=[=+\-@\t\r])")
 
 

@@ -10,9 +10,10 @@ from pydantic import StrictBool
 from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.common.settings import Share
 from v2x_fl.cooperation import alignment
-from v2x_fl.cooperation.interface import Fusion, NoiseDeg, NoiseM, Observation
+from v2x_fl.cooperation.interface import Fusion, Observation
 from v2x_fl.cooperation.merging import merged
 from v2x_fl.cooperation.messages import MOST_BOXES, BoxMessage
+from v2x_fl.cooperation.pose_noise import NoiseDeg, NoiseM
 from v2x_fl.cooperation.tracking import own_speed_mps, speeds_mps
 from v2x_fl.detector.interface import Detections
 from v2x_fl.geometry.boxes import covers_origin

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from torch import Tensor
 
+from v2x_fl.common.files import digest, file_digest
 from v2x_fl.common.tensors import read_tensors, write_tensors
 from v2x_fl.detector.anchor_config import BackendName
 from v2x_fl.detector.base_config import AnchorShape, DetectorConfig
@@ -60,13 +61,20 @@ def load_detector(path: Path | str, sparse_backend: BackendName = "auto") -> Det
     return model.eval()
 
 
-def initial_files(init: Path, vehicles: Sequence[str]) -> dict[str, Path]:
-    """Each vehicle's first model: its own in the run `init` or else that run's first, or one file."""
-    if not init.is_dir():
-        return dict.fromkeys(vehicles, init)
-    if not (files := {path.stem: path for path in sorted(init.glob("models/[!.]*.safetensors"))}):
-        raise UserError(f"init={init} holds no models. Give a finished run, or a model's file.")
+def model_files(source: Path, vehicles: Sequence[str]) -> dict[str, Path]:
+    """Each vehicle's model in a run: its own, or else the run's first. A file serves them all."""
+    if not source.is_dir():
+        return dict.fromkeys(vehicles, source)
+    if not (files := {path.stem: path for path in sorted(source.glob("models/[!.]*.safetensors"))}):
+        raise UserError(f"{source} holds no models. Give a finished run, or a model's file.")
     return {name: files.get(name, next(iter(files.values()))) for name in vehicles}
+
+
+def models_digest(source: Path, vehicles: Sequence[str]) -> str:
+    """Of those models' content."""
+    if not source.is_dir():
+        return file_digest(source)
+    return digest(list(map(file_digest, model_files(source, vehicles).values())))
 
 
 def load_initial(path: Path, config: DetectorConfig) -> Detector:

@@ -58,6 +58,8 @@ def score_folders(
         frames.append(ScoredFrame(*rows, view))
     if scans and (lacking := sum(frame.lidar_view is None for frame in frames)):
         log.warning("%d frames have no scan, so difficulty `all` is left out.", lacking)
+    if scans and (made := len(scans[0].model_labelled.intersection(ids))):
+        log.warning("%d frames are model-labelled, so this AP is agreement with a model.", made)
     comparison = Comparison(frames)
     for folder, own in ((labels, comparison.truth), (detections, comparison.detections)):
         if check and (fault := next(label_faults(own.names, own.camera_boxes), None)):

@@ -155,7 +155,8 @@ def all_findings(found: Survey, fleet: Sequence[Survey]) -> Iterator[Finding]:
         yield Finding(
             bool(folder.unlabelled & folder.shared_ids("train", "all")),
             f"{len(folder.unlabelled)} frames have no label file, such as "
-            f"{min(folder.unlabelled)}. Training refuses them, and scoring passes over them.",
+            f"{min(folder.unlabelled)}. Training refuses them without labels=self, and scoring "
+            "passes over them.",
         )
     trained = {
         other.scan_digests.get(frame_id)

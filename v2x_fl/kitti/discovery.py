@@ -27,9 +27,7 @@ def find_fleet(data: Path) -> dict[str, Layout]:
     if not (data := resolve_data(data)).is_dir():
         raise UserError(f"data={data} is not a folder. Make one with `v2x-fl collect out=DIR`.")
     if any((data / STAGING).glob("*")):
-        raise UserError(
-            f"`v2x-fl convert` was cut short in {data}. Empty that folder and convert again."
-        )
+        raise UserError(f"`v2x-fl convert` or `label` was cut short in {data}. Run it again.")
     found = dict(_walk(data))
     if not (vehicles := _by_vehicle([path for path in found if found[path]], data)):
         raise UserError(

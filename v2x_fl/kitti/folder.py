@@ -203,13 +203,20 @@ def open_hiding(
     options: DatasetOptions,
     split: Split,
     keep_labels: int | None,
+    shows_others: bool,
     recorded: Recorded | None = None,
 ) -> list[KittiFolder]:
-    """The same, as if only frames of `split` had label files: all that do, or so many of them."""
+    """The same, as if some label files were not there.
+
+    Args:
+        keep_labels: how many of those in `split` stay, spread evenly. None is all.
+        shows_others: whether those outside `split` stay.
+    """
     layouts = find_fleet(data)
     for layout in layouts.values():
         ids = [i for i in layout.ids[split] if layout.has("label_2", i)]
-        layout.shown_labels = set() if keep_labels == 0 else set(spaced(ids, keep_labels))
+        others = set(layout.ids["all"]) - set(layout.ids[split]) if shows_others else set()
+        layout.shown_labels = others.union(spaced(ids, keep_labels) if keep_labels != 0 else ())
     return _opened(layouts, options, recorded, everyone=False)
 
 

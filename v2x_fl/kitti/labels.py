@@ -19,6 +19,7 @@ from v2x_fl.kitti.text import numbered_lines, parse_numbers
 Names = NDArray[np.str_]
 
 DONT_CARE = "DontCare"
+NO_BOX = (-1, -1, -1, -1000, -1000, -1000, -10)  # the 3D fields of a DontCare
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 SCORED = ("Car", "Pedestrian", "Cyclist")
 # KITTI neither rewards nor blames a detection of the key on an object of the value.
@@ -144,7 +145,7 @@ def parse_labels(lines: Iterable[tuple[str, str]], *, scored: bool) -> Labels:
 
 def _row(name: str, fields: list[str], place: str, scored: bool) -> list[float]:
     if name == DONT_CARE and not scored and len(fields) >= 7:  # only its 2D box is real
-        return [*parse_numbers(fields[:7], place), -1, -1, -1, -1000, -1000, -1000, -10]
+        return [*parse_numbers(fields[:7], place), *NO_BOX]
     if len(fields) != 15 if scored else len(fields) < 14:
         wanted = "a detection has 16, the last its score" if scored else "a label has 15"
         raise UserError(

@@ -1,6 +1,5 @@
 """Deal one KITTI dataset out among vehicles."""
 
-import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -12,7 +11,8 @@ from v2x_fl.common.files import dump_record, write_whole
 from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import KittiFolder
-from v2x_fl.kitti.layout import SUFFIXES, VEHICLE_FILE, Split
+from v2x_fl.kitti.layout import VEHICLE_FILE, Split
+from v2x_fl.kitti.writer import frame_files, write_frame, write_splits
 
 _SPLITS: tuple[Split, ...] = ("train", "val")
 
@@ -26,16 +26,12 @@ def split_dataset(
     for number in range(vehicles):
         root, own = out / f"vehicle_{number}", {split: shares[split][number] for split in _SPLITS}
         record = {"simulator": source.simulator, **asdict(source.conventions)}
+        if marked := source.model_labelled & (own["train"] | own["val"]):
+            record["model_labelled"] = sorted(marked)
         write_whole(root / VEHICLE_FILE, dump_record(record))
-        for split, ids in [*own.items(), ("test", set())]:
-            listed = "".join(f"{i}\n" for i in source.ids("all") if i in ids)
-            write_whole(root / "ImageSets" / f"{split}.txt", listed)
+        write_splits(root, {k: [i for i in source.ids("all") if i in own[k]] for k in own})
         for frame_id in own["train"] | own["val"]:
-            for kind in SUFFIXES:
-                if (path := source.path(kind, frame_id)).exists():
-                    (root / "training" / kind).mkdir(parents=True, exist_ok=True)
-                    name = frame_id + path.suffix.lower()
-                    shutil.copyfile(path, root / "training" / kind / name)
+            write_frame(root, frame_id, frame_files(source, frame_id))
             yield (done := done + 1), total
 
 

@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Mapping, Sequence
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,10 +14,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.common.files import dump_record, write_whole
+from v2x_fl.common.files import dump_record, require_empty, write_whole
+from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import Calibration
+from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels
-from v2x_fl.kitti.layout import SUFFIXES, VEHICLE_FILE
+from v2x_fl.kitti.layout import STAGING, SUFFIXES, VEHICLE_FILE
 from v2x_fl.kitti.text import ids_in
 
 # A frame's files by their folders' names, such as "calib". A path is a file to copy.
@@ -73,6 +77,26 @@ class KittiWriter:
         return [int(frame_id) for frame_id in ids if frame_id.isdecimal()]
 
 
+@contextmanager
+def new_dataset(out: Path, source: Path) -> Iterator[Path]:
+    """A folder to write in. What it holds moves into the empty `out` once all is there."""
+    if out.is_relative_to(source):
+        raise UserError(f"out={out} lies in data={source}. Choose a folder outside the source.")
+    require_empty(out)
+    shutil.rmtree(staging := out / STAGING, ignore_errors=True)
+    try:
+        yield staging
+        for path in sorted(staging.iterdir()):
+            path.rename(out / path.name)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def frame_files(folder: KittiFolder, frame_id: str) -> Contents:
+    """Those that a frame has, to copy."""
+    return {kind: path for kind in SUFFIXES if (path := folder.path(kind, frame_id)).exists()}
+
+
 def write_frame(root: Path, frame_id: str, contents: Contents) -> None:
     """The scan is written last, as it marks a whole frame. A copy keeps its file's type."""
     for kind in sorted(contents, key=lambda kind: kind == "velodyne"):
@@ -82,7 +106,7 @@ def write_frame(root: Path, frame_id: str, contents: Contents) -> None:
         write_whole(root / "training" / kind / f"{frame_id}{suffix}", content)
 
 
-def write_splits(root: Path, splits: Mapping[str, Sequence[str]]) -> None:
+def write_splits(root: Path, splits: Mapping[Any, Sequence[str]]) -> None:
     """The ids under "train" and "val". OpenPCDet needs a test.txt too, which is empty."""
     for split in ("train", "val", "test"):
         listed = "".join(f"{frame_id}\n" for frame_id in splits.get(split, ()))

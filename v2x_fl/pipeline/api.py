@@ -32,7 +32,7 @@ from v2x_fl.pipeline.config.overrides import PATH_KEYS, escaped
 from v2x_fl.pipeline.config.request import Request
 from v2x_fl.pipeline.config.sources import OUR_CONFIGS
 from v2x_fl.runs.folder import Run
-from v2x_fl.runs.results import Evaluation
+from v2x_fl.runs.results import Evaluation, Labelled
 
 if TYPE_CHECKING:
     from v2x_fl.pipeline.beamform import Beamformed
@@ -58,6 +58,11 @@ def train(*overrides: str, **options: Any) -> Run:
 def evaluate(*overrides: str, **options: Any) -> Evaluation:
     """Score each vehicle's detector of `run`, on its own val frames or on `data`."""
     return _call("evaluate", overrides, options)
+
+
+def label(*overrides: str, **options: Any) -> Labelled:
+    """Label the frames of `data` that have no label file, with the detectors of `run`."""
+    return _call("label", overrides, options)
 
 
 def score(*overrides: str, **options: Any) -> Evaluation:

@@ -1,7 +1,6 @@
 """Split a dataset among vehicles, import one in another layout, or export a run's models."""
 
 import logging
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from v2x_fl.common.settings import Count, NonNegative, PositiveCount
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.discovery import find_fleet
-from v2x_fl.kitti.layout import STAGING
+from v2x_fl.kitti.writer import new_dataset
 from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.runs.folder import Run
@@ -61,23 +60,11 @@ def convert(options: ConvertOptions, progress: Progress) -> Converted:
 
 
 def _make_fleet(options: ConvertOptions, data: Path, out: Path, progress: Progress) -> Converted:
-    if out.is_relative_to(data):
-        raise UserError(f"out={out} lies in data={data}. Choose a folder outside the source.")
-    require_empty(out)
-    staging = out / STAGING
     classes = {str(old): new for old, new in (options.classes or {}).items()}
-    frames = options.importer(
-        data, staging, options.vehicles, options.skew, options.seed, classes, options.dataset
-    )
-    shutil.rmtree(staging, ignore_errors=True)
-    try:
-        with progress("Convert", "frames") as report:
-            for done, total in frames:
-                report(done, total)
-        for folder in sorted(staging.iterdir()):
-            folder.rename(out / folder.name)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+    how = options.vehicles, options.skew, options.seed, classes, options.dataset
+    with new_dataset(out, data) as staging, progress("Convert", "frames") as report:
+        for done, total in options.importer(data, staging, *how):
+            report(done, total)
     counts: list[dict[str, object]] = [
         {"vehicle": name, "train": len(layout.ids["train"]), "val": len(layout.ids["val"])}
         for name, layout in find_fleet(out).items()

@@ -3,8 +3,8 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
-from functools import lru_cache
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from v2x_fl.kitti.diagnosis import check_folder
 from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, fleet_fingerprint, log_conventions
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import scan_digest
+from v2x_fl.pipeline.adaptation import write_adaptation
 from v2x_fl.pipeline.evaluate_fusion import evaluate_fusion
 from v2x_fl.pipeline.evaluate_options import EvaluateOptions
 from v2x_fl.pipeline.progress import Progress
@@ -35,6 +36,8 @@ from v2x_fl.tasks.detection.scoring import Evaluator
 log = logging.getLogger(__name__)
 
 _FRAMES_A_JOB = 32
+_TRAINED_ON = "were trained on, so its AP is no test of new data"
+_MODEL_LABELLED = "are model-labelled, so its AP is only agreement with another model"
 
 
 def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
@@ -82,16 +85,28 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         log.warning(
             "%d frames have no label file. They get detections, and count in no AP.", unlabelled
         )
-    folders = {name: fleet if common else [by_name[name]] for name in record.vehicles}
     described = scoring | origin
     with replacing(out, described) as staging:
-        job = _Job(load, config.classes, folders, evaluator, options)
+        job = _Job(
+            load, config.classes, _paired(record.vehicles, fleet, common), evaluator, options
+        )
         scores = job.score(staging / "detections", _trained_scans(run), progress)
         described["ap_rows"] = write_with_reasons(staging, scores)
+        if out == run.path and record.init:
+            write_adaptation(staging, run, fleet, load, scores, partial(job.again, progress))
     if out == run.path:
         with locked(out):
             refresh_run_page(run)
     return Evaluation(out)
+
+
+def _paired(
+    vehicles: Sequence[str], fleet: Sequence[KittiFolder], common: bool = False
+) -> dict[str, Sequence[KittiFolder]]:
+    """The folders that each vehicle's model is scored on: its own, if all have one."""
+    by_name = {folder.name: folder for folder in fleet}
+    common = common or set(vehicles) != set(by_name)
+    return {name: fleet if common else [by_name[name]] for name in vehicles}
 
 
 def _check(
@@ -163,7 +178,20 @@ class _Job:
     evaluator: Evaluator
     options: EvaluateOptions
 
-    def score(self, out: Path, trained: set[int], progress: Progress) -> list[Scores]:
+    def again(
+        self,
+        progress: Progress,
+        load: Callable[[str], Detector],
+        fleet: Sequence[KittiFolder],
+        region: Region,
+    ) -> list[Scores]:
+        """The scores of other models, or on other frames. No detections are kept."""
+        evaluator = replace(self.evaluator, folders={own.name: own for own in fleet}, region=region)
+        folders = _paired(list(self.folders), fleet)
+        job = replace(self, load=lru_cache(1)(load), folders=folders, evaluator=evaluator)
+        return job.score(None, set(), progress)
+
+    def score(self, out: Path | None, trained: set[int], progress: Progress) -> list[Scores]:
         """Detections go to out/VEHICLE/ID.txt, or to out/VEHICLE/FOLDER/ID.txt where ids clash."""
         plan = [
             (vehicle, folder.name, ids[start : start + _FRAMES_A_JOB])
@@ -183,23 +211,22 @@ class _Job:
         ):
             results = zip(plan, pool(Evaluator.detect, self.evaluator, jobs), strict=True)
             for vehicle, parts in itertools.groupby(results, lambda result: result[0][0]):
-                frames, seen = [], 0
+                frames, seen, made = [], 0, 0
                 for (_, folder, _), detected in parts:
-                    place = (
-                        out / vehicle / folder if len(self.folders[vehicle]) > 1 else out / vehicle
-                    )
+                    place = Path(vehicle, folder * (len(self.folders[vehicle]) > 1))
+                    marked = self.evaluator.folders[folder].model_labelled
                     for frame_id, text, frame, scan in detected:
-                        write_whole(place / f"{frame_id}.txt", text)
+                        if out:
+                            write_whole(out / place / f"{frame_id}.txt", text)
                         frames += [frame] if frame else []
                         seen += bool(frame) and scan in trained
+                        made += bool(frame) and frame_id in marked
                     report(done := done + len(detected), total)
                 if frames:
                     scores.append(Scores.of(vehicle, Comparison(frames), self.classes))
-                if seen:
-                    note = (
-                        f"{vehicle}: {seen} of {len(frames)} scored frames were trained on, "
-                        "so its AP is no test of new data."
-                    )
-                    log.warning("%s", note)
-                    scores[-1].reasons.append(note)
+                for count, fault in ((seen, _TRAINED_ON), (made, _MODEL_LABELLED)):
+                    if count:
+                        note = f"{vehicle}: {count} of {len(frames)} scored frames {fault}."
+                        log.warning("%s", note)
+                        scores[-1].reasons.append(note)
         return scores

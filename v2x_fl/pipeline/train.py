@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from v2x_fl.common.compute import Compute
-from v2x_fl.common.files import RUN_FORMAT_VERSION, digest, file_digest
-from v2x_fl.detector.storage import initial_files
+from v2x_fl.common.files import RUN_FORMAT_VERSION, digest
+from v2x_fl.detector.storage import models_digest
 from v2x_fl.errors import UserError
 from v2x_fl.federated.aggregators import AirComp, Alone
 from v2x_fl.federated.rounds import Federation
@@ -162,7 +162,7 @@ def _record(
         fingerprint=task.fingerprint,
         scans=facts.scans,
         conventions=facts.conventions,
-        init=options.init and _init_digest(options.init, list(task.samples)),
+        init=models_digest(options.init, list(task.samples)) if options.init else None,
         sources=plugin_sources(settings),
         channels=channels_digest(
             options.link, options.channel, server, options.rounds, federation.rounds
@@ -195,12 +195,6 @@ def _trained_before(init: Path | None) -> frozenset[int]:
     """The scans that a model from one of our runs has learned from already."""
     run = init and run_of_model(init)
     return frozenset((run and run.trained_scans()) or ())
-
-
-def _init_digest(init: Path, vehicles: list[str]) -> str:
-    if not init.is_dir():
-        return file_digest(init)
-    return digest(list(map(file_digest, initial_files(init, vehicles).values())))
 
 
 def _warn(options: TrainOptions, federation: Federation) -> None:

@@ -13,6 +13,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU, read_ap
 from v2x_fl.kitti.folder import fleet_fingerprint
 from v2x_fl.report.fusion_page import add_fusions
+from v2x_fl.report.labels_page import add_adaptation, add_labels
 from v2x_fl.report.lost_ap import headline_table, lost_ap_tables
 from v2x_fl.report.page import Page
 from v2x_fl.report.plots import literal
@@ -62,6 +63,7 @@ def write_run_page(run: Run, out: Path) -> Path:
         page.add("p", f"An earlier v2x-fl began this run, and its numbers keep a fault: {fault}.")
     if scored:
         _add_ap(page, folder)
+        add_adaptation(page, folder)
         _add_lost_ap(page, folder)
     elif record.complete and record.metrics and not record.trains_detector and rounds:
         page.add("h2", "Scores")
@@ -71,6 +73,7 @@ def write_run_page(run: Run, out: Path) -> Path:
                 for row in rounds[-len(record.vehicles) :]
             ]
         )
+    add_labels(page, folder)
     if rounds:
         _add_rounds(page, rounds, record.metrics)
         _add_airtime(page, rounds)
@@ -97,6 +100,8 @@ def _origin(record: RunRecord) -> str:
     )
     model = f"model {record.setting('model.name')}" if record.trains_detector else f"task {task}"
     sampled = f" ({count} a round)" if (count := record.setting("vehicles_per_round")) else ""
+    if (kept := record.setting("keep_labels")) is not None:
+        model += f", {kept} labelled train frames a vehicle"
     return (
         f"{len(record.vehicles)} vehicles{sampled}, {record.rounds} rounds, "
         f"seed {record.settings['seed']}, algorithm {algorithm}, aggregator {aggregator}, {model}, "

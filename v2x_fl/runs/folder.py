@@ -11,7 +11,9 @@ import yaml
 from pydantic import ValidationError
 
 from v2x_fl.common.files import (
+    ADAPTATION_FILE,
     EVALUATION_FILE,
+    LABELS_FILE,
     RUN_FILE,
     RUN_FORMAT_VERSION,
     SCORE_FILES,
@@ -28,7 +30,7 @@ from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
-from v2x_fl.runs.results import Evaluation, as_table
+from v2x_fl.runs.results import Evaluation, as_table, read_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,6 +65,21 @@ class Run(Evaluation):
     def rounds(self) -> "pd.DataFrame":
         """rounds.csv: a row for each round and vehicle, with its loss, costs and scores."""
         return as_table(self.round_rows(), text=("vehicle",))
+
+    @property
+    def labels(self) -> "pd.DataFrame":
+        """Under `labels=self`: each pass's labels by vehicle, with their precision and recall."""
+        return self._own_table(LABELS_FILE, "`labels=self` writes it, for frames without labels")
+
+    @property
+    def adaptation(self) -> "pd.DataFrame":
+        """From `init`: each vehicle's AP before and after, on the new data and on the old."""
+        return self._own_table(ADAPTATION_FILE, "`evaluate` writes it, for a run from `init`")
+
+    def _own_table(self, name: str, origin: str) -> "pd.DataFrame":
+        if not (self.path / name).exists():
+            raise UserError(f"{self.path} has no {name}. {origin}.")
+        return read_table(self.path / name)
 
     def round_rows(self) -> list[dict[str, str]]:
         """rounds.csv as text. A finished run's must have every round."""
@@ -169,7 +186,7 @@ class Run(Evaluation):
         """Before a finished run carries on, so that its AP is neither lost nor taken as new."""
         aside = self.path / "earlier" / f"rounds-{rounds}"
         shutil.copytree(self.path / "models", aside / "models", dirs_exist_ok=True)
-        for name in (RUN_FILE, CONFIG_FILE, "rounds.csv", _TRAINED_SCANS_FILE):
+        for name in (RUN_FILE, CONFIG_FILE, "rounds.csv", LABELS_FILE, _TRAINED_SCANS_FILE):
             if (self.path / name).exists():
                 shutil.copyfile(self.path / name, aside / name)
         for name in (*SCORE_FILES, "evaluations", "report.html", EVALUATION_FILE):

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from v2x_fl.common.files import read_csv, read_text
+from v2x_fl.common.files import LABELS_FILE, read_csv, read_text
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import HEADLINE, read_ap_cells
 
@@ -43,6 +43,18 @@ def as_table(rows: list[dict[str, str]], text: tuple[str, ...] = _TEXT_COLUMNS) 
         except ValueError:
             continue
     return table
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A model-labelled dataset, as `label` wrote it."""
+
+    path: Path
+
+    @property
+    def labels(self) -> "pd.DataFrame":
+        """labels.csv: for each vehicle, the labels made, and their precision and recall."""
+        return read_table(self.path / LABELS_FILE)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Task(Protocol):
 
     One whose vehicles start from different models yields those from `own_models()`. One that labels
     its own data has `relabel(rounds_done, rounds, model_of, parallel_map)`, which is called before
-    each round and gives `Relabelled` or None, and `under(state)`, which gives the task from then on.
+    each round and gives `Relabelled` or None. Its `under(state)` is then the task from there on.
 
     Attributes:
         samples: each vehicle's number of training samples, by name. They weigh it in the mean.

@@ -1,4 +1,4 @@
-"""A vehicle's labels, from its own survey of an episode and the standing cars that it is told of."""
+"""A vehicle's labels, from its own survey of an episode and the standing cars that it hears of."""
 
 from collections.abc import Sequence
 

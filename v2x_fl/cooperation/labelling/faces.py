@@ -138,9 +138,9 @@ def _bounds(
                 (px * bx + py * by > 0) | (not is_far)
             )
         farthest[:] = -np.inf
-        for p in np.flatnonzero(aimed):
-            px, py = xyz[0, p], xyz[1, p]
-            ray = (cos * px + sin * py, cos * py - sin * px, np.float64(xyz[2, p]))
+        for q in np.flatnonzero(aimed):
+            px, py = xyz[0, q], xyz[1, q]
+            ray = (cos * px + sin * py, cos * py - sin * px, np.float64(xyz[2, q]))
             end = (origin[0] + ray[0], origin[1] + ray[1], origin[2] + ray[2])
             if end[2] > _CLEARANCE_M - half[2]:
                 points[b] += _note_point(end, half, farthest)

@@ -38,6 +38,10 @@ class Pass(NamedTuple):
     labels: Sequence[ModelLabels]
     sent_bytes: Sequence[int]
 
+    def plus(self, sent_bytes: Sequence[int]) -> "Pass":
+        """With more that each vehicle has sent."""
+        return Pass(self.labels, np.add(self.sent_bytes, sent_bytes).tolist())
+
     def ledger(self, options: Labelling) -> Ledger:
         """What its messages cost."""
         ledger = Ledger(len(self.labels))
@@ -63,7 +67,7 @@ class Labeller:
         ]
 
     def relabel(self, model_of: Callable[[str], Detector], parallel_map: Map) -> Pass:
-        """Each vehicle detects with its own model, says what stands where, and labels its frames."""
+        """Each vehicle detects, tells the others what stands where, and labels its frames."""
         plan = [(k, *part) for k, own in enumerate(self.fleet) for part in _episodes(own)]
         model = lru_cache(1)(model_of)  # each vehicle's jobs come together
         jobs = ((model(self.fleet[k].vehicle), k, frames) for k, _, frames in plan)

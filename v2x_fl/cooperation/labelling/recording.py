@@ -1,5 +1,6 @@
 """From a dataset to what each vehicle knows of it. Only this file holds the true poses."""
 
+import logging
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from v2x_fl.cooperation.pose_noise import noisy
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.dataset import Dataset, Frame, Instant
 from v2x_fl.kitti.layout import Split
+
+log = logging.getLogger(__name__)
 
 _NOWHERE = Pose.upright(0, 0, 0, 0)
 
@@ -52,7 +55,23 @@ def replay(
         OwnFrames(own.name, own.conventions, [frames[own.name][i] for i in own.ids(split)])
         for own in dataset.folders
     ]
+    _warn(fleet)
     return fleet, list(sent.values())
+
+
+def _warn(fleet: Sequence[OwnFrames]) -> None:
+    frames = [own.frames[index] for own in fleet for index in own.to_label()]
+    if not frames:
+        log.warning(
+            "Every frame has a label file, so the fleet has nothing to label. keep_labels=0 hides "
+            "those of the train frames."
+        )
+    if alone := sum(frame.episode is None for frame in frames):
+        log.warning(
+            "%d frames have no pose or no time in training/state, so each is labelled alone, "
+            "without agreement over time or between vehicles.",
+            alone,
+        )
 
 
 def _within(instant: Instant, listener: str, senders: Sequence[str], range_m: float) -> list[str]:

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.dataset import Dataset
 from v2x_fl.runs.components import TARGETS
-from v2x_fl.runs.results import Evaluation
+from v2x_fl.runs.results import Evaluation, Labelled
 
 # A component's field of such a name takes the run's option, unless it is set.
 _SHARED = {"link", "channel", "solver", "payload", "seed"}
@@ -19,7 +19,7 @@ _DETECTORS = {"model", "training", "init", "region", "dataset", "check_data"}
 
 def as_config(value: Any) -> Any:
     """Plain values only. A required field that is not given is MISSING."""
-    if isinstance(value, Dataset | Evaluation):
+    if isinstance(value, Dataset | Evaluation | Labelled):
         return str(value.path)
     if isinstance(value, os.PathLike):
         return os.fspath(value)

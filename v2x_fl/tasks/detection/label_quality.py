@@ -54,7 +54,8 @@ def _quality(
         true, false, objects = 0, 0, 0
         if curves:
             matching = curves.matching("3d", min_iou)
-            true, false, objects = matching.is_true.sum(), matching.is_false.sum(), curves.objects
+            true, false = int(matching.is_true.sum()), int(matching.is_false.sum())
+            objects = curves.objects
         for name, total in (("precision", true + false), ("recall", objects)):
             row[f"{name}_{min_iou}"] = round(float(100 * true / total), 2) if total else None
     return row

@@ -1,7 +1,6 @@
 """Train a detector on frames that the fleet labels for itself, pass after pass."""
 
 import copy
-import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -30,9 +29,11 @@ from v2x_fl.tasks.detection.task import Detection, DetectionTask
 from v2x_fl.tasks.detection.variants import variants
 from v2x_fl.tasks.interface import Relabelled
 
-log = logging.getLogger(__name__)
-
 _CAMERA_FOV_DEG = 80.0
+_WITHOUT_SEEDS = (
+    ", and no vehicle sees another that broadcasts its box, which needs world_from_lidar, time_s "
+    "and own_box in training/state"
+)
 
 
 @dataclass(frozen=True)
@@ -86,17 +87,16 @@ class SelfLabellingTask(DetectionTask):
         super().__init__(settings, data, compute, keep_labels, hides_labels=True)
 
     def _first_frames(self, shown: Sequence[KittiFolder]) -> dict[str, TrainingFrames]:
+        if lacking := next((own for own in shown if not own.has(self._training.split)), None):
+            raise UserError(
+                f"{lacking.root} has no train frames. List some in ImageSets/train.txt, or learn "
+                "from every frame with training.split=all."
+            )
         dataset = Dataset(shown[0].root, shown)
         fleet, self._own_box_bytes = replay(
             dataset, self._training.split, self._options, self._seed
         )
         self._labeller = Labeller(fleet, self._options, self._compute, self._training.align_road)
-        warn_of_lone_frames(fleet)
-        if not any(own.to_label() for own in fleet):
-            log.warning(
-                "Every train frame has a label file, so labels=self has nothing to label. "
-                "keep_labels=0 hides them."
-            )
         has_model = self._initial is not None
         self._seeds = [ModelLabels.joined([])] * len(fleet) if has_model else self._labeller.seeds()
         frames = self._frames_under(self._seeds, 0)
@@ -127,7 +127,7 @@ class SelfLabellingTask(DetectionTask):
         else:
             made = Pass(self._seeds, [0] * len(fleet))
         if not rounds_done:
-            made = Pass(made.labels, np.add(made.sent_bytes, self._own_box_bytes).tolist())
+            made = made.plus(self._own_box_bytes)
         end = min((start for start in starts if start > rounds_done), default=rounds)
         state = {"pass": np.array([number, rounds_done / rounds, end / rounds])}
         state |= {str(k): own.table() for k, own in enumerate(made.labels)}
@@ -170,19 +170,3 @@ class SelfLabellingTask(DetectionTask):
                 fov_deg = folders[0].labelled_fov_deg or _CAMERA_FOV_DEG
                 pools["Car"] = variants(pools["Car"], fov_deg, rng)
         return frames
-
-
-_WITHOUT_SEEDS = (
-    ", and no vehicle sees another that broadcasts its box, which needs world_from_lidar, time_s "
-    "and own_box in training/state"
-)
-
-
-def warn_of_lone_frames(fleet: Sequence[OwnFrames]) -> None:
-    """Say so where frames have no pose or no time."""
-    if lone := sum(own.frames[k].episode is None for own in fleet for k in own.to_label()):
-        log.warning(
-            "%d frames have no pose or no time in training/state, so each is labelled alone, "
-            "without agreement over time or between vehicles.",
-            lone,
-        )

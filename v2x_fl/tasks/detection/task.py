@@ -15,7 +15,7 @@ from v2x_fl.common.compute import Compute
 from v2x_fl.common.settings import Settings
 from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.detector.interface import Detector, LossOptions
-from v2x_fl.detector.storage import initial_files, load_initial, road_under, save_detector
+from v2x_fl.detector.storage import load_initial, model_files, road_under, save_detector
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision
 from v2x_fl.evaluation.frames import Comparison
@@ -81,7 +81,7 @@ class DetectionTask:
             raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
         training = settings.training
         if hides_labels or keep_labels is not None:
-            shown = open_hiding(data, settings.dataset, training.split, keep_labels)
+            shown = open_hiding(data, settings.dataset, training.split, keep_labels, False)
             fleet = open_fleet(data, settings.dataset, fleet_conventions(shown))
         else:
             shown = fleet = open_fleet(data, settings.dataset)
@@ -102,9 +102,9 @@ class DetectionTask:
         self._owners = owners = (
             {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
         )
-        self._initial_files = initial_files(settings.init, list(owners)) if settings.init else {}
+        self._initial_files = model_files(settings.init, list(owners)) if settings.init else {}
         first = next(iter(self._initial_files.values()), None)
-        self._initial = first and load_initial(first, config)
+        self._initial = load_initial(first, config) if first else None
         for folder in shown:
             if settings.check_data:
                 check_folder(folder, region)
@@ -153,7 +153,7 @@ class DetectionTask:
         return self._fitted(self._initial)
 
     def own_models(self) -> Iterator[nn.Module]:
-        """Each vehicle's model from the run `init`. None at all where every vehicle has the same."""
+        """Each vehicle's model from the run `init`, unless they all have the same."""
         if len(set(files := self._initial_files.values())) > 1:
             yield from (self._fitted(load_initial(path, self._config)) for path in files)
 

@@ -1,0 +1,121 @@
+"""Label a dataset's frames with a run's detectors, into a new dataset."""
+
+import json
+import logging
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from v2x_fl.common.files import LABELS_FILE, dump_record, read_text, write_csv, write_whole
+from v2x_fl.common.settings import Count, Device, Precision
+from v2x_fl.cooperation.labelling.fleet import Labeller
+from v2x_fl.cooperation.labelling.options import Labelling
+from v2x_fl.cooperation.labelling.own_frames import UNSURE, ModelLabels, OwnFrames
+from v2x_fl.cooperation.labelling.recording import replay
+from v2x_fl.detector.storage import load_detector, model_files
+from v2x_fl.errors import UserError
+from v2x_fl.federated.executors.interface import Executor
+from v2x_fl.kitti.calibration import Calibration
+from v2x_fl.kitti.conventions import DatasetOptions
+from v2x_fl.kitti.dataset import Dataset
+from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, log_conventions, open_hiding
+from v2x_fl.kitti.labels import DONT_CARE, NO_BOX, SCORED, Labels
+from v2x_fl.kitti.layout import VEHICLE_FILE
+from v2x_fl.kitti.writer import frame_files, new_dataset, write_frame, write_splits
+from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
+from v2x_fl.pipeline.progress import Progress
+from v2x_fl.report.labels_page import add_labels
+from v2x_fl.report.page import Page
+from v2x_fl.runs.folder import Run
+from v2x_fl.runs.results import Labelled
+from v2x_fl.tasks.detection.label_quality import label_rows
+
+log = logging.getLogger(__name__)
+
+_NOTICE = (
+    "This dataset is model-labelled. A detector made the labels of the frames that each "
+    f"{VEHICLE_FILE} lists under model_labelled, and nobody has checked them. An AP on those "
+    "frames says how well two models agree."
+)
+
+
+class LabelOptions(Options):
+    """The options of `label`."""
+
+    command: ClassVar[str] = "label"
+
+    run: Folder
+    data: DataFolder | None
+    keep_labels: Count | None
+    seed: Count
+    device: Device
+    precision: Precision
+    dataset: DatasetOptions
+    labelling: Labelling
+    executor: Executor
+
+    @classmethod
+    def idle_options(cls, config: dict[str, object], unresolved: object) -> dict[str, str]:
+        keys = "labelling.passes", "labelling.last_share"
+        return dict.fromkeys(keys, "`label` makes one pass, and trains nothing")
+
+
+def label(options: LabelOptions, progress: Progress) -> Labelled:
+    """One pass over the frames that have no label file. All others keep theirs."""
+    run, out = Run(options.run), options.out_folder()
+    if not (record := run.finished_record()).trains_detector:
+        raise UserError(f"run={run.path} trained no detector, so it cannot label.")
+    source = run.dataset(options.data, options.dataset)
+    read_as = fleet_conventions(source.folders)
+    shown = open_hiding(source.path, options.dataset, "train", options.keep_labels, True, read_as)
+    log_conventions(shown)
+    with new_dataset(out, source.path) as staging:
+        fleet, own_box_bytes = replay(
+            Dataset(source.path, shown), "all", options.labelling, options.seed
+        )
+        compute = options.executor.choose(options.device, options.precision)
+        files, executor = model_files(run.path, source.vehicles), options.executor
+        with executor.pool(executor.threads(len(fleet)), compute.device) as parallel_map:
+            labeller = Labeller(fleet, options.labelling, compute)
+            made = labeller.relabel(lambda name: load_detector(files[name]), parallel_map)
+        done, total = 0, sum(len(own.frames) for own in fleet)
+        with progress("Write", "frames") as report:
+            for folder, own, labels in zip(shown, fleet, made.labels, strict=True):
+                _write_vehicle(staging / own.vehicle, folder, own, labels)
+                report(done := done + len(own.frames), total)
+        rows = label_rows(fleet, made.plus(own_box_bytes), source.folders, record.region)
+        write_csv(staging / LABELS_FILE, list(rows[0]), rows)
+        write_whole(staging / "MODEL-LABELLED.txt", _NOTICE + "\n")
+        page = Page(f"Labels by the run {run.path.name}")
+        page.add("p", _NOTICE)
+        add_labels(page, staging)
+        page.write(staging)
+    return Labelled(out)
+
+
+def _write_vehicle(root: Path, folder: KittiFolder, own: OwnFrames, labels: ModelLabels) -> None:
+    for index, frame in enumerate(own.frames):
+        contents = frame_files(folder, frame.id)
+        if frame.given is None:
+            contents["label_2"] = _kitti_text(labels.in_frame(index), frame.calibration)
+            if "state" in contents:  # its object ids are of other rows
+                state = json.loads(read_text(folder.path("state", frame.id)))
+                state.pop("object_ids", None)
+                contents["state"] = json.dumps(state) + "\n"
+        write_frame(root, frame.id, contents)
+    write_splits(root, folder.layout.ids)
+    marked = sorted(folder.model_labelled | folder.unlabelled)
+    facts = {"simulator": folder.simulator, **asdict(folder.conventions), "model_labelled": marked}
+    write_whole(root / VEHICLE_FILE, dump_record(facts))
+
+
+def _kitti_text(made: ModelLabels, calibration: Calibration) -> str:
+    """An unsure region becomes a DontCare, of which KITTI keeps the outline in the image."""
+    is_unsure = made.classes == UNSURE
+    names = np.where(is_unsure, DONT_CARE, np.array(SCORED)[made.classes])
+    rows = Labels.from_boxes(names, made.boxes, calibration)
+    return replace(
+        rows, camera_boxes=np.where(is_unsure[:, None], NO_BOX, rows.camera_boxes)
+    ).text()
