@@ -4,7 +4,7 @@ passes: 3 # of relabelling, after the seeds
 last_share: 0.5 # of the rounds, that train on the last pass
 consensus: true # false takes each detection as it is
 share: true # vehicles tell each other of the cars that stand
-min_score: 0.65 # of a label
+min_score: 0.7 # of a label
 pose_noise_m: 0.0 # the standard deviation of each pose's x and y, drawn for each frame
 pose_noise_deg: 0.0
 range_m: 70.0 # within which a vehicle is heard; each message is priced for it

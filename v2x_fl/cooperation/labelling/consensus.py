@@ -18,7 +18,7 @@ _SAME_IOU, _TOUCHING_IOU = 0.55, 0.05
 _FARTHEST_M = 100.0
 _VACANT_RAYS = 8  # through a box's middle, that show that no car is there
 _TALLEST_CAR_M = 2.0  # what is taller may be a van, which is neither a car nor background
-_UNSURE_SHARE = 0.8  # of `min_score`, from which a box is no longer background
+_UNSURE_SHARE = 0.85  # of `min_score`, from which a box is no longer background
 
 
 def agreed_labels(

@@ -26,7 +26,6 @@ _RANGE_NOISE_M = 0.02  # by which the outermost point lies outside its face
 _ROOF = (0.06, 0.2)  # the shares of the length and width, from the middle, where it is highest
 _GRID_M = np.linspace(-1.5, 1.5, 151)
 _OUTLIER = 9.0  # the most that one bound can cost, in squared standard deviations
-_TIGHT_M = 0.6
 
 
 class Bounds(NamedTuple):
@@ -63,8 +62,7 @@ def likeliest_m(
 
         x = argmin ((x − prior)/spread)² + Σ_views min(miss², 9)
 
-    A miss is how far x lies outside a view's bounds, in its errors. Bounds that are near each
-    other also draw x to their middle.
+    A miss is how far x lies outside a view's bounds, in its errors.
 
     Args:
         prior_m: (k,), as is `spread_m`.
@@ -72,13 +70,11 @@ def likeliest_m(
         errors_m: (views,) the standard deviation of each view's bounds.
     """
     x = prior_m[:, None] + _GRID_M
-    least, most, error = least_m[..., None], most_m[..., None], errors_m[:, None, None]
-    cost = sum(np.minimum((miss.clip(0) / error) ** 2, _OUTLIER) for miss in (least - x, x - most))
-    is_tight = np.abs(most - least) < _TIGHT_M
-    low, high = np.where(is_tight, least, 0), np.where(is_tight, most, 0)
-    central = (x - (low + high) / 2) ** 2 / ((high - low) ** 2 / 4 + 4 * error**2)
-    cost = (cost + is_tight * np.minimum(central, _OUTLIER)).sum(axis=0)
-    return prior_m + _GRID_M[np.argmin(cost + (_GRID_M / spread_m[:, None]) ** 2, axis=1)]
+    least, most, error = least_m[..., None], most_m[..., None], np.tile(errors_m, 2)[:, None, None]
+    cost = np.minimum((np.vstack([least - x, x - most]).clip(0) / error) ** 2, _OUTLIER)
+    return (
+        prior_m + _GRID_M[np.argmin(cost.sum(axis=0) + (_GRID_M / spread_m[:, None]) ** 2, axis=1)]
+    )
 
 
 def with_faces(box: FloatArray, faces_m: FloatArray) -> FloatArray:

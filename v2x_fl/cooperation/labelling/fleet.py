@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import Compute
 from v2x_fl.cooperation.labelling.consensus import agreed_labels
 from v2x_fl.cooperation.labelling.options import Labelling
@@ -106,9 +107,15 @@ class Labeller:
         own, model, options = self.fleet[vehicle], self.compute.copy_of(model), self.options
         height_m = own.conventions.sensor_height_m
         height_m = -model.road_z_m if height_m is None or not self.align_road else height_m
+        detect = partial(model.detect, dtype=self.compute.dtype, sensor_height_m=height_m)
+
+        def detect_cars(points: FloatArray) -> tuple[FloatArray, FloatArray]:
+            boxes, names, scores = detect(points)
+            return boxes[names == SCORED[CAR]], scores[names == SCORED[CAR]]
+
         plain, cars = [], []
         for frame, index in enumerate(episode):
-            found = model.detect(own.points(index), self.compute.dtype, sensor_height_m=height_m)
+            found = detect(own.points(index))
             classes = np.array([SCORED.index(name) for name in found.names], int)
             is_followed = (classes == CAR) & options.consensus
             rows = ~is_followed & (found.scores >= options.min_score)
@@ -118,7 +125,9 @@ class Labeller:
             rows = is_followed & (found.scores >= min(_LEAST_SCORE, options.min_score))
             cars.append(Cars(np.full(rows.sum(), frame), found.boxes[rows], found.scores[rows]))
         followed = Cars(*map(np.concatenate, zip(*cars, strict=True)))
-        surveyed = survey(own, episode, followed, options) if options.consensus else None
+        surveyed = (
+            survey(own, episode, followed, detect_cars, options) if options.consensus else None
+        )
         return ModelLabels.joined(plain), surveyed
 
     def _label(

@@ -29,7 +29,7 @@ class Labelling(Settings):
     last_share: Annotated[Share, Field(gt=0, lt=1)] = 0.5
     consensus: StrictBool = True
     share: StrictBool = True
-    min_score: Annotated[Share, Field(gt=0)] = 0.65
+    min_score: Annotated[Share, Field(gt=0)] = 0.7
     pose_noise_m: NoiseM = 0.0
     pose_noise_deg: NoiseDeg = 0.0
     range_m: Annotated[Positive, Field(le=500)] = 70.0

@@ -8,10 +8,17 @@ import numpy as np
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.cooperation.alignment import Sightings, correct
 from v2x_fl.cooperation.labelling import faces
+from v2x_fl.cooperation.labelling.gathering import Detect, detect_gathered
 from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import OwnFrames
-from v2x_fl.cooperation.labelling.tracks import Detected, mean_box, moving_tracks, standing_tracks
+from v2x_fl.cooperation.labelling.tracks import (
+    Detected,
+    centre_errors_m,
+    mean_box,
+    moving_tracks,
+    standing_tracks,
+)
 from v2x_fl.geometry.pose import Pose
 
 _POSE_STEPS = 4
@@ -51,12 +58,13 @@ class Survey(NamedTuple):
     passing: Cars
 
 
-def survey(own: OwnFrames, episode: Sequence[int], cars: Cars, options: Labelling) -> Survey:
+def survey(
+    own: OwnFrames, episode: Sequence[int], cars: Cars, detect: Detect, options: Labelling
+) -> Survey:
     """Of the frames with these places in `own`. Without poses, each stands alone."""
     poses = [own.frames[k].world_from_lidar for k in episode]
     times_s = np.array([own.frames[k].time_s for k in episode])[cars.frames]
-    distances_m = np.hypot(cars.boxes[:, 0], cars.boxes[:, 1])
-    errors_m = 0.05 + 0.003 * distances_m + 0.4 * (1 - cars.scores)
+    errors_m = centre_errors_m(cars.boxes, cars.scores)
 
     def in_world() -> Detected:
         boxes = _moved(cars.boxes, cars.frames, poses)
@@ -75,24 +83,26 @@ def survey(own: OwnFrames, episode: Sequence[int], cars: Cars, options: Labellin
         moving = moving_tracks(found, np.setdiff1d(rows, _joined(standing)), noise_m)
 
     # Each view of a standing car is measured in the car's one box, and any other in its own.
-    means = np.reshape([found.mean(track) for track in standing], (-1, 7))
+    means, gathered = detect_gathered(
+        found, standing, poses, lambda k: own.points(episode[k]), detect
+    )
     rows, inverses = _joined(standing), [pose.inverse() for pose in poses]
     boxes = cars.boxes.copy()
     boxes[rows] = _moved(means.repeat(list(map(len, standing)), 0), cars.frames[rows], inverses)
     seen = _measured(own, episode, cars.frames, boxes)
     view_errors_m, scores = faces.view_error_m(boxes), np.empty(len(boxes))
 
-    def score(size_m: FloatArray, track: IntArray) -> float:
+    def score(size_m: FloatArray, track: IntArray, known: float = np.nan) -> float:
         """The mean of a track's views, by their precision."""
         mean = np.average(cars.scores[track], weights=errors_m[track] ** -2.0)
-        return float(mean) * _could_be_a_car(size_m, seen, track)
+        return float(mean if np.isnan(known) else known) * _could_be_a_car(size_m, seen, track)
 
     sighted = np.zeros((len(standing), len(episode)), bool)
     for k, track in enumerate(standing):
         limits = seen.least_m[track], seen.most_m[track], np.hypot(view_errors_m[track], noise_m)
         faces_m = faces.likeliest_m(faces.faces_of(means[k]), _FACE_SPREAD_M, *limits)
         means[k], sighted[k, cars.frames[track]] = faces.with_faces(means[k], faces_m), True
-        scores[track] = score(means[k, 3:6], track)
+        scores[track] = score(means[k, 3:6], track, gathered[k])
     for track in moving:
         size_m = _size_m(boxes[track], errors_m[track], seen, track)
         scores[track] = score(size_m, track)

@@ -37,6 +37,11 @@ class Detected(NamedTuple):
         return mean_box(self.boxes[rows], self.errors_m[rows])
 
 
+def centre_errors_m(boxes_lidar: FloatArray, scores: FloatArray) -> FloatArray:
+    """(n,) how far off detections typically are. Near and confident ones are the best."""
+    return 0.05 + 0.003 * np.hypot(boxes_lidar[:, 0], boxes_lidar[:, 1]) + 0.4 * (1 - scores)
+
+
 def mean_box(boxes: FloatArray, errors_m: FloatArray) -> FloatArray:
     """(7,) weighted by 1/error². It faces the way that most of the weight does."""
     weights, best = errors_m**-2.0, boxes[np.argmin(errors_m)]
