@@ -31,6 +31,14 @@ def smoke_data(smoke_run):
     return smoke_run / "data"
 
 
+@pytest.fixture(scope="session")
+def platoon_data(tmp_path_factory):
+    """Two vehicles, of which one sees the other. Tests must not change it."""
+    out = tmp_path_factory.mktemp("platoon")
+    succeed("collect", "experiment=smoke", "scenario=platoon", "scenario.vehicles=2", f"out={out}")
+    return out
+
+
 @pytest.fixture
 def one_thread():
     """spconv's sums are wrong on a CPU with more."""

@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from support import in_a_process, oracle, results, succeed
 
+import v2x_fl
+
 NOWHERE = "http://127.0.0.1:1"
 ENVIRONMENT = os.environ | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback
@@ -66,6 +68,15 @@ def test_two_nodes_train_and_score_as_threads_do(cluster, smoke_data, tmp_path):
     succeed(*words, "executor.threads_per_update=1", f"out={tmp_path}/local")
     in_a_process(*words, *cluster, f"out={tmp_path}/ray", env=ENVIRONMENT)
     assert results(tmp_path / "ray") == results(tmp_path / "local")
+
+
+def test_two_nodes_label_as_threads_do(cluster, platoon_data, tmp_path):
+    words = ["train", "experiment=smoke", "device=cpu", f"data={platoon_data}", "labels=self"]
+    words += ["keep_labels=0", "labelling.min_score=0.15", "executor.threads_per_update=1"]
+    succeed(*words, f"out={tmp_path}/local")
+    in_a_process(*words, *cluster, f"out={tmp_path}/ray", env=ENVIRONMENT)
+    assert results(tmp_path / "ray") == results(tmp_path / "local")
+    assert v2x_fl.open_run(tmp_path / "ray").labels["pass"].max() > 0
 
 
 def test_killed_workers_change_nothing(cluster, tmp_path):

@@ -14,5 +14,5 @@ NoiseDeg = Annotated[NonNegative, Field(le=10)]
 
 def noisy(pose: Pose, noise_m: float, noise_deg: float, rng: np.random.Generator) -> Pose:
     """With Gaussian errors of these standard deviations in x, in y and in the heading."""
-    error = Pose.upright(*rng.standard_normal(4) * (noise_m, noise_m, 0, np.radians(noise_deg)))
-    return Pose(error.rotation @ pose.rotation, pose.translation_m + error.translation_m)
+    x, y, _, turn = rng.standard_normal(4)
+    return pose.nudged(x * noise_m, y * noise_m, turn * np.radians(noise_deg))

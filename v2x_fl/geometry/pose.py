@@ -41,6 +41,13 @@ class Pose:
         """The same place and heading, without pitch and roll."""
         return type(self)(self.upright(0, 0, 0, self.heading_rad).rotation, self.translation_m)
 
+    def nudged(self, x_m: float, y_m: float, turn_rad: float) -> Self:
+        """Shifted along the target's x and y, and turned about its own place."""
+        change = self.upright(x_m, y_m, 0, turn_rad)
+        return type(self)(
+            change.rotation @ self.rotation, self.translation_m + change.translation_m
+        )
+
     def inverse(self) -> Self:
         return type(self)(self.rotation.T, -self.rotation.T @ self.translation_m)
 

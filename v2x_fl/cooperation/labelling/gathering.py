@@ -31,12 +31,12 @@ def detect_gathered(
 ) -> tuple[FloatArray, FloatArray]:
     """Each standing track's box in the world, (tracks, 7), and its score.
 
-    A track that lies between the frames that are detected again keeps its box, and scores NaN.
+    A track that lies between the frames that are detected again keeps its box and its score.
 
     Args:
         poses: world_from_lidar of each frame.
     """
-    means = np.reshape([found.mean(rows) for rows in tracks], (-1, 7))
+    means = found.means(tracks)
     clouds = _gathered(found, tracks, means, poses, points_of)
     views, last_s = [list[tuple[FloatArray, float, float]]() for _ in tracks], -np.inf
     for frame, time_s in zip(found.frames.tolist(), found.times_s, strict=True):
@@ -58,7 +58,7 @@ def detect_gathered(
             box, score = (boxes[best], scores[best]) if len(best) else (box[None], np.zeros(1))
             error_m = centre_errors_m(box, score)[0]
             views[k].append((poses[frame].apply_to_boxes(box)[0], score[0], error_m))
-    agreed = np.full(len(tracks), np.nan)
+    agreed = np.array([found.score(rows) for rows in tracks])
     for k in (k for k, own in enumerate(views) if own):
         boxes, scores, errors_m = map(np.array, zip(*views[k], strict=True))
         means[k], agreed[k] = mean_box(boxes, errors_m), np.average(scores, weights=errors_m**-2.0)

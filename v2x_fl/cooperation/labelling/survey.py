@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
-from v2x_fl.cooperation.alignment import Sightings, correct
 from v2x_fl.cooperation.labelling import faces
 from v2x_fl.cooperation.labelling.gathering import Detect, detect_gathered
 from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.options import Labelling
-from v2x_fl.cooperation.labelling.own_frames import OwnFrames
+from v2x_fl.cooperation.labelling.own_frames import OwnFrame, OwnFrames
+from v2x_fl.cooperation.labelling.poses import corrected_poses, moved
 from v2x_fl.cooperation.labelling.tracks import (
     Detected,
     centre_errors_m,
@@ -21,7 +21,7 @@ from v2x_fl.cooperation.labelling.tracks import (
 )
 from v2x_fl.geometry.pose import Pose
 
-_POSE_STEPS = 4
+_POSE_STEPS, _CORRECTED_SHARE = 4, 1 / 3  # of the noise, that those steps leave
 _HOLLOW_SHARE, _STRAY_RAYS = 0.05, 2  # of its points, that rays through a body may number
 _SPILL_M, _SPILL_SHARE = 0.4, 0.3
 _FACE_SPREAD_M = np.array([0.25, 0.25, 0.1, 0.1, 0.1])  # how far off a detector's faces are
@@ -62,62 +62,62 @@ def survey(
     own: OwnFrames, episode: Sequence[int], cars: Cars, detect: Detect, options: Labelling
 ) -> Survey:
     """Of the frames with these places in `own`. Without poses, each stands alone."""
-    poses = [own.frames[k].world_from_lidar for k in episode]
-    times_s = np.array([own.frames[k].time_s for k in episode])[cars.frames]
-    errors_m = centre_errors_m(cars.boxes, cars.scores)
 
-    def in_world() -> Detected:
-        boxes = _moved(cars.boxes, cars.frames, poses)
-        return Detected(cars.frames, times_s, boxes, errors_m)
+    def points_of(frame: int) -> FloatArray:
+        return own.points(episode[frame])
 
-    found, rows = in_world(), np.arange(len(cars.boxes))
-    noise_m = float(np.hypot(options.pose_noise_m, 30 * np.radians(options.pose_noise_deg)))
-    if own.frames[episode[0]].episode is None:
-        standing, moving = list[IntArray](), list(rows[:, None])
-    else:
-        standing = standing_tracks(found, noise_m)
-        for _ in range(_POSE_STEPS if noise_m else 0):
-            poses = _corrected(own, episode, cars, found, standing, options)
-            standing = standing_tracks(found := in_world(), noise_m / 2)
-        noise_m /= 3
-        moving = moving_tracks(found, np.setdiff1d(rows, _joined(standing)), noise_m)
+    poses, found, standing, moving = _tracked([own.frames[k] for k in episode], cars, options)
+    means, scores = detect_gathered(found, standing, poses, points_of, detect)
 
     # Each view of a standing car is measured in the car's one box, and any other in its own.
-    means, gathered = detect_gathered(
-        found, standing, poses, lambda k: own.points(episode[k]), detect
-    )
-    rows, inverses = _joined(standing), [pose.inverse() for pose in poses]
-    boxes = cars.boxes.copy()
-    boxes[rows] = _moved(means.repeat(list(map(len, standing)), 0), cars.frames[rows], inverses)
-    seen = _measured(own, episode, cars.frames, boxes)
-    view_errors_m, scores = faces.view_error_m(boxes), np.empty(len(boxes))
+    boxes, rows, inverses = cars.boxes.copy(), _joined(standing), [own.inverse() for own in poses]
+    boxes[rows] = moved(means.repeat(list(map(len, standing)), 0), cars.frames[rows], inverses)
+    views = (faces.bounds(boxes[cars.frames == k], points_of(k)) for k in range(len(episode)))
+    seen = faces.Bounds(*map(np.concatenate, zip(*views, strict=True)))
 
-    def score(size_m: FloatArray, track: IntArray, known: float = np.nan) -> float:
-        """The mean of a track's views, by their precision."""
-        mean = np.average(cars.scores[track], weights=errors_m[track] ** -2.0)
-        return float(mean if np.isnan(known) else known) * _could_be_a_car(size_m, seen, track)
-
+    errors_m = np.hypot(faces.view_error_m(boxes), _CORRECTED_SHARE * _noise_m(options))
     sighted = np.zeros((len(standing), len(episode)), bool)
     for k, track in enumerate(standing):
-        limits = seen.least_m[track], seen.most_m[track], np.hypot(view_errors_m[track], noise_m)
+        limits = seen.least_m[track], seen.most_m[track], errors_m[track]
         faces_m = faces.likeliest_m(faces.faces_of(means[k]), _FACE_SPREAD_M, *limits)
         means[k], sighted[k, cars.frames[track]] = faces.with_faces(means[k], faces_m), True
-        scores[track] = score(means[k, 3:6], track, gathered[k])
-    for track in moving:
-        size_m = _size_m(boxes[track], errors_m[track], seen, track)
-        scores[track] = score(size_m, track)
-        for row in track:
-            limits = seen.least_m[row], seen.most_m[row]
-            boxes[row] = faces.placed(boxes[row], size_m, limits, errors_m[row])
+        scores[k] *= _could_be_a_car(means[k, 3:6], seen, track)
+    least_errors_m = np.array([found.errors_m[track].min() for track in standing])
 
-    firsts, rest = [track[0] for track in standing], np.sort(_joined(moving))
-    least_errors_m = np.array([errors_m[track].min() for track in standing])
-    return Survey(
-        poses,
-        WorldBoxes(means, scores[firsts], least_errors_m),
-        sighted,
-        Cars(cars.frames[rest], boxes[rest], scores[rest]),
-    )
+    track_scores, rest = np.empty(len(boxes)), np.sort(_joined(moving))
+    for track in moving:
+        size_m = _size_m(boxes[track], found.errors_m[track], seen, track)
+        track_scores[track] = found.score(track) * _could_be_a_car(size_m, seen, track)
+        for row in track:
+            view = seen.least_m[row], seen.most_m[row]
+            boxes[row] = faces.placed(boxes[row], size_m, view, found.errors_m[row])
+    passing = Cars(cars.frames[rest], boxes[rest], track_scores[rest])
+    return Survey(poses, WorldBoxes(means, scores, least_errors_m), sighted, passing)
+
+
+def _tracked(
+    frames: Sequence[OwnFrame], cars: Cars, options: Labelling
+) -> tuple[Sequence[Pose], Detected, list[IntArray], list[IntArray]]:
+    """The best poses, the cars in the world under those, and the standing and the moving tracks."""
+    poses = believed = [frame.world_from_lidar for frame in frames]
+    times_s = np.array([frame.time_s for frame in frames])[cars.frames]
+    errors_m, noise_m = centre_errors_m(cars.boxes, cars.scores), _noise_m(options)
+    boxes, rows = moved(cars.boxes, cars.frames, poses), np.arange(len(cars.boxes))
+    found = Detected(cars.frames, times_s, boxes, cars.scores, errors_m)
+    if frames[0].episode is None:
+        return poses, found, [], list(rows[:, None])
+    standing = standing_tracks(found, noise_m)
+    for _ in range(_POSE_STEPS if noise_m else 0):
+        poses = corrected_poses(believed, cars.boxes, found, standing, options)
+        found = found._replace(boxes=moved(cars.boxes, cars.frames, poses))
+        standing = standing_tracks(found, noise_m / 2)
+    rest = np.setdiff1d(rows, _joined(standing))
+    return poses, found, standing, moving_tracks(found, rest, _CORRECTED_SHARE * noise_m)
+
+
+def _noise_m(options: Labelling) -> float:
+    """How far the pose noise moves a car at a usual distance."""
+    return float(np.hypot(options.pose_noise_m, 30 * np.radians(options.pose_noise_deg)))
 
 
 def _size_m(
@@ -142,51 +142,6 @@ def _could_be_a_car(size_m: FloatArray, seen: faces.Bounds, rows: IntArray) -> b
         and seen.through[rows].sum() <= _HOLLOW_SHARE * points.sum() + _STRAY_RAYS
         and spills.mean() <= _SPILL_SHARE
     )
-
-
-def _corrected(
-    own: OwnFrames,
-    episode: Sequence[int],
-    cars: Cars,
-    found: Detected,
-    standing: Sequence[IntArray],
-    options: Labelling,
-) -> list[Pose]:
-    """Each believed pose, moved so that its frame's cars lie on the standing cars' means."""
-    poses = [own.frames[k].world_from_lidar for k in episode]
-    believed, owners = _moved(cars.boxes, cars.frames, poses), np.full(len(cars.boxes), -1)
-    means = np.reshape([found.mean(track) for track in standing], (-1, 7))
-    for k, track in enumerate(standing):
-        owners[track] = k
-    for frame, pose in enumerate(poses):
-        if len(rows := np.flatnonzero((cars.frames == frame) & (owners >= 0))):
-            pairs = Sightings(
-                np.vstack([means[owners[rows]], believed[rows]]),
-                np.zeros(2 * len(rows), np.int64),
-                np.concatenate([found.errors_m[rows] / 2, found.errors_m[rows]]),
-                np.array([0, len(rows), 2 * len(rows)]),
-                np.tile(pose.translation_m[:2], (2, 1)),
-            )
-            noise = options.pose_noise_m, np.radians(options.pose_noise_deg)
-            x_m, y_m, turn_rad = correct(pairs, *noise).changes[1]
-            change = Pose.upright(x_m, y_m, 0, turn_rad)
-            place_m = pose.translation_m + change.translation_m
-            poses[frame] = Pose(change.rotation @ pose.rotation, place_m)
-    return poses
-
-
-def _measured(
-    own: OwnFrames, episode: Sequence[int], frames: IntArray, boxes: FloatArray
-) -> faces.Bounds:
-    parts = [faces.bounds(boxes[frames == k], own.points(i)) for k, i in enumerate(episode)]
-    return faces.Bounds(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def _moved(boxes: FloatArray, frames: IntArray, poses: Sequence[Pose]) -> FloatArray:
-    moved = np.empty_like(boxes)
-    for frame in np.unique(frames):
-        moved[frames == frame] = poses[frame].apply_to_boxes(boxes[frames == frame])
-    return moved
 
 
 def _joined(tracks: Sequence[IntArray]) -> IntArray:

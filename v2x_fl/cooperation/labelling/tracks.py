@@ -1,5 +1,6 @@
 """Which of one vehicle's detections, over an episode, are of the same car."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,17 +25,27 @@ class Detected(NamedTuple):
         frames: (n,) each one's place in the episode.
         times_s: (n,)
         boxes: (n, 7) in the world's frame.
+        scores: (n,)
         errors_m: (n,) the standard deviation of each centre.
     """
 
     frames: IntArray
     times_s: FloatArray
     boxes: FloatArray
+    scores: FloatArray
     errors_m: FloatArray
+
+    def score(self, rows: IntArray) -> float:
+        """The mean of these, in which the most exact views count most."""
+        return float(np.average(self.scores[rows], weights=self.errors_m[rows] ** -2.0))
 
     def mean(self, rows: IntArray) -> FloatArray:
         """(7,) of these boxes."""
         return mean_box(self.boxes[rows], self.errors_m[rows])
+
+    def means(self, tracks: Sequence[IntArray]) -> FloatArray:
+        """(tracks, 7) of each track's boxes."""
+        return np.reshape([self.mean(rows) for rows in tracks], (-1, 7))
 
 
 def centre_errors_m(boxes_lidar: FloatArray, scores: FloatArray) -> FloatArray:

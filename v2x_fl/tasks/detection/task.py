@@ -79,6 +79,8 @@ class DetectionTask:
             raise UserError("`v2x-fl train` needs data=DIR: a KITTI folder, or a folder of them.")
         if (getattr(settings.model, "sparse_backend", None), compute.device) == ("spconv", "cpu"):
             raise UserError("spconv cannot train on a CPU. Use model.sparse_backend=auto.")
+        if keep_labels == 0 and not hides_labels:
+            raise UserError("keep_labels=0 leaves nothing to learn from. Add labels=self.")
         training = settings.training
         if hides_labels or keep_labels is not None:
             shown = open_hiding(data, settings.dataset, training.split, keep_labels, False)
