@@ -122,6 +122,11 @@ def checked(found: Sequence[Any], classes: Sequence[str], source: str) -> Detect
     )
 
 
+def assumed_height_m(model: Detector, sensor_height_m: float | None, align_road: bool) -> float:
+    """`align_road` lifts the scans into the model's frame, all by their folder's one height."""
+    return -model.road_z_m if sensor_height_m is None or not align_road else sensor_height_m
+
+
 def lift_m(model_road_z_m: float, sensor_height_m: float | None) -> float:
     """What to add to a scan's z to bring it into a model's frame. 0 if the height is unknown."""
     lift = 0.0 if sensor_height_m is None else model_road_z_m + sensor_height_m

@@ -1,5 +1,6 @@
 """A trained detector as one safetensors file, which also holds its kind, config and anchors."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from pkgutil import resolve_name
@@ -17,12 +18,15 @@ from v2x_fl.detector.pointpillars.config import PointPillarsConfig
 from v2x_fl.detector.second.config import SecondConfig
 from v2x_fl.errors import DamagedError, UserError
 
+log = logging.getLogger(__name__)
+
 # Ours are stored under names that outlive a move. A user's own is named by its import path.
 _KINDS: dict[str, type[DetectorConfig]] = {
     "second": SecondConfig,
     "pointpillars": PointPillarsConfig,
 }
 _SAME_HEIGHT_M = 0.15
+_MODELS = "models/[!.]*.safetensors"  # in a run
 
 
 def save_detector(model: Detector, path: Path | str) -> None:
@@ -65,9 +69,19 @@ def model_files(source: Path, vehicles: Sequence[str]) -> dict[str, Path]:
     """Each vehicle's model in a run: its own, or else the run's first. A file serves them all."""
     if not source.is_dir():
         return dict.fromkeys(vehicles, source)
-    if not (files := {path.stem: path for path in sorted(source.glob("models/[!.]*.safetensors"))}):
+    if not (files := {path.stem: path for path in sorted(source.glob(_MODELS))}):
         raise UserError(f"{source} holds no models. Give a finished run, or a model's file.")
-    return {name: files.get(name, next(iter(files.values()))) for name in vehicles}
+    first = next(iter(files.values()))
+    return {name: files.get(name, first) for name in vehicles}
+
+
+def warn_of_borrowed_models(source: Path, vehicles: Sequence[str]) -> None:
+    """Say which vehicles have no model of their own in a run that has several."""
+    files = model_files(source, vehicles)
+    borrowing = [name for name, path in files.items() if path.stem != name]
+    if borrowing and len(list(source.glob(_MODELS))) > 1:
+        lender = files[borrowing[0]].stem
+        log.warning("%s has no model of %s, so %s's is used.", source, ", ".join(borrowing), lender)
 
 
 def models_digest(source: Path, vehicles: Sequence[str]) -> str:

@@ -28,9 +28,11 @@ class Round:
         weights: (vehicles,) α_k = |D_k| / Σ|D_j| over the sampled vehicles, and 0 for the others.
         layout: each tensor's place in a row.
         state: the aggregator's own arrays. They are kept between rounds, and checkpointed.
-        initial: (parameters,) the model that every vehicle began the run with.
+        initial: (parameters,) the model that every vehicle began the run with, or else the first
+            vehicle's.
         drive: where the whole fleet is at each moment.
         rounds: of the run's schedule, if it has one.
+        is_initial_known: to every vehicle. If not, whoever relies on that must send it.
         ledger: takes the cost of all that is sent. Its sums go to rounds.csv.
         key: names a subset, and so its state and its random draws. Empty for the whole fleet.
         members: (vehicles,) each row's number in the fleet.
@@ -47,6 +49,7 @@ class Round:
     initial: FloatArray
     drive: Trajectory = no_trajectory
     rounds: int | None = None
+    is_initial_known: bool = True
     ledger: Ledger = field(init=False)
     key: str = field(init=False, default="")
     members: IntArray = field(init=False)

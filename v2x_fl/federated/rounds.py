@@ -81,7 +81,7 @@ class Federation:
         )
         self.client_states = ClientStateStore(folder)
         for number, model in enumerate(getattr(task, "own_models", tuple)()):
-            self.server.models[number] = to_vector(model, self.layout)
+            self.server.start_from(number, to_vector(model, self.layout))
             self.client_states[number] = pack(model.state_dict(), {}, self.layout)
         self.labels: Mapping[str, FloatArray] = {}  # the task's own, if it makes any
         self.label_log: list[dict[str, Any]] = []  # the rows of labels.csv

@@ -42,7 +42,7 @@ class Server:
             )
         self.aggregator, self.layout, self.names = aggregator, layout, names
         self._initial, self._seed, self._drive, self._rounds = initial, seed, drive, rounds
-        self._vehicles_per_round = vehicles_per_round or len(names)
+        self._vehicles_per_round, self._is_initial_known = vehicles_per_round or len(names), True
         self.models = np.tile(initial, (len(names), 1))
         self.state: dict[str, FloatArray] = {}  # the aggregator's
         self.algorithm_state: dict[str, FloatArray] = {}
@@ -52,10 +52,23 @@ class Server:
         """A new sample of the fleet shares the weight. The others have none."""
         order = generator(self._seed, "sampling", index).permutation(len(self.names))
         amounts = np.where(order < self._vehicles_per_round, self._samples, 0)
-        fleet = self.names, amounts / amounts.sum(), self.layout
+        weights = amounts / amounts.sum()
+        run = self._initial, self._drive, self._rounds
         return Round(
-            index, self._seed, *fleet, self.state, self._initial, self._drive, self._rounds
+            index,
+            self._seed,
+            self.names,
+            weights,
+            self.layout,
+            self.state,
+            *run,
+            self._is_initial_known,
         )
+
+    def start_from(self, number: int, model: FloatArray) -> None:
+        """Before the first round, give one vehicle a model of its own."""
+        self.models[number] = model
+        self._is_initial_known &= np.array_equal(model, self._initial)
 
     def aggregate(self, instead: Aggregator | None = None) -> list[Columns]:
         """Replace `models` by what the vehicles receive. Returns their columns of rounds.csv.

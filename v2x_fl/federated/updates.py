@@ -36,6 +36,8 @@ class Changes:
         if "reference" not in context.state:
             context.state["reference"] = np.tile(context.initial, (len(sending), 1))
             context.state["server"] = context.initial.copy()
+            if not context.is_initial_known:
+                link_round.broadcast(32 * len(context.initial))
         self._state, self._sending = context.state, sending
         # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(context.weights[sending].sum() / context.weights.sum())

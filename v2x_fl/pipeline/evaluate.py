@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
@@ -10,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from v2x_fl.common.files import read_text, write_whole
+from v2x_fl.common.files import ADAPTATION_FILE, read_text, write_whole
 from v2x_fl.common.locking import locked
 from v2x_fl.detector.interface import Detector
 from v2x_fl.detector.storage import load_detector
@@ -92,7 +93,9 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         )
         scores = job.score(staging / "detections", _trained_scans(run), progress)
         described["ap_rows"] = write_with_reasons(staging, scores)
-        if out == run.path and record.init:
+        if out == run.path and (out / ADAPTATION_FILE).exists():  # `init` may have gone since
+            shutil.copy(out / ADAPTATION_FILE, staging)
+        elif out == run.path and record.init:
             write_adaptation(staging, run, fleet, load, scores, partial(job.again, progress))
     if out == run.path:
         with locked(out):

@@ -17,7 +17,7 @@ import numpy as np
 from v2x_fl.common.files import digest, replacing_file, write_csv, write_whole
 from v2x_fl.cooperation.exchange import JITTER_S, MEMORY_S, Detect, Exchange, Found, clock_ms
 from v2x_fl.cooperation.interface import Fusion
-from v2x_fl.detector.interface import Detections, Detector, checked
+from v2x_fl.detector.interface import Detections, Detector, assumed_height_m, checked
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision, write_ap
 from v2x_fl.evaluation.frames import Comparison, ScoredFrame
@@ -36,7 +36,7 @@ from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.kitti.world import has_bodies, read_bodies
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.report.shared_scene import SharedScene, gained
-from v2x_fl.tasks.detection.scoring import Evaluator, sensor_height_m
+from v2x_fl.tasks.detection.scoring import Evaluator
 from v2x_fl.wireless.ledger import Ledger
 from v2x_fl.wireless.sidelink import Sidelink
 
@@ -147,7 +147,9 @@ class FusionScorer:
         """The model goes to the device at its first use."""
         own, folder = self.evaluator, self.evaluator.folders[member]
         copy = cache(partial(own.compute.copy_of, self.models[member]))
-        height_m = sensor_height_m(self.models[member], folder, own.align_road)
+        height_m = assumed_height_m(
+            self.models[member], folder.conventions.sensor_height_m, own.align_road
+        )
         return lambda points: copy().detect(points, own.compute.dtype, sensor_height_m=height_m)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import ClassVar
@@ -14,13 +15,19 @@ from v2x_fl.cooperation.labelling.fleet import Labeller
 from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import UNSURE, ModelLabels, OwnFrames
 from v2x_fl.cooperation.labelling.recording import replay
-from v2x_fl.detector.storage import load_detector, model_files
+from v2x_fl.detector.storage import load_detector, model_files, warn_of_borrowed_models
 from v2x_fl.errors import UserError
 from v2x_fl.federated.executors.interface import Executor
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.dataset import Dataset
-from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, log_conventions, open_hiding
+from v2x_fl.kitti.folder import (
+    KittiFolder,
+    fleet_conventions,
+    fleet_fingerprint,
+    log_conventions,
+    open_hiding,
+)
 from v2x_fl.kitti.labels import DONT_CARE, NO_BOX, SCORED, Labels
 from v2x_fl.kitti.layout import VEHICLE_FILE
 from v2x_fl.kitti.writer import frame_files, new_dataset, write_frame, write_splits
@@ -68,17 +75,25 @@ def label(options: LabelOptions, progress: Progress) -> Labelled:
     if not (record := run.finished_record()).trains_detector:
         raise UserError(f"run={run.path} trained no detector, so it cannot label.")
     source = run.dataset(options.data, options.dataset)
-    read_as = fleet_conventions(source.folders)
-    shown = open_hiding(source.path, options.dataset, "train", options.keep_labels, True, read_as)
+    files, read_as = model_files(run.path, source.vehicles), fleet_conventions(source.folders)
+    warn_of_borrowed_models(run.path, source.vehicles)
+    stated = options.dataset
+    if load_detector(files[source.vehicles[0]]).config.x_m[0] >= 0:
+        stated = _ahead_only(source.folders, stated)
+    shown = open_hiding(source.path, stated, "train", options.keep_labels, True, read_as)
     log_conventions(shown)
     with new_dataset(out, source.path) as staging:
         fleet, own_box_bytes = replay(
             Dataset(source.path, shown), "all", options.labelling, options.seed
         )
         compute = options.executor.choose(options.device, options.precision)
-        files, executor = model_files(run.path, source.vehicles), options.executor
+        executor, is_other = (
+            options.executor,
+            fleet_fingerprint(source.folders) != record.fingerprint,
+        )
+        align_road = is_other or bool(record.setting("training.align_road"))
         with executor.pool(executor.threads(len(fleet)), compute.device) as parallel_map:
-            labeller = Labeller(fleet, options.labelling, compute)
+            labeller = Labeller(fleet, options.labelling, compute, align_road)
             made = labeller.relabel(lambda name: load_detector(files[name]), parallel_map)
         done, total = 0, sum(len(own.frames) for own in fleet)
         with progress("Write", "frames") as report:
@@ -87,12 +102,24 @@ def label(options: LabelOptions, progress: Progress) -> Labelled:
                 report(done := done + len(own.frames), total)
         rows = label_rows(fleet, made.plus(own_box_bytes), source.folders, record.region)
         write_csv(staging / LABELS_FILE, list(rows[0]), rows)
-        write_whole(staging / "MODEL-LABELLED.txt", _NOTICE + "\n")
         page = Page(f"Labels by the run {run.path.name}")
-        page.add("p", _NOTICE)
+        if any(own.unlabelled or own.model_labelled for own in shown):
+            write_whole(staging / "MODEL-LABELLED.txt", _NOTICE + "\n")
+            page.add("p", _NOTICE)
         add_labels(page, staging)
         page.write(staging)
     return Labelled(out)
+
+
+def _ahead_only(fleet: Sequence[KittiFolder], stated: DatasetOptions) -> DatasetOptions:
+    """For a model that sees nothing behind. Cars there would pass for background otherwise."""
+    views = {
+        own.name: 180.0 if (own.labelled_fov_deg or 0) > 180 else own.conventions.labelled_fov_deg
+        for own in fleet
+    }
+    if wide := [own.name for own in fleet if (own.labelled_fov_deg or 0) > 180]:
+        log.warning("The model sees only ahead, so %s is labelled over 180°.", ", ".join(wide))
+    return stated.model_copy(update={"labelled_fov_deg": views})
 
 
 def _write_vehicle(root: Path, folder: KittiFolder, own: OwnFrames, labels: ModelLabels) -> None:
@@ -105,7 +132,10 @@ def _write_vehicle(root: Path, folder: KittiFolder, own: OwnFrames, labels: Mode
                 state.pop("object_ids", None)
                 contents["state"] = json.dumps(state) + "\n"
         write_frame(root, frame.id, contents)
-    write_splits(root, folder.layout.ids)
+    ids = folder.layout.ids
+    # Scans that have neither lists nor labels are read as val frames, but are labelled to train on.
+    is_bare = not ids["train"] and len(folder.unlabelled) == len(ids["all"])
+    write_splits(root, {"train": ids["all"]} if is_bare else ids)
     marked = sorted(folder.model_labelled | folder.unlabelled)
     facts = {"simulator": folder.simulator, **asdict(folder.conventions), "model_labelled": marked}
     write_whole(root / VEHICLE_FILE, dump_record(facts))

@@ -95,6 +95,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
     content = digest(record.fingerprint)
     data = _collection(path, record) or ({"data": content} if record.data else {})
     used = {key: value for key, value in record.settings.items() if key not in record.unused}
+    used.setdefault("labels", "given")
     facts = record.model_dump(include={"device", "precision", "init"})
     flat = dict(flattened(used | data | facts | {"sources": record.sources or {}}))
     flat.pop("channel.cache", None)

@@ -13,7 +13,8 @@ class Provenance(Settings):
 
     Attributes:
         fingerprint: a digest of each vehicle's data.
-        scans: checksums of the train and the val scans, by split and then by vehicle.
+        scans: checksums of the train and the val scans, by split and then by vehicle. Under
+            `labels=self`, those of the poses too.
         conventions: how each vehicle's files were read.
         init: a digest of the model that it started from.
         sources: a digest of each module of the user's own plug-ins.

@@ -36,10 +36,10 @@ def agreed_labels(
         rows = np.flatnonzero(np.hypot(boxes[:, 0], boxes[:, 1]) < _FARTHEST_M)
         seen = faces.bounds(boxes[rows], own.points(index))
         is_parked[rows[seen.through >= np.maximum(_VACANT_RAYS, seen.points / 4)]] = False
-        for k in np.flatnonzero(seen.points) if options.pose_noise_m else ():
+        for k in np.flatnonzero(seen.points) if options.box_noise_m else ():
             limits = seen.least_m[k], seen.most_m[k]
             box = boxes[rows[k]]
-            boxes[rows[k]] = faces.placed(box, box[3:6], limits, options.pose_noise_m / 2)
+            boxes[rows[k]] = faces.placed(box, box[3:6], limits, options.box_noise_m / 2)
         views.append((rows[seen.points > 0], boxes[rows[seen.points > 0]]))
     labels, passing = [], found.passing
     for frame, (index, (rows, boxes)) in enumerate(zip(episode, views, strict=True)):

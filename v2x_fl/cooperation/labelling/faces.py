@@ -189,12 +189,15 @@ def _note_ray(
             first, last = _between(origin[1 - axis], ray[1 - axis], -core, core, first, last)
         if first < last:
             a, b = origin[axis] + first * ray[axis], origin[axis] + last * ray[axis]
-            height = origin[2] + max(first * ray[2], last * ray[2]) + half[2]
-            slope = max(height - _BUMPER_M, 0) if axis == 0 else 0.0
+            # What counts is the ray's point nearest to the middle, and its height there.
+            inner = first + (last - first) * min(max(a / (a - b + 1e-12), 0.0), 1.0)
+            reach = abs(origin[axis] + inner * ray[axis])
+            if axis == 0:
+                reach += max(origin[2] + inner * ray[2] + half[2] - _BUMPER_M, 0)
             if max(a, b) > 0:
-                most[2 * axis] = min(most[2 * axis], max(min(a, b), 0) + slope)
+                most[2 * axis] = min(most[2 * axis], reach)
             if min(a, b) < 0 and axis < 2:
-                most[2 * axis + 1] = min(most[2 * axis + 1], max(-max(a, b), 0) + slope)
+                most[2 * axis + 1] = min(most[2 * axis + 1], reach)
             if axis == 0:
                 is_through = min(a, b) < 2 * _CORE * half[0] and max(a, b) > -2 * _CORE * half[0]
     return is_through

@@ -14,7 +14,7 @@ from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE, ModelLabels, OwnFrames
 from v2x_fl.cooperation.labelling.seeds import heard_cars, low_clusters
 from v2x_fl.cooperation.labelling.survey import Cars, Survey, survey
-from v2x_fl.detector.interface import Detector
+from v2x_fl.detector.interface import Detector, assumed_height_m
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.kitti.labels import SCORED
 from v2x_fl.wireless.ledger import Ledger
@@ -105,8 +105,7 @@ class Labeller:
     ) -> tuple[ModelLabels, Survey | None]:
         """The detections that are labels as they stand, and the survey of the rest."""
         own, model, options = self.fleet[vehicle], self.compute.copy_of(model), self.options
-        height_m = own.conventions.sensor_height_m
-        height_m = -model.road_z_m if height_m is None or not self.align_road else height_m
+        height_m = assumed_height_m(model, own.conventions.sensor_height_m, self.align_road)
         detect = partial(model.detect, dtype=self.compute.dtype, sensor_height_m=height_m)
 
         def detect_cars(points: FloatArray) -> tuple[FloatArray, FloatArray]:

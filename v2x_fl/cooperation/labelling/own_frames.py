@@ -3,6 +3,7 @@
 Nothing here leads to a hidden label, to the world's truth, to an object's id or to a true pose.
 """
 
+import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,7 +38,7 @@ class OwnFrame(NamedTuple):
     episode: int | None
     time_s: float
     world_from_lidar: Pose
-    heard: bytes
+    heard: bytes = b""
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,14 @@ class OwnFrames:
     def to_label(self) -> list[int]:
         """The frames that have no given labels."""
         return [k for k, frame in enumerate(self.frames) if frame.given is None]
+
+    def checksum(self) -> int:
+        """Of the poses, the times and all that it has heard."""
+        checksum = 0
+        for frame in self.frames:
+            known = [*frame.world_from_lidar.matrix.flat, frame.time_s, frame.episode or 0]
+            checksum = zlib.crc32(np.round(known, 4).tobytes() + frame.heard, checksum)
+        return checksum
 
     def episodes(self) -> Mapping[int | None, list[int]]:
         """The frames of each episode, in the order of time."""

@@ -37,8 +37,7 @@ def corrected_poses(
                 np.array([0, len(rows), 2 * len(rows)]),
                 np.tile(pose.translation_m[:2], (2, 1)),
             )
-            noise = options.pose_noise_m, np.radians(options.pose_noise_deg)
-            x_m, y_m, turn_rad = correct(pairs, *noise).changes[1]
+            x_m, y_m, turn_rad = correct(pairs, *options.assumed_noise).changes[1]
             poses[frame] = pose.nudged(x_m, y_m, turn_rad)
     return poses
 

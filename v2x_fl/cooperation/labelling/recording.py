@@ -1,58 +1,78 @@
 """From a dataset to what each vehicle knows of it. Only this file holds the true poses."""
 
 import logging
+import math
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.seeding import generator
 from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import OwnFrame, OwnFrames
 from v2x_fl.cooperation.pose_noise import noisy
 from v2x_fl.geometry.pose import Pose
-from v2x_fl.kitti.dataset import Dataset, Frame, Instant
+from v2x_fl.kitti.dataset import Dataset
 from v2x_fl.kitti.layout import Split
 
 log = logging.getLogger(__name__)
 
 _NOWHERE = Pose.upright(0, 0, 0, 0)
+_MOMENT_S = 0.025  # within which two vehicles' frames are of one instant
+
+
+class _Said(NamedTuple):
+    sender: str
+    place_m: FloatArray
+    message: bytes
 
 
 def replay(
     dataset: Dataset, split: Split, options: Labelling, seed: int
 ) -> tuple[list[OwnFrames], list[int]]:
     """Each vehicle's frames, and how many bytes it broadcast of its own box while it drove."""
-    frames: dict[str, dict[str, OwnFrame]] = {name: {} for name in dataset.vehicles}
-    sent, episodes = dict.fromkeys(frames, 0), dict[Hashable, int]()
-    rows = {name: row for row, name in enumerate(frames)}
+    rows, episodes = {name: k for k, name in enumerate(dataset.vehicles)}, dict[Hashable, int]()
+    frames: dict[tuple[str, str], OwnFrame] = {}
+    said, sent = defaultdict[Hashable, list[_Said]](list), dict.fromkeys(rows, 0)
+    listening = []
     for number, instant in enumerate(dataset.instants(split)):
-        believed, said = {}, {}
         for name, frame in instant.frames.items():
-            if frame.world_from_lidar is None or instant.time_s is None:
-                continue
-            rng = generator(seed, "pose noise", number, rows[name])
-            pose = noisy(frame.world_from_lidar, options.pose_noise_m, options.pose_noise_deg, rng)
-            believed[name] = pose
-            if (box := frame.origin.own_box) is not None:
-                own = WorldBoxes(pose.apply_to_boxes(box[None]), np.ones(1), np.zeros(1))
-                said[name] = own.encode()
-                sent[name] += len(said[name])
-        episode = episodes.setdefault(instant.episode, len(episodes))
-        for name, frame in instant.frames.items():
-            near = _within(instant, name, list(said), options.range_m) if name in believed else ()
-            frames[name][frame.id] = OwnFrame(
+            # An import's times come from its source files' names.
+            clock = instant if frame.origin.source else frame.origin
+            pose, episode = frame.world_from_lidar, None
+            if pose is None or clock.time_s is None:
+                believed = _NOWHERE
+            else:
+                rng = generator(seed, "pose noise", number, rows[name])
+                believed = noisy(pose, options.pose_noise_m, options.pose_noise_deg, rng)
+                episode = episodes.setdefault(clock.episode, len(episodes))
+                moment, place_m = (episode, round(clock.time_s / _MOMENT_S)), pose.translation_m
+                listening.append((name, frame.id, moment, place_m))
+                if (box := frame.origin.own_box) is not None:
+                    own = WorldBoxes(believed.apply_to_boxes(box[None]), np.ones(1), np.zeros(1))
+                    said[moment].append(_Said(name, place_m, message := own.encode()))
+                    sent[name] += len(message)
+            frames[name, frame.id] = OwnFrame(
                 frame.id,
                 frame.folder.path("velodyne", frame.id),
                 frame.folder.annotations[frame.id].calibration,
                 None if frame.id in frame.folder.unlabelled else (frame.names, frame.boxes),
-                episode if name in believed else None,
-                instant.time_s or 0.0,
-                believed.get(name, _NOWHERE),
-                b"".join(said[other] for other in near),
+                episode,
+                clock.time_s or 0.0,
+                believed,
             )
+    for name, frame_id, moment, place_m in listening:
+        heard = b"".join(
+            own.message
+            for own in said[moment]
+            if own.sender != name and math.dist(own.place_m, place_m) <= options.range_m
+        )
+        frames[name, frame_id] = frames[name, frame_id]._replace(heard=heard)
     fleet = [
-        OwnFrames(own.name, own.conventions, [frames[own.name][i] for i in own.ids(split)])
+        OwnFrames(own.name, own.conventions, [frames[own.name, i] for i in own.ids(split)])
         for own in dataset.folders
     ]
     _warn(fleet)
@@ -72,14 +92,3 @@ def _warn(fleet: Sequence[OwnFrames]) -> None:
             "without agreement over time or between vehicles.",
             alone,
         )
-
-
-def _within(instant: Instant, listener: str, senders: Sequence[str], range_m: float) -> list[str]:
-    def place_m(frame: Frame) -> complex:
-        assert frame.world_from_lidar is not None
-        return complex(*frame.world_from_lidar.translation_m[:2])
-
-    here_m = place_m(instant.frames[listener])
-    return [
-        k for k in senders if k != listener and abs(place_m(instant.frames[k]) - here_m) <= range_m
-    ]

@@ -21,8 +21,8 @@ def heard_cars(own: OwnFrames, index: int, options: Labelling) -> ModelLabels:
         return ModelLabels.joined([])
     boxes = frame.world_from_lidar.inverse().apply_to_boxes(WorldBoxes.decode(frame.heard).boxes)
     # The sender's pose and the listener's are both off, and the latter's heading acts on a lever.
-    lever_m = np.radians(options.pose_noise_deg) * np.hypot(boxes[:, 0], boxes[:, 1])
-    spreads_m = np.sqrt(2 * options.pose_noise_m**2 + lever_m**2)
+    noise_m, noise_rad = options.assumed_noise
+    spreads_m = np.hypot(2**0.5 * noise_m, noise_rad * np.hypot(boxes[:, 0], boxes[:, 1]))
     # Longer, or a car's near end could lie wholly outside the box that is searched.
     searched = boxes + 4 * spreads_m[:, None] * np.eye(7)[3]
     seen = bounds(searched, own.points(index))

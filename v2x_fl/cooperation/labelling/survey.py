@@ -75,7 +75,7 @@ def survey(
     views = (faces.bounds(boxes[cars.frames == k], points_of(k)) for k in range(len(episode)))
     seen = faces.Bounds(*map(np.concatenate, zip(*views, strict=True)))
 
-    errors_m = np.hypot(faces.view_error_m(boxes), _CORRECTED_SHARE * _noise_m(options))
+    errors_m = np.hypot(faces.view_error_m(boxes), _CORRECTED_SHARE * options.box_noise_m)
     sighted = np.zeros((len(standing), len(episode)), bool)
     for k, track in enumerate(standing):
         limits = seen.least_m[track], seen.most_m[track], errors_m[track]
@@ -101,7 +101,7 @@ def _tracked(
     """The best poses, the cars in the world under those, and the standing and the moving tracks."""
     poses = believed = [frame.world_from_lidar for frame in frames]
     times_s = np.array([frame.time_s for frame in frames])[cars.frames]
-    errors_m, noise_m = centre_errors_m(cars.boxes, cars.scores), _noise_m(options)
+    errors_m, noise_m = centre_errors_m(cars.boxes, cars.scores), options.box_noise_m
     boxes, rows = moved(cars.boxes, cars.frames, poses), np.arange(len(cars.boxes))
     found = Detected(cars.frames, times_s, boxes, cars.scores, errors_m)
     if frames[0].episode is None:
@@ -113,11 +113,6 @@ def _tracked(
         standing = standing_tracks(found, noise_m / 2)
     rest = np.setdiff1d(rows, _joined(standing))
     return poses, found, standing, moving_tracks(found, rest, _CORRECTED_SHARE * noise_m)
-
-
-def _noise_m(options: Labelling) -> float:
-    """How far the pose noise moves a car at a usual distance."""
-    return float(np.hypot(options.pose_noise_m, 30 * np.radians(options.pose_noise_deg)))
 
 
 def _size_m(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from v2x_fl.common.compute import Compute
-from v2x_fl.detector.interface import Detector
+from v2x_fl.detector.interface import Detector, assumed_height_m
 from v2x_fl.evaluation.frames import LidarView, ScoredFrame
 from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.labels import Labels, parse_labels
@@ -41,12 +41,6 @@ class Evaluator:
         )
 
 
-def sensor_height_m(model: Detector, folder: KittiFolder, align_road: bool) -> float:
-    """`align_road` lifts the scans into the model's frame, all by the folder's one height."""
-    height_m = folder.conventions.sensor_height_m
-    return -model.road_z_m if height_m is None or not align_road else height_m
-
-
 def detect_frames(
     model: Detector,
     folder: KittiFolder,
@@ -56,7 +50,7 @@ def detect_frames(
     align_road: bool = True,
 ) -> Iterator[Detected]:
     """Each frame's detections, paired with its labels."""
-    height_m = sensor_height_m(model, folder, align_road)
+    height_m = assumed_height_m(model, folder.conventions.sensor_height_m, align_road)
     for frame_id in ids:
         truth, scan = folder.annotations[frame_id], folder.scan(frame_id)
         points = folder.labelled_points(frame_id, scan)

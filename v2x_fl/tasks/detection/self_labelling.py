@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self, cast
 
@@ -85,6 +85,8 @@ class SelfLabellingTask(DetectionTask):
         self._options, self._seed, self._compute = options, seed, compute
         self._pass, self._span = 0, (0.0, 1.0)
         super().__init__(settings, data, compute, keep_labels, hides_labels=True)
+        poses = {own.vehicle: own.checksum() for own in self._labeller.fleet}
+        self.facts = replace(self.facts, scans={**(self.facts.scans or {}), "poses": poses})
 
     def _first_frames(self, shown: Sequence[KittiFolder]) -> dict[str, TrainingFrames]:
         if lacking := next((own for own in shown if not own.has(self._training.split)), None):

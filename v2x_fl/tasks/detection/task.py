@@ -15,7 +15,13 @@ from v2x_fl.common.compute import Compute
 from v2x_fl.common.settings import Settings
 from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.detector.interface import Detector, LossOptions
-from v2x_fl.detector.storage import load_initial, model_files, road_under, save_detector
+from v2x_fl.detector.storage import (
+    load_initial,
+    model_files,
+    road_under,
+    save_detector,
+    warn_of_borrowed_models,
+)
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision
 from v2x_fl.evaluation.frames import Comparison
@@ -84,7 +90,8 @@ class DetectionTask:
         training = settings.training
         if hides_labels or keep_labels is not None:
             shown = open_hiding(data, settings.dataset, training.split, keep_labels, False)
-            fleet = open_fleet(data, settings.dataset, fleet_conventions(shown))
+            fleet = open_fleet(data, settings.dataset)
+            _require_same_view(shown, fleet)
         else:
             shown = fleet = open_fleet(data, settings.dataset)
             for folder in fleet:
@@ -105,6 +112,8 @@ class DetectionTask:
             {"pooled": fleet} if training.pooled else {folder.name: [folder] for folder in fleet}
         )
         self._initial_files = model_files(settings.init, list(owners)) if settings.init else {}
+        if settings.init:
+            warn_of_borrowed_models(settings.init, list(owners))
         first = next(iter(self._initial_files.values()), None)
         self._initial = load_initial(first, config) if first else None
         for folder in shown:
@@ -222,6 +231,16 @@ class DetectionTask:
 
     def save(self, model: nn.Module, path: Path) -> None:
         save_detector(cast(Detector, model), path)
+
+
+def _require_same_view(shown: Sequence[KittiFolder], fleet: Sequence[KittiFolder]) -> None:
+    """Hidden labels may not decide what is learned, and the AP must count what they cover."""
+    for own, whole in zip(shown, fleet, strict=True):
+        if own.labelled_fov_deg != whole.labelled_fov_deg:
+            raise UserError(
+                f"{own.name}: only labels that the learner may not see show what is labelled. "
+                f"State it: dataset.labelled_fov_deg={whole.conventions.labelled_fov_deg}."
+            )
 
 
 def _decided(group: str, given: Region, used: Region) -> dict[str, Any]:
