@@ -65,6 +65,7 @@ nav:
       - detector.md
       - evaluation.md
       - cooperation.md
+      - labels.md
   - Radio:
       - wireless.md
       - street.md

@@ -4,3 +4,4 @@ defaults:
   - _self_
 
 consensus: false
+min_score: 0.65 # at which its first labels have the best F1 score

@@ -15,6 +15,7 @@ CASES = (
     ("convert", "20 frames", "convert data={collect}/vehicle_0"),
     ("train", "3 rounds", "train data={collect} rounds={rounds}"),
     ("evaluate", "40 frames", "evaluate run={train}"),
+    ("label", "80 frames", "label run={train} keep_labels=0"),
     ("run", "80 frames, 3 rounds", f"run {SCENE} rounds={{rounds}}"),
     ("train task=mnist", "10 rounds", "train task=mnist rounds={n}0"),
     ("score", "40 frames", "score labels={scored}/labels detections={scored}/detections"),

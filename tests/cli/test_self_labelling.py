@@ -6,10 +6,11 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from support import results, succeed
+from support import real, results, succeed
 
 import v2x_fl
 from v2x_fl.cli.main import main
+from v2x_fl.federated.parameters import layout_of, to_vector
 from v2x_fl.federated.rounds import Federation
 
 SMOKE = ["experiment=smoke", "device=cpu", "executor.threads_per_update=1"]
@@ -120,8 +121,7 @@ def test_label_writes_a_marked_dataset_and_keeps_the_users_own(hidden, platoon_d
     assert [own.model_labelled for own in dataset.folders] == [{p.stem for p in gone}, set()]
     frames = [dataset.frames("vehicle_0")[int(path.stem)] for path in gone]
     assert sum(len(frame.boxes) for frame in frames) == made.labels["labels"].sum() > 0
-    leader = v2x_fl.open_dataset(platoon_data).frames("vehicle_0")[1]
-    assert frames[0].origin.object_ids is None is not leader.origin.object_ids
+    assert frames[0].origin.object_ids is None
     scores = v2x_fl.evaluate(run=hidden, data=made, out=tmp_path / "scores", device="cpu")
     assert any("1 of 6 scored frames are model-labelled" in why for why in scores.reasons)
     for out, fault in ((made.path, "not empty|holds"), (data / "inside", "lies in")):
@@ -129,15 +129,37 @@ def test_label_writes_a_marked_dataset_and_keeps_the_users_own(hidden, platoon_d
             v2x_fl.label(run=hidden, data=data, out=out)
 
 
+def test_changed_poses_are_noticed(hidden, platoon_data, tmp_path):
+    data = shutil.copytree(platoon_data, tmp_path / "data")
+    run = shutil.copytree(hidden.path, tmp_path / "run")
+    state = json.loads((path := data / "vehicle_0/training/state/000003.json").read_text())
+    state["world_from_lidar"][0][3] += 3
+    path.write_text(json.dumps(state))
+    with pytest.raises(v2x_fl.UserError, match=r"scans\.poses"):
+        v2x_fl.train(resume=run, data=data, rounds=5)
+
+
+def test_a_view_that_only_hidden_labels_show_must_be_stated(hidden, tmp_path, caplog):
+    data = real("carla_surround")
+    with pytest.raises(v2x_fl.UserError, match=r"dataset\.labelled_fov_deg=360"):
+        v2x_fl.train(*SELF, data=data, keep_labels=0, init=hidden, out=tmp_path / "run")
+    made = v2x_fl.label(run=hidden, data=data, keep_labels=0, out=tmp_path / "out")
+    assert v2x_fl.open_dataset(made.path).folders[0].labelled_fov_deg == 180
+    assert "sees only ahead" in caplog.text
+    assert "vehicle_0's is used" in caplog.text
+
+
 def test_without_poses_each_frame_is_labelled_alone(hidden, platoon_data, tmp_path, capsys):
     data = without_truth(platoon_data, tmp_path / "data")
     for folder in data.glob("*/training/state"):
         shutil.rmtree(folder)
+    shutil.rmtree(data / "vehicle_0/ImageSets")
     succeed("label", f"run={hidden.path}", f"data={data}", LOOSE[0], f"out={tmp_path}/out")
     assert "28 frames have no pose" in capsys.readouterr().err
     table = v2x_fl.Labelled(tmp_path / "out").labels
     assert table[["frames_alone", "bytes"]].to_numpy().tolist() == [[14, 0]] * 2
     assert table["labels"].min() > 0
+    assert len(v2x_fl.open_dataset(tmp_path / "out").frames("vehicle_0", "train")) == 14
 
 
 def test_init_gives_each_vehicle_its_own_model_and_scores_before_and_after(platoon_data, tmp_path):
@@ -159,4 +181,12 @@ def test_init_gives_each_vehicle_its_own_model_and_scores_before_and_after(plato
         assert table[place, "before"].tolist() == pytest.approx(old.headline.tolist(), abs=0.01)
         assert table[place, "after"].tolist() == pytest.approx(new.headline.tolist(), abs=0.01)
     assert "Before and after" in new.report.read_text()
-    assert new.scores.shape == (2, 1)
+    words = [*SMOKE, f"data={data}", "rounds=1"]
+    own = v2x_fl.train(*words, init=old, out=tmp_path / "own").rounds
+    one = v2x_fl.train(*words, init=old.model_file("vehicle_0"), out=tmp_path / "one").rounds
+    parameters = len(to_vector(model := old.detector("vehicle_0"), layout_of(model)))
+    assert own["downlink_bits"].max() - one["downlink_bits"].max() == 32 * parameters
+    kept = new.adaptation
+    old.path.rename(tmp_path / "moved")
+    v2x_fl.evaluate(run=new, device="cpu")
+    assert new.adaptation.equals(kept)

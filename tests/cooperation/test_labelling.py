@@ -1,5 +1,7 @@
 """The labeller on a street of cuboids, which is scanned here and seen by a flawed detector."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -239,6 +241,18 @@ def test_seeds_are_the_fleets_own_boxes_within_range(street):
     assert np.abs(errors_m).max() < 0.1
     (seeds, _) = Labeller([behind, ahead], options, InPlace()).seeds()
     assert set(seeds.classes) == {CAR, UNSURE}
+
+
+def test_vehicles_meet_by_their_clocks_whatever_their_ids(street, tmp_path):
+    data = shutil.copytree(street, tmp_path / "data")
+    for path in sorted(data.glob("vehicle_1/training/*/*"), reverse=True):
+        path.rename(path.with_stem(f"{int(path.stem) + 2:06d}"))
+    (data / "vehicle_1/ImageSets/train.txt").unlink()
+    (data / "vehicle_0/training/state/000003.json").unlink()
+    (first, second), _ = known(data, options := Labelling(assumed_noise_m=0.3))
+    assert [frame.episode for frame in first.frames] == [0, 0, 0, None, 0, 0, 0, 0]
+    assert [frame.episode for frame in second.frames] == [0] * FRAMES
+    assert heard_cars(first, 5, options).boxes[0, :2] == pytest.approx([14, 0], abs=0.05)
 
 
 def test_low_clusters_are_neither_walls_nor_poles():
