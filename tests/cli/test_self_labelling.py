@@ -127,6 +127,11 @@ def test_label_writes_a_marked_dataset_and_keeps_the_users_own(hidden, platoon_d
     for out, fault in ((made.path, "not empty|holds"), (data / "inside", "lies in")):
         with pytest.raises(v2x_fl.UserError, match=fault):
             v2x_fl.label(run=hidden, data=data, out=out)
+    (made.path / "vehicle_0/vehicle.json").write_text(
+        '{"format_version": 1, "model_labelled": [1]}'
+    )
+    with pytest.raises(v2x_fl.UserError, match="model_labelled must list ids"):
+        v2x_fl.open_dataset(made.path)
 
 
 def test_changed_poses_are_noticed(hidden, platoon_data, tmp_path):

@@ -66,7 +66,10 @@ class KittiFolder:
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
         self.simulator: str = record.pop("simulator", "external")
         self.only_shares = record.pop("only_shares", False) is True
-        self.model_labelled = set(record.pop("model_labelled", None) or ())  # the frames' ids
+        marked = record.pop("model_labelled", [])
+        if not isinstance(marked, list) or not all(isinstance(own, str) for own in marked):
+            raise UserError(f'{path}: model_labelled must list ids, as ["000000", "000001"].')
+        self.model_labelled: set[str] = set(marked)
         try:
             own = DatasetOptions(**record).stated_for(self.name)
         except ValidationError as error:
