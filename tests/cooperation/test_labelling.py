@@ -1,5 +1,6 @@
 """The labeller on a street of cuboids, which is scanned here and seen by a flawed detector."""
 
+import json
 import shutil
 
 import numpy as np
@@ -249,6 +250,10 @@ def test_vehicles_meet_by_their_clocks_whatever_their_ids(street, tmp_path):
         path.rename(path.with_stem(f"{int(path.stem) + 2:06d}"))
     (data / "vehicle_1/ImageSets/train.txt").unlink()
     (data / "vehicle_0/training/state/000003.json").unlink()
+    for number, path in enumerate(data.glob("*/training/state/*")):
+        path.write_text(
+            json.dumps(json.loads(path.read_text()) | {"episode": [1, 1.0][number % 2]})
+        )
     (first, second), _ = known(data, options := Labelling(assumed_noise_m=0.3))
     assert [frame.episode for frame in first.frames] == [0, 0, 0, None, 0, 0, 0, 0]
     assert [frame.episode for frame in second.frames] == [0] * FRAMES

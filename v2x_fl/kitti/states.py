@@ -72,7 +72,7 @@ class Origin(NamedTuple):
 
 _ORIGIN_READERS: dict[str, Callable[[Any], Any]] = {
     "world_from_lidar": lambda matrix: Pose.from_matrix(_finite(matrix).reshape(4, 4)),
-    "episode": str,
+    "episode": lambda name: str(name).removesuffix(".0"),  # 1.0 is episode 1
     "time_s": lambda time_s: _finite(time_s).item(),
     "source": PurePosixPath,
     "own_box": lambda box: _finite(box).reshape(7),
