@@ -13,6 +13,7 @@ from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE
 from v2x_fl.cooperation.labelling.recording import replay
 from v2x_fl.cooperation.labelling.seeds import heard_cars, low_clusters
+from v2x_fl.cooperation.labelling.tracks import Detected, in_motion, standing_tracks
 from v2x_fl.detector.augmentation import Cutout
 from v2x_fl.detector.interface import Detections
 from v2x_fl.federated.executors.interface import in_turn
@@ -191,6 +192,22 @@ def test_a_moving_car_has_one_size_and_labels_no_frame_that_it_has_left(street):
     assert oncoming[:, 0] == pytest.approx(75 - 9 * times_s, abs=0.3)
     assert np.ptp(oncoming[:, 3:6], axis=0) == pytest.approx(0, abs=1e-9)
     assert 3.95 < oncoming[0, 3] <= 4.4  # the detector says 3.9
+
+
+def test_at_10_hz_cars_that_pass_one_place_in_turn_do_not_stand():
+    """A car every 2 s at 6 m/s, beside a parked one."""
+    rows = [
+        (frame, *standing(x_m, y_m, 4.4, 1.8, 1.5))
+        for frame in range(80)
+        for x_m, y_m in [(10, -4), *((0.6 * frame - 12 * k, 0) for k in range(4))]
+        if 0 <= x_m < 24
+    ]
+    frames, boxes = np.array(rows)[:, 0].astype(int), np.array(rows)[:, 1:]
+    boxes[:, :2] += np.random.default_rng(0).normal(0, 0.1, (len(rows), 2))
+    found = Detected(frames, frames / 10, boxes, np.ones(len(rows)), np.full(len(rows), 0.15))
+    assert len(standing_tracks(found, np.arange(len(rows)), 0)) > 1
+    (track,) = standing_tracks(found, np.flatnonzero(~in_motion(found, 0)), 0)
+    assert track.tolist() == np.flatnonzero(boxes[:, 1] < -2).tolist()
 
 
 def test_pose_noise_is_mostly_taken_out(street):

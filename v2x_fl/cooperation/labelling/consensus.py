@@ -31,9 +31,10 @@ def agreed_labels(
     """
     standing, sighted = _merged(found, WorldBoxes.decode(heard))
     views, is_parked = [], np.ones(len(standing.boxes), bool)
+    counts = standing.scores >= _UNSURE_SHARE * options.min_score  # the rest are background
     for index, pose in zip(episode, found.poses, strict=True):
         boxes = pose.inverse().apply_to_boxes(standing.boxes)
-        rows = np.flatnonzero(np.hypot(boxes[:, 0], boxes[:, 1]) < _FARTHEST_M)
+        rows = np.flatnonzero(counts & (np.hypot(boxes[:, 0], boxes[:, 1]) < _FARTHEST_M))
         seen = faces.bounds(boxes[rows], own.points(index))
         is_parked[rows[seen.through >= np.maximum(_VACANT_RAYS, seen.points / 4)]] = False
         for k in np.flatnonzero(seen.points) if options.box_noise_m else ():

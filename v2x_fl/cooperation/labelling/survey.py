@@ -15,6 +15,7 @@ from v2x_fl.cooperation.labelling.poses import corrected_poses, moved
 from v2x_fl.cooperation.labelling.tracks import (
     Detected,
     centre_errors_m,
+    in_motion,
     mean_box,
     moving_tracks,
     standing_tracks,
@@ -106,11 +107,12 @@ def _tracked(
     found = Detected(cars.frames, times_s, boxes, cars.scores, errors_m)
     if frames[0].episode is None:
         return poses, found, [], list(rows[:, None])
-    standing = standing_tracks(found, noise_m)
+    still = rows[~in_motion(found, noise_m)]
+    standing = standing_tracks(found, still, noise_m)
     for _ in range(_POSE_STEPS if noise_m else 0):
         poses = corrected_poses(believed, cars.boxes, found, standing, options)
         found = found._replace(boxes=moved(cars.boxes, cars.frames, poses))
-        standing = standing_tracks(found, noise_m / 2)
+        standing = standing_tracks(found, still, noise_m / 2)
     rest = np.setdiff1d(rows, _joined(standing))
     return poses, found, standing, moving_tracks(found, rest, _CORRECTED_SHARE * noise_m)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from v2x_fl.common.arrays import FloatArray, IntArray
+from v2x_fl.common.arrays import BoolArray, FloatArray, IntArray
 from v2x_fl.geometry.boxes import wrap_angle
 
 FEWEST_VIEWS = 3  # of a track that is trusted to be of one car
@@ -15,6 +15,7 @@ _STANDING_GAP_S, _MOVING_GAP_S = 4.1, 2.1  # for which a track outlasts a miss
 _SHORTEST_STAND_S, _MOST_DRIFT_M = 0.9, 0.8
 _TOP_SPEED_MPS, _ACCELERATION_MPS2, _TURN_RADPS = 25.0, 1.5, 0.15
 _SIZE_ERROR_M = (0.35, 0.12, 0.1)
+_MOMENT_S = 0.51  # before and after a frame, over which a speed is measured
 _GATE = 14.0  # of a sum of squared standard deviations
 
 
@@ -66,11 +67,30 @@ def mean_box(boxes: FloatArray, errors_m: FloatArray) -> FloatArray:
     return mean
 
 
-def standing_tracks(found: Detected, noise_m: float) -> list[IntArray]:
-    """The rows of each car that stays in one place, under poses with this much noise."""
+def in_motion(found: Detected, noise_m: float) -> BoolArray:
+    """(n,) which cars are seen to move, where frames follow each other within half a second.
+
+    At such a rate, cars that pass one place in turn would otherwise look like one that stands.
+    """
+    is_moving = np.zeros(len(found.boxes), bool)
+    if (np.diff(np.unique(found.times_s)) > _MOMENT_S).all():
+        return is_moving
+    for rows in moving_tracks(found, np.arange(len(found.boxes)), noise_m):
+        times_s = found.times_s[rows]
+        first = rows[np.searchsorted(times_s, times_s - _MOMENT_S)]
+        last = rows[np.searchsorted(times_s, times_s + _MOMENT_S, "right") - 1]
+        errors_m = np.hypot(np.hypot(found.errors_m[first], found.errors_m[last]), 1.5 * noise_m)
+        is_moving[rows] = (
+            np.hypot(*(found.boxes[last] - found.boxes[first])[:, :2].T) > 2 * errors_m
+        )
+    return is_moving
+
+
+def standing_tracks(found: Detected, among: IntArray, noise_m: float) -> list[IntArray]:
+    """Of these rows, those of each car that stays in one place, under this much pose noise."""
     tracks, reach_m = list[list[int]](), np.add(_SAME_PLACE_M, 2.5 * noise_m)
     means, last_s = np.empty_like(found.boxes), np.full(len(found.boxes), -np.inf)
-    for rows in _by_frame(found, np.arange(len(found.boxes))):
+    for rows in _by_frame(found, among):
         now_s = found.times_s[rows[0]]
         open_ = np.flatnonzero(last_s[: len(tracks)] > now_s - _STANDING_GAP_S)
         offsets_m = _offsets_m(means[open_], found.boxes[rows])
