@@ -207,7 +207,8 @@ def test_at_10_hz_cars_that_pass_one_place_in_turn_do_not_stand():
     found = Detected(frames, frames / 10, boxes, np.ones(len(rows)), np.full(len(rows), 0.15))
     assert len(standing_tracks(found, np.arange(len(rows)), 0)) > 1
     (track,) = standing_tracks(found, np.flatnonzero(~in_motion(found, 0)), 0)
-    assert track.tolist() == np.flatnonzero(boxes[:, 1] < -2).tolist()
+    assert (boxes[track, 1] < -2).all()
+    assert len(track) >= 77  # noise passes for motion in exp(−0.42² / (4 × 0.1²)) = 1% of 80 views
 
 
 def test_pose_noise_is_mostly_taken_out(street):
