@@ -93,6 +93,7 @@ nav:
       - v2x_fl.coding: reference/v2x_fl.coding.md
       - v2x_fl.common: reference/v2x_fl.common.md
       - v2x_fl.cooperation: reference/v2x_fl.cooperation.md
+      - v2x_fl.cooperation.labelling: reference/v2x_fl.cooperation.labelling.md
       - v2x_fl.data_tools: reference/v2x_fl.data_tools.md
       - v2x_fl.data_tools.carla: reference/v2x_fl.data_tools.carla.md
       - v2x_fl.data_tools.embedded: reference/v2x_fl.data_tools.embedded.md

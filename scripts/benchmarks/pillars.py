@@ -19,7 +19,7 @@ from v2x_fl.detector import LossOptions
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.loss import Predictions, detection_loss
 from v2x_fl.kitti.folder import open_fleet
-from v2x_fl.tasks.detection.frames import TrainingFrames
+from v2x_fl.tasks.detection.frames import GivenFrames, TrainingFrames
 
 FRAMES = 4
 
@@ -44,7 +44,9 @@ def step_times_s(folders):
     for plain in models[:2]:
         plain.load_state_dict(ours.state_dict(), strict=False)
     optimisers = [torch.optim.AdamW(model.parameters(), 1e-4, fused=True) for model in models]
-    frames = TrainingFrames(folders, "all", ours.config.classes, ours.road_z_m)
+    frames = TrainingFrames(
+        [GivenFrames(own, "all") for own in folders], ours.config.classes, ours.road_z_m
+    )
     augment, rng = build("training", "training=paper").augmentation, np.random.default_rng(77)
     times_s = [[] for _ in models]
     for index in range(FRAMES + 1):

@@ -12,7 +12,7 @@ from v2x_fl.kitti.calibration import read_calibration
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.kitti.labels import read_labels
 from v2x_fl.kitti.scans import MOST_POINTS, check_scan
-from v2x_fl.tasks.detection.frames import TrainingFrames
+from v2x_fl.tasks.detection.frames import GivenFrames, TrainingFrames
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def frames(smoke_data, tmp_path):
 
 def taught(data):
     (folder,) = open_fleet(data)
-    frames = TrainingFrames([folder], "train", ["Car"])
+    frames = TrainingFrames([GivenFrames(folder, "train")], ["Car"])
     lessons = [frames[index] for index in range(len(frames))]
     return [(points, objects.boxes, objects.classes) for points, objects in lessons]
 

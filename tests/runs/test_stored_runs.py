@@ -112,7 +112,7 @@ def test_a_run_from_its_model_keeps_that_network():
     words = ["experiment=smoke", "data=detector/data", "model.bev_layers=0"]
     v2x_fl.train(*words, init="detector/models/vehicle_0.safetensors", rounds=1, out="tuned")
     assert weights("tuned").keys() == weights("detector").keys()
-    assert len(v2x_fl.train(resume="tuned", rounds=2).rounds) == 2
+    assert v2x_fl.train(resume="tuned", rounds=2).rounds["round"].tolist() == [0, 1, 2]
 
 
 def test_an_override_on_its_config_file_acts():

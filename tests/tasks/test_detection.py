@@ -11,7 +11,12 @@ from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.pipeline import options_for
 from v2x_fl.pipeline.config import Request
-from v2x_fl.tasks.detection.frames import TrainingFrames, check_teachable, fit_anchor_shapes
+from v2x_fl.tasks.detection.frames import (
+    GivenFrames,
+    TrainingFrames,
+    check_teachable,
+    fit_anchor_shapes,
+)
 
 # Without augmentation, and with a smoother box loss, a few frames are soon learned by heart.
 BY_HEART = [
@@ -72,13 +77,13 @@ def test_anchors_follow_the_sensors_height(tmp_path):
         f"out={tmp_path}",
     )
     (folder,) = open_fleet(tmp_path)
-    fleet = [TrainingFrames([folder], "train", ["Car"])]
+    fleet = [TrainingFrames([GivenFrames(folder, "train")], ["Car"])]
     with pytest.raises(UserError, match=r"pass model.z_m=\[-4,0\]"):
         check_teachable("car", fleet[0], build("model", "model.z_m=[-1,3]"))
     shape = fit_anchor_shapes(fleet, build("model"))["Car"]
     assert shape.bottom_z_m == pytest.approx(-2.55, abs=0.07)
     assert 4 < shape.length_m < 4.8
-    lifted = TrainingFrames([folder], "train", ["Car"], road_z_m=-1.7)
+    lifted = TrainingFrames([GivenFrames(folder, "train")], ["Car"], road_z_m=-1.7)
     assert fit_anchor_shapes([lifted], build("model"))["Car"].bottom_z_m == pytest.approx(
         -1.65, abs=0.07
     )
