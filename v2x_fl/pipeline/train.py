@@ -23,8 +23,6 @@ from v2x_fl.runs.plugins import plugin_sources
 from v2x_fl.runs.provenance import channels_digest, collection_settings, machine, require_unchanged
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.tasks.detection.recipe import TAIL_SHARE
-from v2x_fl.tasks.detection.self_labelling import SelfLabellingTask
-from v2x_fl.tasks.detection.task import Detection, DetectionTask
 from v2x_fl.tasks.interface import DataFacts, Task
 from v2x_fl.wireless.channels import no_trajectory
 from v2x_fl.wireless.paths import Multipath
@@ -96,6 +94,10 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
 def _open_task(options: TrainOptions, data: Path | None, compute: Compute) -> Task:
     if options.labels == "given" and options.keep_labels is None:
         return options.task.open(data, compute)
+    # Here, so that other runs do not wait for the labeller to load.
+    from v2x_fl.tasks.detection.self_labelling import SelfLabellingTask
+    from v2x_fl.tasks.detection.task import Detection, DetectionTask
+
     if not isinstance(options.task, Detection):
         raise UserError("labels=self and keep_labels are for task=detection.")
     own = options.task, data, compute, options.keep_labels

@@ -30,7 +30,7 @@ from v2x_fl.kitti.discovery import resolve_data
 from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
-from v2x_fl.runs.results import Evaluation, as_table, read_table
+from v2x_fl.runs.results import Evaluation, as_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -69,17 +69,12 @@ class Run(Evaluation):
     @property
     def labels(self) -> "pd.DataFrame":
         """Under `labels=self`: each pass's labels by vehicle, with their precision and recall."""
-        return self._own_table(LABELS_FILE, "`labels=self` writes it, for frames without labels")
+        return self._table(LABELS_FILE, "`labels=self` writes it, for frames without labels")
 
     @property
     def adaptation(self) -> "pd.DataFrame":
         """From `init`: each vehicle's AP before and after, on the new data and on the old."""
-        return self._own_table(ADAPTATION_FILE, "`evaluate` writes it, for a run from `init`")
-
-    def _own_table(self, name: str, origin: str) -> "pd.DataFrame":
-        if not (self.path / name).exists():
-            raise UserError(f"{self.path} has no {name}. {origin}.")
-        return read_table(self.path / name)
+        return self._table(ADAPTATION_FILE, "`evaluate` writes it, for a run from `init`")
 
     def round_rows(self) -> list[dict[str, str]]:
         """rounds.csv as text. A finished run's must have every round."""

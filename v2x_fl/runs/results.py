@@ -11,6 +11,10 @@ from v2x_fl.evaluation.ap import HEADLINE, read_ap_cells
 if TYPE_CHECKING:
     import pandas as pd
 
+_FROM_EVALUATE = (
+    "`evaluate` writes it for a detector's frames, or for a fusion's. Other tasks have their "
+    "scores in rounds.csv"
+)
 _TEXT_COLUMNS = (
     "vehicle",
     "frame",
@@ -121,12 +125,9 @@ class Evaluation:
         path = self.path / "reasons.txt"
         return read_text(path).splitlines() if path.exists() else []
 
-    def _table(self, name: str) -> "pd.DataFrame":
+    def _table(self, name: str, origin: str = _FROM_EVALUATE) -> "pd.DataFrame":
         if not (self.path / name).exists():
-            raise UserError(
-                f"{self.path} has no {name}. `evaluate` writes it for a detector's frames, or "
-                "for a fusion's. Other tasks have their scores in rounds.csv."
-            )
+            raise UserError(f"{self.path} has no {name}. {origin}.")
         return (
             as_table(read_ap_cells(self.path)) if name == "ap.csv" else read_table(self.path / name)
         )
