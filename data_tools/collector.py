@@ -20,7 +20,7 @@ from v2x_fl.kitti.scans import POINT_BYTES
 from .dataset import DatasetWriter
 from .recording import Recording
 from .scenarios.town import Leg, Town
-from .simulator import Simulator, Tick
+from .simulator import Incident, Simulator, Tick
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +28,11 @@ _ENOUGH_VAL_CARS = 300
 _WRITERS = 2
 _MOST_FRAMES_WAITING = 64  # past this a slow disk does hold up the ticks, so that memory is bounded
 _SMALL_FILES_BYTES = 5 * 4096
+_INCIDENTS: dict[Incident, str] = {
+    "collisions": "struck {} things",
+    "stuck": "was stuck in {} episodes",
+    "lost_routes": "lost its route in {} episodes",
+}
 
 
 class Collector(Settings):
@@ -91,6 +96,10 @@ class Collector(Settings):
                     name,
                     counts["missing_frames"],
                 )
+            if seen := [
+                text.format(counts[key]) for key, text in _INCIDENTS.items() if counts[key]
+            ]:
+                log.warning("%s %s. Its frames are kept.", name, ", and ".join(seen))
         if (fewest := min(c["val_cars"] for c in dataset.counts.values())) < _ENOUGH_VAL_CARS:
             log.warning(
                 "A vehicle's val holds only %d counted cars, so its AP is rough. "
@@ -104,7 +113,11 @@ class Collector(Settings):
         for town, episodes, names, *_ in legs:
             with closing(self.simulator.drive(town, episodes)) as ticks:
                 for tick in ticks:
-                    yield replace(tick, scans={names[own]: s for own, s in tick.scans.items()})
+                    yield replace(
+                        tick,
+                        scans={names[own]: scan for own, scan in tick.scans.items()},
+                        incidents={names[own]: seen for own, seen in tick.incidents.items()},
+                    )
 
     def _check_space(self, out: Path, legs: Sequence[Leg]) -> None:
         """As if every ray that is cast returned, and no image compressed."""
@@ -144,7 +157,7 @@ def _record(
                     if len(frames) > _MOST_FRAMES_WAITING:
                         frames[-_MOST_FRAMES_WAITING].result()
                 if tick.index == tick.episode.ticks[-1]:
-                    dataset.finish_episode([frame.result() for frame in frames])
+                    dataset.finish_episode([frame.result() for frame in frames], tick.incidents)
                     frames = []
                 on_tick(done, total)
     finally:

@@ -1,7 +1,7 @@
 """A dataset while it is collected: a KITTI folder for each vehicle, and dataset.json."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from v2x_fl.kitti.writer import KittiWriter
 from .labelling import label
 from .recording import Episode
 from .scenarios.town import ROADSIDE_NAME, Leg, Town
-from .simulator import NO_CARRIER, Tick
+from .simulator import NO_CARRIER, Incident, Tick
 
 
 class DatasetWriter:
@@ -107,11 +107,15 @@ class DatasetWriter:
             write_surfaces(self._out, tick.episode.index, tick.surfaces, tick.episode.region)
         write_bodies(self._out, f"{tick.episode.frame(tick.index):06d}", tick.bodies)
 
-    def finish_episode(self, written: list[tuple[str, int]]) -> None:
+    def finish_episode(
+        self, written: list[tuple[str, int]], incidents: Mapping[str, Counter[Incident]]
+    ) -> None:
         """Record the next episode as done. `written` is what `write_frame` returned for it."""
         split = self.unfinished[0].split
         for vehicle, cars in written:
             self.counts[vehicle].update({f"{split}_frames": 1, f"{split}_cars": cars})
+        for vehicle, seen in incidents.items():
+            self.counts[vehicle].update(seen)
         done = list(zip(self._episodes, self._present[: self._episodes_done + 1], strict=False))
         for name, counts in self.counts.items():
             counts.update(train_frames=0, train_cars=0)  # a recording may be val only

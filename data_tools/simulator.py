@@ -1,8 +1,9 @@
 """What a simulator gives the collector."""
 
+from collections import Counter
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from .recording import Episode
 from .scenarios.town import Town
 
 NO_CARRIER = -1  # of the roadside LiDAR
+Incident = Literal["collisions", "stuck", "lost_routes"]
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Tick:
     roadside_unit_m: FloatArray  # (3,), in the world's frame
     scans: dict[str, Scan]  # by vehicle; one that is off the map, or whose sweep was lost, has none
     surfaces: Surfaces | None = None  # the episode's meshes, for channel=raytraced
+    incidents: dict[str, Counter[Incident]] = field(default_factory=dict)  # by vehicle, so far
 
 
 @runtime_checkable

@@ -13,7 +13,9 @@ os.environ["CARLA_CACHE_DIR"] = _CARLA_CACHE.name
 os.environ |= {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
 
 _PAST_3_12 = sys.version_info >= (3, 13)
-collect_ignore = ["data_tools/test_carla.py", "federated/test_flower.py"] if _PAST_3_12 else []
+collect_ignore_glob = (
+    ["data_tools/test_carla*.py", "federated/test_flower.py"] if _PAST_3_12 else []
+)
 
 
 def pytest_runtest_setup(item):

@@ -84,6 +84,44 @@ def star(arms, rule="RHT", lanes=1, centre=300 + 200j):
     return document(*parts, f'<junction id="9">{connections}</junction>', rule=rule)
 
 
+def village(gaps_m, reach=6.0):
+    """A grid of two-way roads with these lengths, between junctions that reach so far each way."""
+    lines = [0, *itertools.accumulate(gap + 2 * reach for gap in gaps_m)]
+    ids = {cell: 900 + k for k, cell in enumerate(itertools.product(range(len(lines)), repeat=2))}
+    centres = {(i, j): complex(lines[i], lines[j]) for i, j in ids}
+    parts, arms = [], {cell: [] for cell in ids}
+    for k, (a, b) in enumerate(p for p in itertools.combinations(ids, 2) if math.dist(*p) == 1):
+        a, b = (a, b) if k % 3 else (b, a)
+        length, heading = cmath.polar(centres[b] - centres[a])
+        out = cmath.rect(1, heading)
+        links = at_junction("predecessor", ids[a]) + at_junction("successor", ids[b])
+        parts.append(road(k, centres[a] + reach * out, heading, length - 2 * reach, links=links))
+        arms[a].append((k, out, "start", 1))  # with the lane that comes in
+        arms[b].append((k, -out, "end", -1))
+    junctions = []
+    for cell, own in arms.items():
+        connections = ""
+        for (a, out, end, lane), (b, onward, other_end, other) in itertools.permutations(own, 2):
+            turn, id = cmath.phase(onward / -out), 1000 + len(parts)
+            length = reach * (abs(turn) if abs(turn) > 1e-6 else 2)
+            parts.append(
+                road(
+                    *(id, centres[cell] + reach * out, cmath.phase(-out), length, 0, 1),
+                    shape=f'<arc curvature="{turn / length}"/>' if abs(turn) > 1e-6 else "<line/>",
+                    links=f'<predecessor elementType="road" elementId="{a}" contactPoint="{end}"/>'
+                    f'<successor elementType="road" elementId="{b}" contactPoint="{other_end}"/>',
+                    junction=ids[cell],
+                    lane_links={-1: f'<predecessor id="{lane}"/><successor id="{-other}"/>'},
+                )
+            )
+            connections += (
+                f'<connection id="{id}" incomingRoad="{a}" connectingRoad="{id}" '
+                f'contactPoint="start"><laneLink from="{lane}" to="-1"/></connection>'
+            )
+        junctions.append(f'<junction id="{ids[cell]}">{connections}</junction>')
+    return document(*parts, *junctions)
+
+
 def direct(*connections):
     """Each is (incoming road, linked road, its contact point, {lane from: lane to})."""
     text = "".join(

@@ -4,6 +4,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import carla
@@ -13,21 +14,24 @@ from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
 
-from ..recording import Episode
+from ..recording import TICK_S, Episode
 from ..scenarios.town import Town
 from ..simulator import NO_CARRIER, Scan, Tick
 from .bodies import LabelledActor, read_bodies
 from .frames import from_location, from_matrices, from_points, to_location, to_transform
+from .incidents import IncidentWatch
 from .lanes import read_roads
 from .options import CarlaOptions
 from .parked import clear_parked
-from .sensors import SensorQueue, spawn_sensors
-from .server import Server
+from .paths import Paths
+from .sensors import SensorQueue, spawn_collision_sensors, spawn_sensors
+from .server import STEP_S, Server
 from .spawner import Spawner
 from .traffic_manager import TrafficManager
 
 log = logging.getLogger(__name__)
 
+_STEPS_PER_TICK = round(TICK_S / STEP_S)
 _LOSSES_IN_A_ROW = 3  # make a sensor silent; together they make one wait
 
 
@@ -57,7 +61,8 @@ class _EpisodeRun:
         spawner = Spawner(server, world, rng)  # first, so that it is destroyed last
         self._traffic_manager = TrafficManager(server, int(rng.integers(2**31)))
         world.set_pedestrians_seed(int(rng.integers(2**31)))
-        self._roads = read_roads(world.get_map())
+        self._roads = read_roads(town := world.get_map())
+        self._paths = Paths(town, self._roads)
         self._roadside_unit_m = scenario.locate_roadside_unit_m(self._roads)
         parking = clear_parked(world)
 
@@ -74,6 +79,12 @@ class _EpisodeRun:
             LabelledActor(actor) for actor in world.get_actors(fleet + others + parked + walkers)
         ]
         self._fleet = dict(zip(scenario.vehicle_names, fleet, strict=True))
+        self._others = others
+        self._watch = IncidentWatch(town, self._roads, self._fleet)
+        self._bumpers = [world.get_actor(i) for i in spawn_collision_sensors(spawner, fleet)]
+        for vehicle_id, sensor in zip(fleet, self._bumpers, strict=True):
+            sensor.listen(partial(self._watch.note_collision, vehicle_id))
+            server.add_cleanup(sensor.stop)
 
         places: list[tuple[Any, ...]] = []
         for index, vehicle_id in enumerate(fleet):
@@ -94,7 +105,7 @@ class _EpisodeRun:
             for (name, lidar), place in zip(scenario.lidars.items(), places, strict=True)
         }
         spawner.set_walking(walkers)
-        wanted = {self._first_frame + tick for tick in episode.ticks}
+        wanted = set(map(self._frame_of, episode.ticks))
         self._queues = {
             name: [SensorQueue(world.get_actor(i), wanted) for i in ids]
             for name, ids in sensors.items()
@@ -106,15 +117,18 @@ class _EpisodeRun:
 
     def ticks(self) -> Iterator[Tick]:
         """Step the server through the episode, and yield the ticks that are recorded."""
-        frame = self._first_frame
-        for tick in self._episode.ticks:
-            while frame < self._first_frame + tick:
+        frame, recorded = self._first_frame, self._episode.ticks
+        for tick in range(recorded[0], recorded[-1] + 1):
+            while frame < self._frame_of(tick):
                 frame = self._world.tick()
             snapshot = self._world.get_snapshot()
-            if snapshot.frame != self._first_frame + tick:
+            if snapshot.frame != self._frame_of(tick):
                 raise UserError(
                     f"Another client ticks the CARLA server at {self._server.address}. Stop it."
                 )
+            self._watch.look(snapshot, tick * TICK_S)
+            if tick not in recorded:
+                continue
             deadline_s = time.monotonic() + self._server.wait_s / _LOSSES_IN_A_ROW
             scans = {
                 name: scan
@@ -127,12 +141,22 @@ class _EpisodeRun:
                 read_bodies(self._bodies, snapshot),
                 self._roadside_unit_m,
                 scans,
+                incidents=self._watch.counts(),
             )
             while self._drives:  # the warm-up is over
                 vehicle_id, drive = self._drives.popitem()
-                self._traffic_manager.follow_route(
-                    self._world.get_actor(vehicle_id), drive, self._roads
-                )
+                vehicle, path = self._world.get_actor(vehicle_id), self._paths.along(drive.route)
+                self._traffic_manager.follow_route(vehicle, path, drive.speed_mps)
+                self._watch.expect_route(vehicle_id, drive.route)
+        if removed := sum(not snapshot.has_actor(i) for i in self._others):
+            log.warning(
+                "In episode %d the Traffic Manager removed %d other vehicles that were stuck.",
+                self._episode.index + 1,
+                removed,
+            )
+
+    def _frame_of(self, tick: int) -> int:
+        return int(self._first_frame + _STEPS_PER_TICK * tick)
 
     def _scan(self, name: str, snapshot: Any, deadline_s: float) -> Scan | None:
         carrier = self._fleet.get(name, NO_CARRIER)

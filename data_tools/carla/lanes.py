@@ -17,10 +17,10 @@ def read_roads(town: Any) -> Roads:
     waypoints = defaultdict(list)
     for waypoint in town.generate_waypoints(_STEP_M):
         if not waypoint.is_junction:
-            waypoints[_lane(waypoint)].append(waypoint)
+            waypoints[lane_of(waypoint)].append(waypoint)
     # A stretch of under two steps is passed through, as a junction is.
     lanes = {
-        lane: _in_driving_order(points)
+        lane: in_driving_order(points)
         for lane, points in sorted(waypoints.items())
         if len(points) > 1
     }
@@ -33,13 +33,15 @@ def read_roads(town: Any) -> Roads:
     )
 
 
-def _lane(waypoint: Any) -> str:
+def lane_of(waypoint: Any) -> str:
+    """The name of a waypoint's lane: ROAD.SECTION.LANE."""
     return f"{waypoint.road_id}.{waypoint.section_id}.{waypoint.lane_id}"
 
 
-def _in_driving_order(waypoints: list[Any]) -> list[Any]:
+def in_driving_order(waypoints: list[Any]) -> list[Any]:
+    """Waypoints of one lane, sorted the way that its traffic goes."""
     line = sorted(waypoints, key=lambda waypoint: waypoint.s)
-    first, second = line[0].transform, line[1].transform
+    first, second = line[0].transform, line[:2][-1].transform
     along = first.get_forward_vector().dot(second.location - first.location)
     return line if along > 0 else line[::-1]
 
@@ -50,8 +52,8 @@ def _successors(last: Any, lanes: dict[str, list[Any]]) -> list[str]:
         ahead = {
             waypoint.id: waypoint for here in front for waypoint in here.next(_STEP_M)
         }.values()
-        front = [w for w in ahead if _lane(w) not in lanes or _lane(w) == _lane(last)]
-        found |= {_lane(w) for w in ahead if _lane(w) in lanes} - {_lane(last)}
+        front = [w for w in ahead if lane_of(w) not in lanes or lane_of(w) == lane_of(last)]
+        found |= {lane_of(w) for w in ahead if lane_of(w) in lanes} - {lane_of(last)}
         if not front:
             break
     return sorted(found)

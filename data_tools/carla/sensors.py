@@ -2,15 +2,17 @@
 
 import queue
 import time
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any
+
+import carla
 
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, VIRTUAL_FOV_DEG
 
 from ..lidar import Lidar
-from ..recording import TICK_S
+from .server import STEP_S
 from .spawner import Spawner
 
 
@@ -28,8 +30,8 @@ def spawn_sensors(spawner: Spawner, lidar: Lidar, camera: bool, *place: Any) -> 
             upper_fov=lidar.upper_fov_deg,
             lower_fov=lidar.lower_fov_deg,
             horizontal_fov=lidar.horizontal_fov_deg,
-            rotation_frequency=1 / TICK_S,  # one whole sweep a tick
-            points_per_second=round(lidar.channels * len(lidar.azimuths_rad) / TICK_S),
+            rotation_frequency=1 / STEP_S,  # one whole sweep a step
+            points_per_second=round(lidar.channels * len(lidar.azimuths_rad) / STEP_S),
             atmosphere_attenuation_rate=lidar.attenuation_per_m,
             dropoff_general_rate=lidar.dropoff_general_rate,
             dropoff_intensity_limit=lidar.dropoff_intensity_limit,
@@ -44,8 +46,18 @@ def spawn_sensors(spawner: Spawner, lidar: Lidar, camera: bool, *place: Any) -> 
                 "sensor.camera.rgb", image_size_x=width, image_size_y=height, fov=VIRTUAL_FOV_DEG
             )
         )
-    ids = list(filter(None, spawner.spawn([(model, *place) for model in blueprints])))
-    if len(ids) < len(blueprints):
+    return _spawn_all(spawner, [(model, *place) for model in blueprints])
+
+
+def spawn_collision_sensors(spawner: Spawner, vehicle_ids: Sequence[int]) -> list[int]:
+    """Spawn one on each vehicle. Return their ids."""
+    blueprint = spawner.blueprint("sensor.other.collision")
+    return _spawn_all(spawner, [(blueprint, carla.Transform(), i) for i in vehicle_ids])
+
+
+def _spawn_all(spawner: Spawner, orders: Sequence[tuple[Any, ...]]) -> list[int]:
+    ids = list(filter(None, spawner.spawn(orders)))
+    if len(ids) < len(orders):
         raise UserError("The CARLA server failed to spawn a sensor. See the server's log.")
     return ids
 

@@ -9,11 +9,11 @@ import carla
 
 from v2x_fl.errors import UserError
 
-from ..recording import TICK_S
 from .options import CarlaOptions
 
 log = logging.getLogger(__name__)
 
+STEP_S = 0.05  # which the Traffic Manager's controller assumes; at another, vehicles may weave
 _DEFAULT_TOWN = "Town02"
 _USERS_ACTORS = ("vehicle.", "walker.", "sensor.", "controller.")
 _PROBE_TIMEOUT_S = 5.0
@@ -82,7 +82,7 @@ class Server:
                 "simulator.force=true."
             )
         ours = world.get_settings()
-        ours.synchronous_mode, ours.fixed_delta_seconds = True, TICK_S
+        ours.synchronous_mode, ours.fixed_delta_seconds = True, STEP_S
         ours.substepping, ours.max_substep_delta_time, ours.max_substeps = True, 0.01, 16
         ours.no_rendering_mode = not self.options.camera
         if (

@@ -7,9 +7,6 @@ import carla
 
 from v2x_fl.errors import UserError
 
-from ..roads import Roads
-from ..scenarios.town import Drive
-from .frames import to_location
 from .server import Server
 
 _KMH_PER_MPS = 3.6
@@ -47,16 +44,13 @@ class TrafficManager:
         brake = carla.VehicleControl(hand_brake=True)
         self._client.apply_batch_sync([carla.command.ApplyVehicleControl(i, brake) for i in ids])
 
-    def follow_route(self, vehicle: Any, drive: Drive, roads: Roads) -> None:
-        """Let the manager drive a vehicle along a scenario's route, at its speed."""
+    def follow_route(self, vehicle: Any, path: list[Any], speed_mps: float | None) -> None:
+        """Let the manager drive a vehicle through the points of `Paths`, at most this fast."""
         self.set_autopilot([vehicle.id])
         self._manager.auto_lane_change(vehicle, False)
-        if drive.speed_mps:
-            self._manager.set_desired_speed(vehicle, _KMH_PER_MPS * drive.speed_mps)
-        # At each fork the manager takes the branch whose road holds the next point.
-        self._manager.set_path(
-            vehicle, [to_location(roads.middle_m(lane)) for lane in drive.route[1:]]
-        )
+        if speed_mps:
+            self._manager.set_desired_speed(vehicle, _KMH_PER_MPS * speed_mps)
+        self._manager.set_path(vehicle, path)
 
     def _shut_down(self) -> None:
         """Its thread would otherwise run on, and meet destroyed actors and the next town's load."""

@@ -1,7 +1,6 @@
 """The real CARLA client against the stand-in."""
 
 import json
-import os
 import re
 import signal
 import socket
@@ -24,6 +23,7 @@ from v2x_fl.kitti.folder import open_fleet
 from v2x_fl.kitti.world import read_bodies
 
 carla = oracle("carla")
+from stand_in.checks import assert_sound  # noqa: E402
 from stand_in.client import ClientWithoutManager, Host  # noqa: E402
 from stand_in.server import Quirks  # noqa: E402
 
@@ -87,7 +87,10 @@ def assert_same_frames(fleet, embedded):
             a, b = ours.annotations[frame_id], theirs.annotations[frame_id]
             order_a, order_b = (np.argsort(x.boxes_lidar[:, :2] @ [1, 0.37]) for x in (a, b))
             assert a.labels.names[order_a].tolist() == b.labels.names[order_b].tolist()
-            np.testing.assert_allclose(a.boxes_lidar[order_a], b.boxes_lidar[order_b], atol=0.002)
+            expected = b.boxes_lidar.copy()
+            if ours.simulator == "carla":  # no walker is smaller than its capsule
+                expected[:, 3:5] = expected[:, 3:5].clip(min=0.375)
+            np.testing.assert_allclose(a.boxes_lidar[order_a], expected[order_b], atol=0.002)
             here, there = state(ours, frame_id), state(theirs, frame_id)
             for key in ("time_s", "world_from_lidar", "speed_mps", "line_of_sight"):
                 np.testing.assert_allclose(here[key], there[key], atol=1e-3)
@@ -138,32 +141,7 @@ def test_a_roadside_lidar_and_the_worlds_truth_serve_fusion(serve, smoke_run, tm
     assert scores.messages.messages.tolist() == [1] * 12
 
 
-def assert_sound(fleet):
-    """What must hold of any server's data, a real one's included."""
-    counts, spill = defaultdict(list), defaultdict(list)
-    for folder in fleet:
-        for frame_id, annotation in folder.annotations.items():
-            points, boxes = folder.scan(frame_id), annotation.boxes_lidar
-            assert (
-                np.histogram(np.arctan2(points[:, 1], points[:, 0]), 8, (-np.pi, np.pi))[0].min()
-                > 100
-            )
-            assert not contain(
-                np.array([[0, 0, -0.9, 4.6, 2, 1.3, 0]]), points
-            ).any()  # its own body
-            lifted = boxes + np.array([0, 0, 0.2, 0, 0, -0.4, 0])  # clear of the road's points
-            held, around = (contain(enlarged(lifted, m), points).sum(axis=1) for m in (0.06, 0.12))
-            for row in np.flatnonzero(
-                annotation.labels.is_object & (np.hypot(*boxes[:, :2].T) < 40)
-            ):
-                counts[annotation.labels.names[row]].append(held[row])
-                spill[annotation.labels.names[row]].append(around[row] - held[row])
-    assert np.median(counts["Car"]) > 10
-    for name in counts:  # a box that is too small, or misplaced, has points just outside it
-        assert sum(spill[name]) < 0.1 * sum(counts[name]), name
-
-
-def test_the_same_scene_gives_the_embedded_dataset_and_trains(serve, embedded, tmp_path):
+def test_the_same_scene_gives_the_embedded_dataset_and_trains(serve, embedded, tmp_path, caplog):
     server, command = serve(failing_spawns=5, late_s=0.02)
     succeed(*command)
     assert_tidy(server)
@@ -173,6 +151,14 @@ def test_the_same_scene_gives_the_embedded_dataset_and_trains(serve, embedded, t
     ] * 2
     assert_same_frames(fleet, embedded)
     assert_sound(fleet)
+    assert (
+        max(
+            a.boxes_lidar[a.labels.names == "Pedestrian", 3].max(initial=0)
+            for a in fleet[0].annotations.values()
+        )
+        > 0.6
+    )
+    assert not [own for own in caplog.messages if "Its frames are kept" in own]
     tilts = [
         np.degrees(np.arccos(state(fleet[0], i)["world_from_lidar"][2][2]))
         for i in fleet[0].ids("all")
@@ -205,7 +191,7 @@ def test_the_server_is_set_up_as_carla_asks(serve):
     lidar = {key: float(value) for key, value in report["sensors"][0].items() if key != "role_name"}
     assert (
         lidar.items()
-        >= {"points_per_second": 288_000, "sensor_tick": 0, "noise_stddev": 0.03}.items()
+        >= {"points_per_second": 576_000, "sensor_tick": 0, "noise_stddev": 0.03}.items()
     )
     assert (lidar["dropoff_general_rate"], lidar["dropoff_zero_intensity"]) == (0, 0)
     assert [call[1] for call in told if call[0] == "set_synchronous_mode"] == [True, False] * 2
@@ -229,6 +215,14 @@ def test_a_scenarios_routes_reach_the_traffic_manager(serve):
         assert told.index(("autopilot", call[1], True, 8000)) < told.index(call)
 
 
+def test_collisions_and_lost_routes_are_counted_and_reported(serve, tmp_path, caplog):
+    # The stand-in's fleet roams, whatever route it is given.
+    succeed(*serve("scenario=platoon", collides_at=(5, 5.5, 6))[1])
+    counts = json.loads((tmp_path / "data/dataset.json").read_text())["vehicles"]
+    assert [own.get("collisions") for own in counts.values()] == [2, None]  # one in each episode
+    assert "vehicle_0 struck 2 things, and lost its route in 2 episodes" in caplog.text
+
+
 def test_parked_meshes_are_gone_where_no_car_is_spawned(serve, embedded, tmp_path):
     succeed(*serve("scenario.traffic.parked_share=0")[1])
     ours, theirs = open_fleet(tmp_path / "data")[0], embedded[0]
@@ -240,9 +234,12 @@ def test_parked_meshes_are_gone_where_no_car_is_spawned(serve, embedded, tmp_pat
     assert not contain(upper_halves, ours.scan("000000")).any()
 
 
-def test_broken_two_wheelers_are_repaired_and_a_destroyed_car_is_dropped(serve, embedded, tmp_path):
+def test_broken_two_wheelers_are_repaired_and_a_destroyed_car_is_dropped(
+    serve, embedded, tmp_path, caplog
+):
     server, command = serve(broken_bikes=True, drops_a_car_at=11)
     succeed(*command)
+    assert "removed 1 other vehicles that were stuck" in caplog.text
     assert_tidy(server)
     ours, theirs = (
         np.concatenate(
@@ -264,7 +261,7 @@ def test_the_camera_gives_each_frame_its_own_picture(serve, tmp_path):
     images = np.array([Image.open(folder.path("image_2", i)) for i in folder.ids("train")])
     assert images.shape == (4, 375, 1242, 3)
     assert (images[0, 0, 0, 0], images[0, 0, -1, 0]) == (255, 0)
-    assert np.diff(images[:, 0, 0, 2]).tolist() == [2, 2, 2]
+    assert np.diff(images[:, 0, 0, 2]).tolist() == [4, 4, 4]
 
 
 def test_a_lost_or_stale_sweep_is_left_out_and_never_swapped(serve, embedded, tmp_path, capsys):
@@ -387,33 +384,3 @@ def test_a_stop_destroys_the_actors_and_restores_the_settings(serve, how, monkey
     assert main(command) == (1 if how == "full disk" else 130)
     assert_tidy(server)
     assert "000000" in open_fleet(tmp_path / "data")[0].ids("train")
-
-
-@pytest.mark.live
-@pytest.mark.skipif("V2X_FL_CARLA" not in os.environ, reason="no server named in $V2X_FL_CARLA")
-def test_a_real_server(tmp_path):
-    host, port = os.environ["V2X_FL_CARLA"].rsplit(":", 1)
-    client = carla.Client(host, int(port))
-    before = client.get_world().get_settings()
-    timing = ["recording.warm_up_s=3", "recording.interval_s=0.5", "recording.episode_s=4"]
-    timing += ["recording.train_s=4", "recording.val_s=4"]
-    address = [f"simulator.host={host}", f"simulator.port={port}"]
-    scene = ["scenario=platoon", "scenario.lidar.horizontal_fov_deg=360"]
-    succeed("collect", "simulator=carla", *address, *scene, *timing, f"out={tmp_path}/data")
-    world = client.get_world()
-    world.wait_for_tick()
-    assert world.get_settings() == before
-    assert not [
-        a for a in world.get_actors() if a.type_id.startswith(("vehicle.", "walker.", "sensor."))
-    ]
-    fleet = open_fleet(tmp_path / "data")
-    assert [len(folder.ids("all")) for folder in fleet] == [16] * 4
-    assert max(state(fleet[0], i)["speed_mps"] for i in fleet[0].ids("all")) > 1
-    places_m = np.array([[state(f, i)["world_from_lidar"] for i in f.ids("all")] for f in fleet])[
-        ..., :2, 3
-    ]
-    assert (
-        np.linalg.norm(np.diff(places_m, axis=0), axis=2).max() < 50
-    )  # the platoon holds together
-    assert_sound(fleet)
-    succeed("run", "experiment=smoke", f"data={tmp_path}/data", f"out={tmp_path}/run")

@@ -21,6 +21,7 @@ _ATTRIBUTES = {
     },
     "walker.pedestrian.0001": {},
     "controller.ai.walker": {},
+    "sensor.other.collision": {},
     "sensor.camera.rgb": {"image_size_x": 800, "image_size_y": 600, "fov": 90.0},
     "sensor.lidar.ray_cast": {
         "channels": 32,

@@ -10,7 +10,10 @@ import traceback
 from dataclasses import dataclass, field, replace
 
 import carla
+import msgpack
 import numpy as np
+
+from v2x_fl.data_tools.recording import TICK_S
 
 from . import assets
 from .scene import MIRROR, listed, picture, simulated_episode, sweep, town, transform_of
@@ -18,8 +21,10 @@ from .wire import Bare, Wire
 
 _WORLD_STREAM = 1
 _VERSION = carla.Client("127.0.0.1", 1).get_client_version()
-_LIDAR, _CAMERA, _WORLD_STATE = 11, 13, 16 if _VERSION == "0.9.15" else 17
+_COLLISION, _LIDAR, _CAMERA, _WORLD_STATE = 0, 11, 13, 16 if _VERSION == "0.9.15" else 17
 _BUILDINGS, _POLES, _CAR = 3, 6, 14
+_MANAGERS_STEP_S, _WEAVE_M = 0.05, 0.3
+_CAPSULE_M, _LIMB_RADIUS_M = 0.375, 0.08
 _SPAWN, _DESTROY = 0, 1
 _ORIGIN = [[0, 0, 0], [0, 0, 0]]
 _DEFAULT_SETTINGS = [False, False, [False], True, 0.01, 10, 0.0, False, 3000.0, 2000.0, True]
@@ -29,7 +34,7 @@ _EMPTY = {"query_lights_state", "get_vehicle_light_states"}
 
 @dataclass(frozen=True)
 class Quirks:
-    """Ticks count from the one after the spawning."""
+    """Ticks are of 0.1 s, and count from the step after the spawning."""
 
     version: str = _VERSION
     first_episode: int = 0
@@ -43,6 +48,7 @@ class Quirks:
     silent: bool = False
     dies_at: tuple | None = None  # episode, tick
     drops_a_car_at: int | None = None
+    collides_at: tuple = ()  # the first of the fleet, with a pole
     canned: bool = False  # repeats each LiDAR's first sweep, so that the client is what is timed
 
 
@@ -69,11 +75,11 @@ class StandIn:
         self._episodes, self._sway_deg, self._quirks = episodes, sway_deg, quirks
         self._settings = list(_DEFAULT_SETTINGS)
         if quirks.left_frozen:
-            self._settings[:6] = [True, True, [True, 0.1], True, 0.01, 16]
+            self._settings[:6] = [True, True, [True, 0.05], True, 0.01, 16]
         self._lock, self._calls, self._sensors_made = threading.RLock(), [], []
         self._frame, self._loads, self._next_id, self._failing = 1000, 0, 100, quirks.failing_spawns
         self._loaded = []
-        self._actors, self._snapshots, self._tick, self._hidden = {}, None, -1, set()
+        self._actors, self._snapshots, self._step, self._hidden = {}, None, -1, set()
         self._add("spectator")
         if quirks.stranger:
             self._add("vehicle.tesla.model3")
@@ -82,6 +88,14 @@ class StandIn:
 
     def port(self):
         return self._wire.port
+
+    @property
+    def _step_s(self):
+        return self._settings[2][-1] or _MANAGERS_STEP_S
+
+    @property
+    def _tick(self):
+        return round(self._step * self._step_s / TICK_S, 6)
 
     def close(self):
         self._wire.close()
@@ -138,7 +152,7 @@ class StandIn:
         self._parked_rows = range(len(self._episode_world.actors))[
             -len(self._episode_world.parked) :
         ]
-        self._loads, self._tick, self._actors, self._hidden = self._loads + 1, -1, {}, set()
+        self._loads, self._step, self._actors, self._hidden = self._loads + 1, -1, {}, set()
         self._add("spectator")
 
     def _on_get_required_files(self, folder):
@@ -157,18 +171,23 @@ class StandIn:
         return assets.definitions()
 
     def _on_get_actors_by_id(self, ids):
-        return [
-            [
-                a.id,
-                a.parent,
-                [0, a.name, a.attributes],
-                [*a.box, a.id],
-                b"",
-                self._wire.token(a.id) if a.mount else b"",
-            ]
-            for a in map(self._actors.get, ids)
-            if a
-        ]
+        return [self._described(actor) for actor in map(self._actors.get, ids) if actor]
+
+    def _described(self, a):
+        stream = self._wire.token(a.id) if a.name.startswith("sensor.") else b""
+        return [a.id, a.parent, [0, a.name, a.attributes], [*a.box, a.id], b"", stream]
+
+    def _on_get_bones_transform(self, actor_id):
+        """Joints lie a limb's radius inside the body's surface, and one bone is left behind."""
+        row = self._actors[actor_id].row
+        body, pose = (
+            self._episode_world.actors[row],
+            self._snapshot(self._tick).world_from_actor[row],
+        )
+        half_m = body.size_m[:2] / 2 - _LIMB_RADIUS_M
+        ends_m = [(*half_m, 0.1), (*-half_m, 0.1), (0, 0, 1.5)]
+        joints = [_ORIGIN, *(listed(transform_of(pose, end_m)) for end_m in ends_m)]
+        return [[[f"bone {k}", joint, _ORIGIN, _ORIGIN] for k, joint in enumerate(joints)]]
 
     def _on_get_actor_bounding_box(self, actor_id):
         return [*self._actors[actor_id].box, actor_id]
@@ -219,8 +238,8 @@ class StandIn:
 
     def _on_tick_cue(self):
         self._frame += 1
-        if self._tick >= 0 or any(actor.row is not None for actor in self._actors.values()):
-            self._tick += 1
+        if self._step >= 0 or any(actor.row is not None for actor in self._actors.values()):
+            self._step += 1
         if self._snapshots and (self._episode.index, self._tick) == self._quirks.dies_at:
             self._wire.close()
         if self._tick == self._quirks.drops_a_car_at:
@@ -228,11 +247,15 @@ class StandIn:
                 next(a.id for a in self._actors.values() if a.values["role_name"] == "autopilot")
             ]
         self._publish_world()
+        if self._tick in self._quirks.collides_at:
+            self._publish_collision()
         sensors = [actor for actor in self._actors.values() if actor.mount]
         if not all(self._wire.subscribers[sensor.id] for sensor in sensors):
             time.sleep(0.02)  # a real tick takes long enough for a listener to connect
         threading.Timer(
-            self._quirks.late_s, self._publish_sensors, [sensors, self._frame, self._tick]
+            self._quirks.late_s,
+            self._publish_sensors,
+            [sensors, self._frame, self._step, self._tick],
         ).start()
         return self._frame
 
@@ -245,7 +268,7 @@ class StandIn:
     def _spawn(self, description, transform, parent):
         _, name, attributes = description
         if name.startswith(("sensor.", "controller.")):
-            mount = transform if "sensor" in name else None
+            mount = transform if name.startswith(("sensor.lidar", "sensor.camera")) else None
             actor = self._add(name, attributes, parent=parent[1] if parent[0] else 0, mount=mount)
             self._sensors_made += [actor.values] if actor.mount else []
             return actor
@@ -268,6 +291,8 @@ class StandIn:
             else (-0.3 * (role != "hero" and body.name != "Cyclist"), 0, 0)
         )
         box = [[-origin_m[0], 0, half_m[2] - origin_m[2]], half_m, [0, 0, 0]]
+        if body.name == "Pedestrian":  # the capsule that it collides with
+            box[1] = [_CAPSULE_M / 2, _CAPSULE_M / 2, half_m[2]]
         if body.name == "Cyclist" and self._quirks.broken_bikes:
             box = [[0, 1.5, 40], [half_m[0], 0, 40], [0, 0, 0]]
         return self._add(name, attributes, row=row, origin_m=origin_m, box=box)
@@ -297,10 +322,19 @@ class StandIn:
         )
 
     def _snapshot(self, tick):
-        return self._snapshots[min(tick, len(self._snapshots) - 1)]
+        """At a longer step than its controller assumes, the Traffic Manager's vehicles weave."""
+        snapshot = self._snapshots[min(int(tick), len(self._snapshots) - 1)]
+        if self._step_s > _MANAGERS_STEP_S:
+            poses = snapshot.world_from_actor.copy()
+            moving = np.flatnonzero(snapshot.speeds_mps > 0)
+            poses[moving, :, 3] += _WEAVE_M * np.sin(tick) * poses[moving, :, 1]
+            return replace(snapshot, world_from_actor=poses)
+        return snapshot
 
     def _header(self, kind, frame, transform=_ORIGIN):
-        return struct.pack("<QQd6f", kind, frame, frame / 10, *transform[0], *transform[1])
+        return struct.pack(
+            "<QQd6f", kind, frame, frame * self._step_s, *transform[0], *transform[1]
+        )
 
     def _publish_world(self):
         records = []
@@ -316,14 +350,26 @@ class StandIn:
             records.append(
                 struct.pack("<IB9f78x", actor.id, 1, *transform[0], *transform[1], *velocity)
             )
-        body = struct.pack("<Qdf3iI", self._loads + 1, time.time(), 0.1, 0, 0, 0, 0)
+        body = struct.pack("<Qdf3iI", self._loads + 1, time.time(), self._step_s, 0, 0, 0, 0)
         self._wire.send(
             _WORLD_STREAM, self._header(_WORLD_STATE, self._frame) + body + b"".join(records)
         )
 
-    def _publish_sensors(self, sensors, frame, tick):
+    def _publish_collision(self):
+        sensor = next(a for a in self._actors.values() if a.name == "sensor.other.collision")
+        pair = self._actors[sensor.parent], Actor(0, "static.pole", [])
+        event = msgpack.packb([*map(self._described, pair), [1.0, 0.0, 0.0]])
+        self._wire.send(sensor.id, self._header(_COLLISION, self._frame) + event)
+
+    def _publish_sensors(self, sensors, frame, step, tick):
         actors, quirks = dict(self._actors), self._quirks
         if not sensors or quirks.silent:
+            return
+        if tick % 1:  # the embedded world has no such instant, so these hold nothing
+            for sensor in (own for own in sensors if "lidar" in own.name):
+                self._wire.send(
+                    sensor.id, self._header(_LIDAR, frame) + struct.pack("<f2I", 0, 1, 0)
+                )
             return
         snapshot = self._snapshot(tick)
         shown = {actor.row for actor in actors.values()} | {*self._parked_rows} - self._hidden
@@ -352,8 +398,8 @@ class StandIn:
                         snapshot,
                         transform,
                         sensor.values,
-                        self._settings[2][-1],
-                        tick,
+                        self._step_s,
+                        step,
                     ),
                 )
             message = self._header(kind, frame, listed(transform)) + body
