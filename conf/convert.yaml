@@ -9,7 +9,7 @@ skew: 0.0 # of a split: 0 is even; at 1 vehicles differ widely in size and in cl
 seed: 0
 classes: null # of an import: new names for classes, such as '{Vehicle:Car,Bus:Truck}'
 
-run: null # exports a run's models for OpenPCDet
+run: null # exports a run for OpenPCDet, with its own data unless `data` names other
 
 importer:
   _target_: v2x_fl.data_tools.importers.convert.convert_dataset

@@ -7,7 +7,7 @@ batch_size: 1
 optimiser: adamw # or muon
 learning_rate: 3.0e-3
 fleet_rate_factor: null # multiplies it; `controls` leaves this out of training alone or pooled
-warm_up_share: 0.0
+warm_up_share: 0.4
 weight_decay: 0.01
 max_gradient_norm: 10
 box_weight: 2

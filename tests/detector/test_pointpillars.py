@@ -168,9 +168,8 @@ def test_an_exchange_says_what_differs_from_the_published_config(tmp_path, caplo
     assert not caplog.messages
     export_checkpoint(load_initial(path, DEFAULT), path)
     load_initial(path, changed(PUBLISHED, max_points_per_voxel=100))
-    widened, exported, capped = caplog.messages
+    widened, capped = caplog.messages
     assert "under 1 cm" in widened
-    assert exported.endswith("also has x_m=[0.0, 70.4], y_m=[-40.96, 40.96].")
     assert capped.endswith("also has max_points_per_voxel=100.")
     for other in (SMALL, build("model", "model=second")):
         with pytest.raises(UserError, match="needs model=pointpillars"):

@@ -194,7 +194,7 @@ def _rate(options: Any, record: dict[str, Any]) -> None:
 def _convert(options: Any, converted: "Converted") -> None:
     if converted.counts:
         print_rows("Frames", converted.counts)
-    print(f"{'Data' if converted.counts else 'OpenPCDet checkpoints'}: {converted.path}")
+    print(f"{'Data' if converted.counts else 'For OpenPCDet'}: {converted.path}")
 
 
 PRINTERS: dict[str, Callable[[Any, Any], None]] = {

@@ -16,7 +16,7 @@ PUBLISHED_SHAPES = {
     "Cyclist": AnchorShape(1.76, 0.6, 1.73, -0.6),
 }
 # An anchor is positive from the first overlap up, and negative below the second.
-_MATCH_IOU = {"Car": (0.6, 0.45), "Pedestrian": (0.5, 0.35), "Cyclist": (0.5, 0.35)}
+MATCH_IOU = {"Car": (0.6, 0.45), "Pedestrian": (0.5, 0.35), "Cyclist": (0.5, 0.35)}
 HEADINGS_RAD = (0.0, 1.57)
 _DIRECTION_OFFSET_RAD = 0.78539
 _MAX_LOG_SIZE = 5.0  # keeps the boxes of a ruined model finite
@@ -82,7 +82,7 @@ class Anchors:
         """
         objects = objects[objects.classes >= 0]
         owner, anchor, overlap = self._overlaps(objects)
-        positive_iou, negative_iou = np.array([_MATCH_IOU[name] for name in self.shapes]).T - slack
+        positive_iou, negative_iou = np.array([MATCH_IOU[name] for name in self.shapes]).T - slack
         best = np.zeros(len(objects.boxes))
         np.maximum.at(best, owner, overlap)
         classes = objects.classes[owner]

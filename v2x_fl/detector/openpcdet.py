@@ -43,7 +43,7 @@ _PLAIN = {"shift_invariant": False, "level_road": False, "refiner_channels": 0}
 _SECOND = _Network(
     "second",
     "backbone_3d.conv_input.0.weight",
-    _PLAIN | {"sparse_channels": (16, 32, 64, 64), "sparse_layers": 2},
+    _PLAIN | {"sparse_channels": (16, 32, 64, 64), "sparse_layers": 2, "sparse_out_channels": 128},
     _KITTI | {"x_m": (0, 70.4), "y_m": (-40, 40), "voxel_m": (0.05, 0.05, 0.1)},
 )
 _POINTPILLARS = _Network(
@@ -95,18 +95,18 @@ def import_checkpoint(path: Path, config: DetectorConfig) -> Detector:
             "one. If it has another, set model.x_m and model.y_m to that.",
             path,
         )
-    else:
-        _warn_of(changes, path)
+    elif changes:
+        listed = ", ".join(f"{key}={np.array(value).tolist()}" for key, value in changes.items())
+        log.warning("%s is right only if OpenPCDet's config also has %s.", path, listed)
     return model.eval()
 
 
 def export_checkpoint(model: Detector, path: Path) -> None:
     """Write a SECOND or a PointPillars as an OpenPCDet .pth file.
 
-    In spconv 2's layout, and for the published anchors. A warning names what else OpenPCDet's
-    config must change.
+    In spconv 2's layout, and for the published anchors.
     """
-    if not (network := _network_of(config := model.config)):
+    if not _network_of(config := model.config):
         raise UserError(
             f"OpenPCDet has no network like {config.name}. "
             "Train with model=second or model=pointpillars."
@@ -116,7 +116,6 @@ def export_checkpoint(model: Detector, path: Path) -> None:
     encoded = io.BytesIO()
     torch.save({"model_state": state}, encoded)
     write_whole(path, encoded.getvalue())
-    _warn_of(_changes(config, network), path)
 
 
 def _read(path: Path) -> tuple[_Network, dict[str, torch.Tensor]]:
@@ -151,9 +150,3 @@ def _network_of(config: DetectorConfig) -> _Network | None:
 def _changes(config: DetectorConfig, network: _Network) -> dict[str, Any]:
     ours = {key: getattr(config, key) for key in network.configured}
     return {key: value for key, value in ours.items() if value != network.configured[key]}
-
-
-def _warn_of(changes: dict[str, Any], path: Path) -> None:
-    if changes:
-        listed = ", ".join(f"{key}={np.array(value).tolist()}" for key, value in changes.items())
-        log.warning("%s is right only if OpenPCDet's config also has %s.", path, listed)

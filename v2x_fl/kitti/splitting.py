@@ -26,6 +26,7 @@ def split_dataset(
     for number in range(vehicles):
         root, own = out / f"vehicle_{number}", {split: shares[split][number] for split in _SPLITS}
         record = {"simulator": source.simulator, **asdict(source.conventions)}
+        record |= {"home_region": source.home_region} if source.home_region else {}
         if marked := source.model_labelled & (own["train"] | own["val"]):
             record["model_labelled"] = sorted(marked)
         write_whole(root / VEHICLE_FILE, dump_record(record))

@@ -1,6 +1,5 @@
 """Split a dataset among vehicles, import one in another layout, or export a run's models."""
 
-import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from v2x_fl.common.files import require_empty
 from v2x_fl.common.settings import Count, NonNegative, PositiveCount
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.conventions import DatasetOptions
@@ -17,8 +15,6 @@ from v2x_fl.kitti.writer import new_dataset
 from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.runs.folder import Run
-
-log = logging.getLogger(__name__)
 
 
 class ConvertOptions(Options):
@@ -37,7 +33,7 @@ class ConvertOptions(Options):
 
     @classmethod
     def idle_options(cls, config: dict[str, Any], unresolved: dict[str, Any]) -> dict[str, str]:
-        idle = ("data", "vehicles", "skew", "seed", "classes", "dataset") if config["run"] else ()
+        idle = ("vehicles", "skew", "seed", "classes") if config["run"] else ()
         return dict.fromkeys(idle, "run=DIR exports models")
 
 
@@ -53,7 +49,10 @@ def convert(options: ConvertOptions, progress: Progress) -> Converted:
     """Into a new or empty folder. The source is never changed."""
     out = options.out_folder()
     if options.run:
-        return _export(options.run, out)
+        from v2x_fl.pipeline.export import export  # brings in torch, which takes seconds
+
+        export(Run(options.run), options.data, options.dataset, out, progress)
+        return Converted(out, [])
     if options.data:
         return _make_fleet(options, options.data, out, progress)
     raise UserError("`v2x-fl convert` needs data=DIR to split or import, or run=DIR.")
@@ -70,19 +69,3 @@ def _make_fleet(options: ConvertOptions, data: Path, out: Path, progress: Progre
         for name, layout in find_fleet(out).items()
     ]
     return Converted(out, counts)
-
-
-def _export(path: Path, out: Path) -> Converted:
-    # These bring in torch, which takes seconds.
-    from v2x_fl.detector.interface import lift_m
-    from v2x_fl.detector.openpcdet import export_checkpoint
-
-    run = Run(path)
-    record = run.finished_record()
-    require_empty(out)
-    for vehicle in record.vehicles:
-        export_checkpoint(detector := run.detector(vehicle), out / f"{vehicle}.pth")
-    for name, conventions in (record.conventions or {}).items():
-        if lift := lift_m(detector.road_z_m, conventions["sensor_height_m"]):
-            log.warning("In OpenPCDet, add %.2f m to the z of %s's points and boxes.", lift, name)
-    return Converted(out, [])

@@ -70,17 +70,11 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         "sources": plugin_sources(record.settings["model"]),
     }
     scoring = frames_scored | {"run": record.id, **asdict(compute), **options.model.model_dump()}
-    # A model that learned from these scans as they are is scored on them as they are.
-    align = bool(
-        record.setting("training.align_road")
-        or frames_scored["fingerprint"] != record.fingerprint
-        or options.dataset.sensor_height_m is not None
-    )
     origin = {
         "simulator": ", ".join(sorted({folder.simulator for folder in fleet})),
         "model": config.name,
     }
-    evaluator = Evaluator(by_name, region, compute, align)
+    evaluator = Evaluator(by_name, region, compute, run.aligns_road(fleet, options.dataset))
     if options.fusion:
         return evaluate_fusion(options, evaluator, scoring, origin, _trained_scans(run), progress)
     out = choose_folder(options.out, run.path, scoring, _is_own(frames_scored, run, options))
@@ -91,7 +85,11 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
     described = scoring | origin
     with replacing(out, described) as staging:
         job = _Job(
-            load, config.classes, _paired(record.vehicles, fleet, common), evaluator, options
+            load,
+            config.classes,
+            _paired(record.vehicles, fleet, options.common),
+            evaluator,
+            options,
         )
         scores = job.score(staging / "detections", _trained_scans(run), progress)
         described["ap_rows"] = write_with_reasons(staging, scores)

@@ -24,7 +24,6 @@ from v2x_fl.kitti.dataset import Dataset
 from v2x_fl.kitti.folder import (
     KittiFolder,
     fleet_conventions,
-    fleet_fingerprint,
     log_conventions,
     open_hiding,
 )
@@ -87,11 +86,7 @@ def label(options: LabelOptions, progress: Progress) -> Labelled:
             Dataset(source.path, shown), "all", options.labelling, options.seed
         )
         compute = options.executor.choose(options.device, options.precision)
-        executor, is_other = (
-            options.executor,
-            fleet_fingerprint(source.folders) != record.fingerprint,
-        )
-        align_road = is_other or bool(record.setting("training.align_road"))
+        executor, align_road = options.executor, run.aligns_road(source.folders, options.dataset)
         with executor.pool(executor.threads(len(fleet)), compute.device) as parallel_map:
             labeller = Labeller(fleet, options.labelling, compute, align_road)
             made = labeller.relabel(lambda name: load_detector(files[name]), parallel_map)

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +27,7 @@ from v2x_fl.errors import DamagedError, UserError
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.dataset import Dataset
 from v2x_fl.kitti.discovery import resolve_data
-from v2x_fl.kitti.folder import open_fleet
+from v2x_fl.kitti.folder import KittiFolder, fleet_fingerprint, open_fleet
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.runs.results import Evaluation, as_table
@@ -139,6 +139,14 @@ class Run(Evaluation):
             options = options.model_copy(update={"intensity_scale": "raw"})
         recorded = record.conventions if data == own else None
         return Dataset(data, open_fleet(data, options, recorded, everyone))
+
+    def aligns_road(self, fleet: Sequence[KittiFolder], options: DatasetOptions) -> bool:
+        """Whether these scans are lifted. Those that it learned from as they are stay so."""
+        return bool(
+            self.record.setting("training.align_road")
+            or options.sensor_height_m is not None
+            or fleet_fingerprint(fleet) != self.record.fingerprint
+        )
 
     def detections_folder(self, vehicle: str) -> Path:
         """Where the detections on one vehicle's val frames are. A pooled run has one model."""

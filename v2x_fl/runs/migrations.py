@@ -71,13 +71,14 @@ _ADDED_IN_3: dict[str, dict[str, Any]] = {
     TARGETS["digital"]: {"patience": 4},
 }
 _AUGMENTATION_ADDED_IN_3 = {"paste_on_road": False, "min_points": 0}
-# The options of second_small and of the demo's recipe whose values have changed since format 2.
+# The options of second_small and of the recipes whose values have changed since format 2.
 _NETWORK_CHANGED_IN_3 = (
     *("sparse_channels", "sparse_out_channels", "bev_channels", "upsampled_channels"),
     *("level_road", "refiner_channels"),
 )
 _RECIPE_CHANGED_IN_3 = (
     *("steps", "optimiser", "learning_rate", "box_weight", "match_slack", "align_road"),
+    "warm_up_share",
     *(f"augmentation.{key}" for key in ("fill_to.Car", *_AUGMENTATION_ADDED_IN_3)),
 )
 _COLUMNS_UP_TO_2 = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,29 +10,14 @@ from v2x_fl.wireless.channels import Channels
 from v2x_fl.wireless.hardware import phased
 from v2x_fl.wireless.ledger import Costs
 from v2x_fl.wireless.link import Link
-from v2x_fl.wireless.link_round import BROADCAST_W, with_circuits
+from v2x_fl.wireless.link_round import with_circuits
 from v2x_fl.wireless.ofdm.antenna_array import PlanarArray
 from v2x_fl.wireless.ofdm.grid import SYMBOL_S, Grid
-from v2x_fl.wireless.ofdm.medium import Budget, Medium
+from v2x_fl.wireless.ofdm.medium import Medium, Powers
 from v2x_fl.wireless.ofdm.sweep import beacon_beam
 from v2x_fl.wireless.paths import Multipath
 
 _USES = ("analog_uses", "sweep_uses", "pilot_uses", "guard_uses", "control_uses")
-
-
-class Powers(NamedTuple):
-    """A link's limits and noise in watts, for a whole fleet."""
-
-    vehicle_w: float
-    unit_w: float
-    unit_noise_w: float
-    vehicle_noise_w: FloatArray  # (vehicles,)
-
-    @classmethod
-    def of(cls, link: Link, vehicles: int) -> "Powers":
-        own = link.problem(*np.ones((2, vehicles, link.antennas)))
-        unit_w = own.server_power_w or BROADCAST_W
-        return cls(own.power_w, unit_w, own.server_noise_w, own.vehicle_noise_w)
 
 
 def measure_beacons(
@@ -50,10 +34,9 @@ def measure_beacons(
     moving = [own.paths for own in channels if isinstance(own, Multipath)]
     count, grid = len(moving[0]), Grid.of(link.bandwidth_hz)
     powers, array = Powers.of(link, count), PlanarArray(link.antennas, link.ofdm.facing_deg)
-    budget = Budget(powers.vehicle_w / powers.unit_noise_w, powers.unit_w / powers.vehicle_noise_w)
     wide = phased(beacon_beam(array), link.phase_bits)
     heard = [
-        Medium(paths, array, grid, budget, link.ofdm, rng).pilots(
+        Medium(paths, array, grid, powers.budget, link.ofdm, rng).pilots(
             np.arange(count), wide, np.array([unit])
         )
         for unit, paths in enumerate(moving)

@@ -12,6 +12,8 @@ from scipy import fft
 from scipy.special import erfc
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray, IntArray, kernel
+from v2x_fl.wireless.link import Link
+from v2x_fl.wireless.link_round import BROADCAST_W
 from v2x_fl.wireless.ofdm.antenna_array import PlanarArray
 from v2x_fl.wireless.ofdm.grid import SPACING_HZ, SYMBOL_S, Grid, Received
 from v2x_fl.wireless.ofdm.settings import Ofdm
@@ -39,6 +41,25 @@ class _Taps(NamedTuple):
     tap: IntArray  # (P,)
     responses: ComplexArray  # (P, N)
     spectra: dict[bool, ComplexArray]  # (taps, subcarriers), by whether it is the uplink
+
+
+class Powers(NamedTuple):
+    """A link's limits and noise in watts, for a whole fleet."""
+
+    vehicle_w: float
+    unit_w: float
+    unit_noise_w: float
+    vehicle_noise_w: FloatArray  # (vehicles,)
+
+    @classmethod
+    def of(cls, link: Link, vehicles: int) -> "Powers":
+        own = link.problem(*np.ones((2, vehicles, link.antennas)))
+        unit_w = own.server_power_w or BROADCAST_W
+        return cls(own.power_w, unit_w, own.server_noise_w, own.vehicle_noise_w)
+
+    @property
+    def budget(self) -> Budget:
+        return Budget(self.vehicle_w / self.unit_noise_w, self.unit_w / self.vehicle_noise_w)
 
 
 class Medium:

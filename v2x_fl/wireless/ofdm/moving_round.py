@@ -10,7 +10,6 @@ from v2x_fl.wireless.hardware import phased
 from v2x_fl.wireless.ledger import Costs
 from v2x_fl.wireless.link import Link, RankOne, Solver, check_design, has_best_receivers
 from v2x_fl.wireless.link_round import (
-    BROADCAST_W,
     Generators,
     LinkRound,
     MessageLostError,
@@ -21,7 +20,7 @@ from v2x_fl.wireless.link_round import (
 from v2x_fl.wireless.ofdm.analog import Analog
 from v2x_fl.wireless.ofdm.antenna_array import PlanarArray
 from v2x_fl.wireless.ofdm.grid import SYMBOL_S, Grid, Timeline
-from v2x_fl.wireless.ofdm.medium import Budget, Medium
+from v2x_fl.wireless.ofdm.medium import Medium, Powers
 from v2x_fl.wireless.ofdm.messages import Messenger, Turn
 from v2x_fl.wireless.ofdm.power import may_send
 from v2x_fl.wireless.ofdm.spreading import Spreading
@@ -68,12 +67,9 @@ class MovingRound(LinkRound):
         if link.antennas > _MOST_ANTENNAS:
             raise UserError(f"A moving channel takes up to {_MOST_ANTENNAS:,} link.antennas.")
         self.link, self._top_doppler_hz = link, multipath.top_doppler_hz
-        limits = link.problem(*np.ones((2, len(weights), link.antennas)))
-        self._power_w, self._server_w = limits.power_w, limits.server_power_w or BROADCAST_W
-        self._limits, self._grid = limits, Grid.of(link.bandwidth_hz)
-        self._budget = Budget(
-            self._power_w / limits.server_noise_w, self._server_w / limits.vehicle_noise_w
-        )
+        powers = Powers.of(link, len(weights))
+        self._power_w, self._server_w, self._budget = powers.vehicle_w, powers.unit_w, powers.budget
+        self._grid = Grid.of(link.bandwidth_hz)
         array = PlanarArray(link.antennas, link.ofdm.facing_deg)
         self._medium = Medium(multipath.paths, array, self._grid, self._budget, link.ofdm, rng)
         self._timeline = Timeline(len(weights))
@@ -203,7 +199,8 @@ class MovingRound(LinkRound):
         """The solver's downlink and uplink beams, as the hardware makes them."""
         soundings, scale = [self._soundings[k] for k in senders], self._budget.uplink**-0.5
         h = scale * np.array([sounding.strongest for sounding in soundings])
-        problem = replace(self._limits.among(self.sending), h=h, g=h, weights=self.weights)
+        limits = self.link.problem(*np.ones((2, len(self.sending), self.link.antennas)))
+        problem = replace(limits.among(self.sending), h=h, g=h, weights=self.weights)
         if self.link.ofdm.sweep != "full":
             problem = replace(problem, factors=scale * np.array([s.factors for s in soundings]))
         check_design(problem, design := solver(problem, rng))
