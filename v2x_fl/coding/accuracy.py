@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
 from v2x_fl.coding.source import Source
-from v2x_fl.coding.sum_rate import least_sum_rate
+from v2x_fl.coding.sum_rate import allocation_at, least_sum_rate
 from v2x_fl.common.settings import Positive, Settings
 from v2x_fl.errors import UserError
 
@@ -101,16 +102,25 @@ def cheapest_plan(source: Source, goal: Convex | NonConvex, max_rounds: int) -> 
         )
 
     @cache
-    def plan(rounds: int) -> Plan:
+    def plan(rounds: int) -> tuple[Plan, float]:
         distortion = min(goal.distortion(rounds), 1e9 * floor)
-        return Plan(distortion, rounds, rounds * least_sum_rate(source, distortion).sum_rate_bits)
+        least = least_sum_rate(source, distortion)
+        return Plan(distortion, rounds, rounds * least.sum_rate_bits), least.log_slope
 
-    low, high = fewest, max_rounds
-    while True:  # zoom a grid in on its best point
-        spaced = np.geomspace if high - low >= _GRID else np.linspace
-        offsets = {round(offset) - 1 for offset in spaced(1.0, float(high - low + 1), _GRID)}
-        grid = sorted(low + min(offset, high - low) for offset in offsets)
-        best = min(range(len(grid)), key=lambda i: plan(grid[i]).total_bits)
-        if high - low < _GRID:
-            return plan(grid[best])
-        low, high = grid[max(best - 1, 0)], grid[min(best + 1, len(grid) - 1)]
+    @cache
+    def rounds_and_bits(log_slope: float) -> tuple[float, float]:
+        point = allocation_at(source, log_slope)
+        rounds = goal.rounds(min(source.dimensions @ point.distortions, most_distortion))
+        return rounds, rounds * point.sum_rate_bits
+
+    # Along the slope, where a point of the curve costs a tenth of one at a given distortion.
+    most_distortion = plan(max_rounds)[0].distortion
+    grid = np.linspace(plan(max_rounds)[1], plan(fewest)[1], _GRID)
+    best = int(np.argmin([rounds_and_bits(own)[1] for own in grid]))
+    bounds = sorted(grid[[max(best - 1, 0), min(best + 1, _GRID - 1)]])
+    found = minimize_scalar(
+        lambda log_slope: rounds_and_bits(log_slope)[1], bounds=bounds, options={"xatol": 1e-7}
+    )
+    rounds = rounds_and_bits(found.x)[0]
+    whole = np.clip([fewest, math.floor(rounds), math.ceil(rounds), max_rounds], fewest, max_rounds)
+    return min((plan(own)[0] for own in whole.tolist()), key=lambda own: own.total_bits)

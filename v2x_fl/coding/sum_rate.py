@@ -21,12 +21,14 @@ class Allocation:
         precisions: (G, K) q_k = (1 − e^(−2r_k))/σ_k², the inverse error variance of each device's
             quantised view. They sum to 1/D_p.
         r: (G, K) nats that each device spends on its own noise, in one dimension.
+        log_slope: ln(−dR/dD_p), in nats, which all dimensions share.
     """
 
     device_rate_bits: FloatArray
     distortions: FloatArray
     precisions: FloatArray
     r: FloatArray
+    log_slope: float
 
     @property
     def sum_rate_bits(self) -> float:
@@ -70,13 +72,19 @@ def least_sum_rate(source: Source, distortion: float) -> Allocation:
         near, far = far, far + 3 * mismatch(far)
     if abs(mismatch(far)) > 1e-13:
         far = brentq(mismatch, near, far, xtol=1e-12)
-    _water_fill(source.signal_var, precisions, math.exp(far), levels)
+    return allocation_at(source, far)
 
+
+def allocation_at(source: Source, log_slope: float) -> Allocation:
+    """The point of the least sum rate's curve that has this slope. It needs no search."""
+    precisions, levels = np.ascontiguousarray(1 / source.noise_var), np.empty(len(source.noise_var))
+    _water_fill(source.signal_var, precisions, math.exp(log_slope), levels)
     q = np.maximum(precisions - levels[:, None], 0)
     r, distortions = np.log1p(q / levels[:, None]) / 2, 1 / q.sum(axis=1)
     # Sharing the second term as q does is achievable, and treats equal devices equally.
     shared = np.log1p(source.signal_var / distortions) / 2 * distortions * source.dimensions
-    return Allocation((source.dimensions @ r + shared @ q) / math.log(2), distortions, q, r)
+    rates_bits = (source.dimensions @ r + shared @ q) / math.log(2)
+    return Allocation(rates_bits, distortions, q, r, log_slope)
 
 
 @kernel

@@ -61,7 +61,9 @@ class Annotations(Mapping[str, Annotation]):
 class KittiFolder:
     """Checks every frame's files on opening, so that a bad one stops a run before it starts."""
 
-    def __init__(self, layout: Layout, stated: Mapping[str, Any]) -> None:
+    def __init__(
+        self, layout: Layout, stated: Mapping[str, Any], was_checked: bool = False
+    ) -> None:
         """`stated` has the conventions that need no deciding. They win over vehicle.json's."""
         self.layout, self.root, self.name, self._ids = layout, layout.root, layout.name, layout.ids
         record = read_record(path) if (path := self.root / VEHICLE_FILE).exists() else {}
@@ -80,8 +82,13 @@ class KittiFolder:
         self.conventions = decide_conventions(layout, {**own, **stated})
         self.unlabelled = {i for i in self._ids["all"] if not layout.has("label_2", i)}
         self.annotations = Annotations(self._ids["all"], self._annotate)
-        self.class_counts: dict[Split, Counter[str]] = {split: Counter() for split in self._ids}
-        self._check_frames()
+        if not was_checked:
+            self.class_counts = self._check_frames()
+
+    @cached_property
+    def class_counts(self) -> dict[Split, Counter[str]]:
+        """By split, the number of labels of each class."""
+        return self._check_frames()
 
     @property
     def labelled_fov_deg(self) -> float | None:
@@ -172,13 +179,15 @@ class KittiFolder:
             checksum = zlib.crc32(self.path("velodyne", frame_id).read_bytes(), checksum)
         return checksum
 
-    def _check_frames(self) -> None:
+    def _check_frames(self) -> dict[Split, Counter[str]]:
+        counts = {split: Counter[str]() for split in self._ids}
         splits = {split: set(ids) for split, ids in self._ids.items()}
         for frame_id in self._ids["all"]:
             check_scan(self.path("velodyne", frame_id), self.conventions.floats_per_point)
             names = self.annotations[frame_id].labels.names.tolist()
             for split in (split for split, ids in splits.items() if frame_id in ids):
-                self.class_counts[split].update(names)
+                counts[split].update(names)
+        return counts
 
     def _annotate(self, frame_id: str) -> Annotation:
         if not self.path("calib", frame_id).is_file():
@@ -199,13 +208,15 @@ def open_fleet(
     options: DatasetOptions | None = None,
     recorded: Recorded | None = None,
     everyone: bool = False,
+    was_checked: bool = False,
 ) -> list[KittiFolder]:
     """Every vehicle's folder in `data`, read as `options` state, or else as `recorded`.
 
     Args:
         everyone: also the imported agents that lack a split, and so only share what they see.
+        was_checked: whether every frame has been read before, so that opening need not.
     """
-    return _opened(find_fleet(data), options or DatasetOptions(), recorded, everyone)
+    return _opened(find_fleet(data), options or DatasetOptions(), recorded, everyone, was_checked)
 
 
 def open_hiding(
@@ -235,10 +246,13 @@ def _opened(
     options: DatasetOptions,
     recorded: Recorded | None,
     everyone: bool,
+    was_checked: bool = False,
 ) -> list[KittiFolder]:
     options.require_known(list(layouts))
     fleet = [
-        KittiFolder(layout, {**(recorded or {}).get(name, {}), **options.stated_for(name)})
+        KittiFolder(
+            layout, {**(recorded or {}).get(name, {}), **options.stated_for(name)}, was_checked
+        )
         for name, layout in layouts.items()
     ]
     if (fleet[0].root / VEHICLE_FILE).exists():

@@ -56,7 +56,12 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
     config = load(record.vehicles[0]).config
     stated = options.region.model_dump(exclude_none=True, exclude_unset=True)
     config.require_seeing(region := Region(**record.region.model_dump() | stated))
-    fleet = run.dataset(options.data, options.dataset, everyone=bool(options.fusion)).folders
+    follows_training = options.request.command != options.command
+    fleet = run.dataset(
+        options.data, options.dataset, bool(options.fusion), follows_training
+    ).folders
+    if not follows_training:
+        log_conventions(fleet)
     _check(fleet, region, options, run)
     by_name = {folder.name: folder for folder in fleet}
     common = options.common or set(record.vehicles) != set(by_name)
@@ -115,8 +120,6 @@ def _paired(
 def _check(
     fleet: Sequence[KittiFolder], region: Region, options: EvaluateOptions, run: Run
 ) -> None:
-    if options.request.command == options.command:  # in `run`, training has said it
-        log_conventions(fleet)
     check = options.check_data
     if check is None:  # the run's own choice holds for its own data
         saved = run.path / CONFIG_FILE

@@ -211,7 +211,7 @@ def _add_rounds(page: Page, rounds: Table, metrics: Sequence[str]) -> None:
 
 
 def _add_scenes(page: Page, run: Run) -> None:
-    dataset, region = run.dataset(), run.record.region
+    dataset, region = run.dataset(was_checked=True), run.record.region
     fleet = dataset.folders
     if fleet_fingerprint(fleet) != read_record(run.path / EVALUATION_FILE)["fingerprint"]:
         raise UserError(f"{dataset.path} has changed since it was scored.")

@@ -123,12 +123,14 @@ class Run(Evaluation):
         data: Path | None = None,
         options: DatasetOptions | None = None,
         everyone: bool = False,
+        was_checked: bool = False,
     ) -> Dataset:
         """The data that it was trained on, read as it was then; or other `data`, read to suit.
 
         Args:
             options: `dataset.*` options, which win over the run's own.
             everyone: as for `open_fleet`.
+            was_checked: likewise.
         """
         record, options = self.record, options or DatasetOptions()
         own = resolve_data(self.path / record.data) if record.data else None
@@ -138,7 +140,7 @@ class Run(Evaluation):
         if record.setting("dataset.intensity_scale") == "raw" and options.intensity_scale is None:
             options = options.model_copy(update={"intensity_scale": "raw"})
         recorded = record.conventions if data == own else None
-        return Dataset(data, open_fleet(data, options, recorded, everyone))
+        return Dataset(data, open_fleet(data, options, recorded, everyone, was_checked))
 
     def aligns_road(self, fleet: Sequence[KittiFolder], options: DatasetOptions) -> bool:
         """Whether these scans are lifted. Those that it learned from as they are stay so."""

@@ -14,7 +14,8 @@ import numpy as np
 
 from v2x_fl.common.arrays import ComplexArray, FloatArray, kernel
 
-_STAGES = (1e-1, 1e-2, 1e-3, 1e-4)  # n over (min_k y_k)² Σ m_k
+_STAGES = (1, 1e-1, 1e-2, 1e-3, 1e-4)  # n over (min_k y_k)² Σ m_k
+_LARGE = 8000  # antennas × vehicles. In less, the softest stage leads all starts to one optimum
 _MEMORY = 12
 _ENOUGH_FALL = 1e-6  # of log J in one step
 
@@ -24,13 +25,14 @@ def refine(
 ) -> ComplexArray:
     """(N,) the beam of least J found, which is no worse than any start.
 
-    After each stage the worse three quarters of the beams are dropped.
+    After each stage the worse three quarters of the beams are dropped, and so the later stages can
+    take four times the steps.
 
     Args:
         a: (K, N); row k is a_k.
         masses: (K,) m_k, the weight of each vehicle's misalignment.
         noise: n. At 0 the result is the max-min beam.
-        steps: of L-BFGS, at each stage.
+        steps: of L-BFGS, at the first stage.
     """
     scale = float(np.linalg.norm(a, axis=1).min())
     rows, noise = np.ascontiguousarray(a.conj() / scale), noise / scale**2
@@ -42,9 +44,11 @@ def refine(
     beams, best = list(starts), min(starts, key=cost)
     # No y can be 0 for long: a beam of random phases has about 1.
     weakest = max(float(np.abs(rows @ best).min()), 1.0)
-    for share in _STAGES:
+    stages = _STAGES if a.size > _LARGE else _STAGES[1:]
+    for share in stages:
         softened = max(share * weakest**2 * float(masses.sum()), noise)
-        found = [_descend(rows, masses, softened, np.angle(x), steps) for x in beams]
+        most = steps if share == stages[0] else 4 * steps
+        found = [_descend(rows, masses, softened, np.angle(x), most) for x in beams]
         found.sort(key=lambda pair: pair[1])
         beams = [np.exp(1j * phases) for phases, _ in found[: (len(found) + 3) // 4]]
         best = min(best, *beams, key=cost)

@@ -13,7 +13,8 @@ from v2x_fl.wireless.solvers.agp import Agp, downlink_rows, uplink_rows
 from v2x_fl.wireless.solvers.phases import error_and_scale, refine
 
 Starts = Annotated[PositiveCount, Field(le=1000)]
-_START_BUDGET = 8000  # starts × antennas × vehicles
+# Starts × antennas × vehicles: always spent, and at most, since more vehicles make more optima.
+_START_BUDGET, _MOST_BUDGET = 8000, 256_000
 
 
 class AgpRefined(Settings):
@@ -24,9 +25,8 @@ class AgpRefined(Settings):
     or on covariances, it keeps AGP's beams.
 
     Attributes:
-        steps: of L-BFGS, at each of four stages.
-        most_starts: beams to start from, up to 1,000. Large problems get fewer, as their optima
-            differ less.
+        steps: of L-BFGS, at the first of four stages. The others may take four times as many.
+        most_starts: beams to start from, up to 1,000. Large problems get fewer.
     """
 
     steps: Steps = 50
@@ -62,7 +62,8 @@ class AgpRefined(Settings):
 
         Besides `start` it tries sums of the channels with random phases.
         """
-        others = min(self.most_starts, max(_START_BUDGET // a.size, 1)) - 1
+        starts = max(_START_BUDGET // a.size, min(len(a) // 2, _MOST_BUDGET // a.size), 1)
+        others = min(self.most_starts, starts) - 1
         mixes = np.exp(2j * np.pi * rng.random((others, len(a)))) / np.linalg.norm(a, axis=1) ** 2
         return refine(a, masses, noise, [start, *np.exp(1j * np.angle(mixes @ a))], self.steps)
 
