@@ -1,5 +1,6 @@
 """Training and detection on a second device: an emulated one, and a GPU if there is one."""
 
+import pickle
 import warnings
 from collections import Counter
 from contextlib import contextmanager
@@ -9,9 +10,11 @@ import numpy as np
 import pytest
 import torch
 from emulated_gpu import DEVICE, emulated_gpu
+from safetensors.torch import load
 from support import build, headline, needs_gpu, read_csv, succeed
 
 from v2x_fl.common.compute import CPU, Compute
+from v2x_fl.federated import client_states
 from v2x_fl.federated.aggregators import Ideal
 from v2x_fl.federated.executors import LocalExecutor
 from v2x_fl.federated.executors.local import using_threads
@@ -46,6 +49,21 @@ DEVICES = [
     pytest.param(DEVICE.type, emulated_gpu, id="emulated"),
     pytest.param("cuda", real_gpu, id="cuda", marks=needs_gpu),
 ]
+
+
+class Momentum:
+    """A task whose optimiser has a state."""
+
+    def __init__(self, task):
+        self.samples, self.make_model = task.samples, task.make_model
+
+    def make_optimiser(self, model):
+        return torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+
+    def train(self, vehicle, model, optimiser, progress, rng):
+        sum((own - rng.random()).square().sum() for own in model.parameters()).backward()
+        optimiser.step()
+        return LocalUpdate(1, 0.0)
 
 
 def federation_of(data, compute, *overrides):
@@ -102,6 +120,25 @@ def test_detections_are_those_of_the_cpu(detector, device, counting, smoke_data)
     expected = model.detect(scan)
     np.testing.assert_allclose(found.scores[:3], expected.scores[:3], rtol=1e-3)
     np.testing.assert_allclose(found.boxes[0], expected.boxes[0], atol=0.01)
+
+
+@pytest.mark.parametrize(("device", "counting"), DEVICES)
+def test_optimisers_stay_on_the_device_while_they_fit(device, counting, monkeypatch):
+    waits, states = [], []
+    for room_bytes in (1 << 30, 0):
+        monkeypatch.setattr(client_states, "_MOST_ON_DEVICE_BYTES", room_bytes)
+        task = Momentum(build("task", "task=regression").open(None, CPU))
+        with counting():
+            federation = Federation(task, Ideal(), 3, 0, compute=Compute(device, "float32"))
+            federation.run_round()
+        with counting() as counts:
+            federation.run_round()
+        with counting():
+            states.append(pickle.loads(pickle.dumps(federation.client_states[1])))
+        waits.append(counts["waits"])
+    assert waits[1] - waits[0] == len(task.samples)
+    assert states[0] == states[1]
+    assert len(load(states[0])) > 1
 
 
 @needs_gpu

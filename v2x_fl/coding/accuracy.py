@@ -110,7 +110,7 @@ def cheapest_plan(source: Source, goal: Convex | NonConvex, max_rounds: int) -> 
     @cache
     def rounds_and_bits(log_slope: float) -> tuple[float, float]:
         point = allocation_at(source, log_slope)
-        rounds = goal.rounds(min(source.dimensions @ point.distortions, most_distortion))
+        rounds = goal.rounds(min(float(source.dimensions @ point.distortions), most_distortion))
         return rounds, rounds * point.sum_rate_bits
 
     # Along the slope, where a point of the curve costs a tenth of one at a given distortion.

@@ -29,6 +29,19 @@ def moved(tensors: Sequence[Tensor], device: torch.device) -> list[Tensor]:
 
 
 @torch.no_grad()
+def flat_copies(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """Copies on the same devices, as views of one buffer for all of a device and dtype."""
+    alike, copies = defaultdict[object, list[int]](list), dict[int, Tensor]()
+    for place, own in enumerate(tensors):
+        alike[own.device, own.dtype].append(place)
+    for places in alike.values():
+        flat = torch.cat([tensors[i].flatten() for i in places])
+        parts = flat.split([tensors[i].numel() for i in places])
+        copies |= {i: part.view(tensors[i].shape) for i, part in zip(places, parts, strict=True)}
+    return [copies[place] for place in range(len(tensors))]
+
+
+@torch.no_grad()
 def copy_all(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
     """Copy each source into its target, with one transfer for all of a dtype."""
     routes = defaultdict[object, list[tuple[Tensor, Tensor]]](list)

@@ -85,8 +85,8 @@ class AnchorDetectorConfig(DetectorConfig):
     }
     # The option that sets the size of a voxel.
     SIZE_OPTION: ClassVar[str]
-    # Whether a CPU runs 3 × 3 layers by Winograd's method, which is faster and rounds differently.
-    WINOGRAD: ClassVar[bool] = False
+    # From this width on a CPU runs 3 × 3 layers by Winograd's method, which rounds differently.
+    WINOGRAD_CHANNELS: ClassVar[int] = 128
 
     def _require_fitting_grid(self) -> None:
         """For a subclass's validator, once its own options agree with each other."""

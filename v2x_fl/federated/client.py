@@ -1,30 +1,25 @@
 """A vehicle's local update, as a function of its state, the round and the seed alone."""
 
 import inspect
-import json
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
-import numpy as np
 import torch
-from safetensors.torch import load, save
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import Compute
 from v2x_fl.common.seeding import generator
-from v2x_fl.common.transfer import copy_all, moved
 from v2x_fl.errors import UserError
 from v2x_fl.federated.algorithms import Algorithm
 from v2x_fl.federated.layout import Segment
 from v2x_fl.federated.parameters import load_vector, vector_of
+from v2x_fl.federated.private_state import Private, StateDict, pack, unpack
 from v2x_fl.tasks.interface import Task
 
-_TENSOR, _FROM_GPU = "__tensor__", " from a GPU"
-StateDict = Mapping[str, Any]
 Columns = Mapping[str, Any]  # of rounds.csv
 
 
@@ -34,7 +29,7 @@ class Vehicle(NamedTuple):
     name: str
     number: int
     vector: FloatArray  # what travels
-    private: bytes  # the rest of its model and its optimiser, as safetensors; empty at the start
+    private: Private  # the rest of its model, and its optimiser
     algorithm_state: Mapping[str, FloatArray] = {}
 
 
@@ -52,7 +47,7 @@ class LocalTrainer:
 
     def update(self, vehicle: Vehicle, round_index: int) -> tuple[Vehicle, Columns]:
         """One round of local training: the vehicle's new state, and its columns of rounds.csv."""
-        kept, optimiser_state = _unpacked(vehicle.private, self.compute)
+        kept, optimiser_state = unpack(vehicle.private, torch.device(self.compute.device))
         model = self._assemble(vehicle.vector, kept, self.compute)
         optimiser = self.task.make_optimiser(model)
         if optimiser_state:
@@ -69,7 +64,7 @@ class LocalTrainer:
         row = {"frames": update.frames, "loss": update.loss, "train_s": train_s}
         state = model.state_dict()
         packed = pack(state, optimiser.state_dict(), self.layout)
-        vector = vector_of(state, self.layout)
+        vector = vector_of(state, self.layout)  # waits, so another stream may read `packed` next
         return vehicle._replace(vector=vector, private=packed, algorithm_state=own), row
 
     def score(self, vehicle: Vehicle) -> Columns:
@@ -87,7 +82,8 @@ class LocalTrainer:
 
     def model(self, vehicle: Vehicle, compute: Compute) -> nn.Module:
         """A copy of the vehicle's model, on that device."""
-        return self._assemble(vehicle.vector, _unpacked(vehicle.private, compute)[0], compute)
+        kept, _ = unpack(vehicle.private, torch.device(compute.device))
+        return self._assemble(vehicle.vector, kept, compute)
 
     def _assemble(self, vector: FloatArray, kept: StateDict, compute: Compute) -> nn.Module:
         model = compute.copy_of(self.initial)
@@ -95,44 +91,6 @@ class LocalTrainer:
             model.load_state_dict(kept, strict=False)
         load_vector(model, vector, self.layout)
         return model
-
-
-def pack(model: StateDict, optimiser: StateDict, layout: Sequence[Segment]) -> bytes:
-    """A vehicle's private part: JSON of the two state dicts, with their tensors beside it."""
-    tensors: dict[str, Tensor] = {}
-
-    def set_aside(value: object) -> object:
-        if isinstance(value, np.generic):
-            return value.item()
-        if not isinstance(value, Tensor):
-            raise UserError(
-                f"A state dict holds a {type(value).__name__}, which cannot be stored. "
-                "Keep it as a tensor, or as plain numbers, lists and dicts."
-            )
-        name = f"{len(tensors)}{'' if value.is_cpu else _FROM_GPU}"
-        tensors[name] = value
-        return {_TENSOR: name}
-
-    travelling = {segment.name for segment in layout}
-    kept = {key: tensor for key, tensor in model.items() if key not in travelling}
-    text = bytearray(json.dumps([kept, optimiser], default=set_aside), "ascii")
-    copies = {name: torch.empty(own.shape, dtype=own.dtype) for name, own in tensors.items()}
-    copy_all(list(copies.values()), list(tensors.values()))
-    return save(copies | {"json": torch.frombuffer(text, dtype=torch.uint8)})
-
-
-def _unpacked(private: bytes, compute: Compute) -> Sequence[StateDict]:
-    """The tensors that were on a GPU go to the device together."""
-    if not private:
-        return {}, {}
-    tensors = load(private)
-    names = [name for name in tensors if name.endswith(_FROM_GPU)]
-    placed = moved([tensors[name] for name in names], torch.device(compute.device))
-    tensors |= zip(names, placed, strict=True)
-    return json.loads(
-        tensors["json"].numpy().tobytes(),
-        object_hook=lambda entry: tensors[entry[_TENSOR]] if _TENSOR in entry else entry,
-    )
 
 
 def _restore(optimiser: Optimizer, stored: StateDict) -> None:

@@ -16,11 +16,12 @@ from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
 from v2x_fl.federated.aggregators import Alone
 from v2x_fl.federated.algorithms import Algorithm, FedAvg
-from v2x_fl.federated.client import LocalTrainer, Vehicle, pack
+from v2x_fl.federated.client import LocalTrainer, Vehicle
 from v2x_fl.federated.client_states import ClientStateStore
 from v2x_fl.federated.executors.interface import Map, in_turn
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.parameters import layout_of, to_vector
+from v2x_fl.federated.private_state import pack
 from v2x_fl.federated.server import Server
 from v2x_fl.federated.variances import Variances
 from v2x_fl.tasks.interface import Task

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from v2x_fl.common.arrays import FloatArray, kernel
+from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 
 _OWN_BODY_M, _FARTHEST_M, _CELL_M = 3, 40, 2
 _MOST_POINTS, _FEWEST_CELLS = 8000, 8
@@ -73,16 +73,19 @@ def _near(points: FloatArray) -> FloatArray:
     return near[:count]
 
 
-@kernel
 def _lowest(near: FloatArray) -> FloatArray:
     """(cells, 3) the lowest of the points in each cell, in the points' order."""
-    half = _FARTHEST_M // _CELL_M
-    best = np.full((2 * half, 2 * half), -1)
+    _find_lowest(near, best := np.full((2 * (_FARTHEST_M // _CELL_M),) * 2, -1))
+    return near[np.sort(best[best >= 0])]
+
+
+@kernel
+def _find_lowest(near: FloatArray, best: IntArray) -> None:
+    half = len(best) // 2
     for p in range(len(near)):
         cell = math.floor(near[p, 0] / _CELL_M) + half, math.floor(near[p, 1] / _CELL_M) + half
         if best[cell] < 0 or near[p, 2] < near[best[cell], 2]:
             best[cell] = p
-    return near[np.sort(best.ravel()[best.ravel() >= 0])]
 
 
 def _lower_plane(lowest: FloatArray) -> FloatArray:

@@ -62,7 +62,9 @@ def save_checkpoint(federation: Federation, path: Path) -> None:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as part:
                 np.save(part, array, allow_pickle=False)
         for number in range(len(federation.names)):
-            archive.writestr(f"vehicles/{number}.safetensors", federation.client_states[number])
+            archive.writestr(
+                f"vehicles/{number}.safetensors", bytes(federation.client_states[number])
+            )
         record = {
             "rounds_done": server.rounds_done,
             "log": federation.log,

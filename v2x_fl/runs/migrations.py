@@ -190,8 +190,8 @@ def upgrade_checkpoint(record: dict[str, Any]) -> dict[str, Any]:
 def load_checkpoint_of_format_1(federation: "Federation", path: Path) -> None:
     """Its tensors are model.K/KEY, optimiser.K/PARAMETER/KEY and aggregator/KEY."""
     from v2x_fl.common.tensors import read_tensors
-    from v2x_fl.federated.client import pack  # these bring in torch
     from v2x_fl.federated.parameters import vector_of
+    from v2x_fl.federated.private_state import pack  # these bring in torch
 
     tensors, record = read_tensors(path)
     owners, server = _by_owner(tensors), federation.server

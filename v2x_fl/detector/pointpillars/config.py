@@ -30,7 +30,7 @@ class PointPillarsConfig(AnchorDetectorConfig):
     pillar_channels: Channels
     bev_layers: tuple[Layers, ...]
     SIZE_OPTION: ClassVar[str] = "pillar_m"
-    WINOGRAD: ClassVar[bool] = True
+    WINOGRAD_CHANNELS: ClassVar[int] = 0  # its maps fill up, so few rows are shared
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

@@ -116,10 +116,8 @@ def _gather(xyz: FloatArray, frames: FloatArray) -> tuple[FloatArray, IntArray]:
     """A frame is a centre, cosine, sine, mirror and three scales. Earlier points win a cell."""
     out = np.empty((len(frames) * _MOST_POINTS, 3), np.float32)
     counts, total = np.zeros(len(frames), np.int64), 0
-    owner, found = (
-        np.full(_CELLS, -1, np.int32),
-        np.empty((np.prod(np.array(_CELLS)), 3), xyz.dtype),
-    )
+    owner = np.zeros(_CELLS, np.int32)  # the last window with a point there, from 1
+    found = np.empty((owner.size, 3), np.float32)
     flags = np.zeros(-(-xyz.shape[1] // 8) * 8, np.uint8)
     words = flags.view(np.uint64)
     for w in range(len(frames)):
@@ -137,8 +135,8 @@ def _gather(xyz: FloatArray, frames: FloatArray) -> tuple[FloatArray, IntArray]:
                     dx, dy = xyz[0, p] - x, xyz[1, p] - y
                     u, v, h = a * dx + b * dy, c * dy - d * dx, (xyz[2, p] - z) * z_scale
                     cell = _cell(u, _CELLS[0]), _cell(v, _CELLS[1]), _cell(h, _CELLS[2])
-                    if owner[cell] != w:
-                        owner[cell] = w
+                    if owner[cell] <= w:
+                        owner[cell] = w + 1
                         found[count, 0], found[count, 1], found[count, 2] = u, v, h
                         count += 1
         counts[w] = min(count, _MOST_POINTS)

@@ -22,6 +22,7 @@ from v2x_fl.wireless.channels import Channels, MappedTrajectory, Places, no_traj
 from v2x_fl.wireless.ledger import Costs, Ledger
 from v2x_fl.wireless.link import Link
 from v2x_fl.wireless.link_round import LinkRound, MessageLostError
+from v2x_fl.wireless.ofdm.medium import Powers
 from v2x_fl.wireless.ofdm.moving_round import MovingRound
 from v2x_fl.wireless.paths import Multipath
 
@@ -136,7 +137,7 @@ class Tiers(AirComp):
         present: BoolArray,
     ) -> list[_Cell]:
         """Those with a vehicle that may send. Each has made its sweep."""
-        powers, may_send = cells.Powers.of(link, len(present)), present & (context.weights > 0)
+        powers, may_send = Powers.of(link, len(present)), present & (context.weights > 0)
 
         def cell(unit: int, link_of: Callable[[IntArray], Link]) -> _Cell:
             own = context.subset(rows := np.flatnonzero(cloud.serving == unit), f"unit {unit}")

@@ -83,7 +83,8 @@ class NumbaBackend:
         else:
             (plane, rules), order = source.upsampled(conv.stride[0]), (2, 0, 1)
         # Winograd's transforms would magnify the rounding of bfloat16.
-        if self._config.WINOGRAD and self._dtype == torch.float32 and winograd.suits(conv):
+        is_wide = conv.in_channels >= self._config.WINOGRAD_CHANNELS
+        if is_wide and self._dtype == torch.float32 and winograd.suits(conv):
             features = winograd.convolve_in_patches(features, conv.weight, source, plane)
         else:
             features = convolve(features, conv.weight.flatten(2).permute(order), rules, self._dtype)

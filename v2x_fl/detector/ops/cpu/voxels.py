@@ -83,8 +83,12 @@ def _grouped(
     starts[voxels], last = len(entries), len(points)
     if voxels > max_voxels:  # the last point that may open a voxel
         opens = np.zeros(len(points), np.bool_)
-        opens[entries[starts[:voxels]] & mask] = True
-        last = np.flatnonzero(opens)[max_voxels - 1]
+        for voxel in range(voxels):
+            opens[entries[starts[voxel]] & mask] = True
+        last, opened = -1, 0
+        while opened < max_voxels:
+            last += 1
+            opened += opens[last]
 
     means = np.empty((min(voxels, max_voxels), 4), np.float32)
     sites, row = np.empty((len(means), 4), np.int32), 0

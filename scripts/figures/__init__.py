@@ -1,0 +1,1 @@
+"""The published tables, and the commands that they come from."""

@@ -1,0 +1,93 @@
+import argparse
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+
+from figures.jobs import ROOT, Runner
+from figures.layout import with_table
+from figures.measures import measure
+from figures.tables import TABLES
+from v2x_fl.common.files import write_whole
+
+MEASURED = Path(__file__).with_name("measured.json")
+SOURCE = ("v2x_fl", "data_tools", "conf", "examples")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="scripts/results")
+    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)}; all by default")
+    parser.add_argument("--list", action="store_true", help="print the commands, and run none")
+    parser.add_argument("--missing", action="store_true", help="keep the figures of earlier code")
+    parser.add_argument("--jobs", type=int, default=1, help="commands at a time")
+    parser.add_argument("--out", type=Path, default=ROOT / "runs/results", help="for their folders")
+    options = parser.parse_args()
+    if unknown := set(options.tables) - set(TABLES):
+        parser.error(f"there is no table {min(unknown)}")
+    tables = {name: TABLES[name] for name in options.tables or TABLES}
+    measured = json.loads(MEASURED.read_text(encoding="utf-8"))
+    if options.list:
+        return list_commands(tables, measured)
+    commit = source_commit()
+    due = [
+        job
+        for job in dict.fromkeys(job for table in tables.values() for job in table.jobs)
+        if str(job) not in measured
+        or not (options.missing or measured[str(job)]["commit"] == commit)
+    ]
+    runner, failures = Runner(options.out.resolve() / commit), 0
+    pool = ThreadPoolExecutor(options.jobs)
+    try:
+        started = {pool.submit(runner.finish, job): job for job in due}
+        for done, future in enumerate(as_completed(started), start=1):
+            if error := future.exception():
+                failures += 1
+                print(error, file=sys.stderr)
+                continue
+            if source_commit() != commit:
+                sys.exit("The source has changed meanwhile. Run the same command again.")
+            measured[str(job := started[future])] = {"commit": commit, **measure(future.result())}
+            store(measured)
+            print(f"{done}/{len(due)} {job}", flush=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+        rewrite(tables, measured)
+    return int(failures > 0)
+
+
+def source_commit():
+    """The last commit that changed what the commands compute."""
+
+    def git(*words):
+        return subprocess.check_output(["git", *words, "--", *SOURCE], cwd=ROOT, text=True).strip()
+
+    if git("status", "--porcelain"):
+        sys.exit("Commit the changes to the source first, so that each figure can name its code.")
+    return git("log", "-1", "--format=%H")[:7]
+
+
+def list_commands(tables, measured):
+    for name, table in tables.items():
+        print(f"\n{name}, in docs/{table.page}.md")
+        for job in table.jobs:
+            print(f"  {measured.get(str(job), {}).get('commit', 'not run')}  v2x-fl {job}")
+
+
+def store(measured):
+    """A line for each command that a table still takes."""
+    wanted = sorted({str(job) for table in TABLES.values() for job in table.jobs} & measured.keys())
+    lines = (f"{json.dumps(key)}: {json.dumps(measured[key], sort_keys=True)}" for key in wanted)
+    write_whole(MEASURED, "{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def rewrite(tables, measured):
+    """Those that have all their figures."""
+    for name, table in tables.items():
+        if all(str(job) in measured for job in table.jobs):
+            page = ROOT / f"docs/{table.page}.md"
+            write_whole(page, with_table(page.read_text("utf-8"), name, table.text(measured)))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,62 @@
+"""A command with the commands that it reads from, and running each once."""
+
+import os
+import shlex
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from v2x_fl.common.files import digest
+
+ROOT = Path(__file__).parents[2]
+REAL_DATA = Path(os.environ.get("V2X_FL_TEST_DATA", ROOT.parent / "shared/data")).resolve()
+
+
+@dataclass(frozen=True)
+class Job:
+    """`v2x-fl LINE`, and options that name the folders of other jobs. REAL/ is real data's."""
+
+    line: str
+    inputs: tuple[tuple[str, "Job"], ...] = ()
+
+    def __str__(self):
+        return " ".join([self.line, *(f"{key}=({own})" for key, own in self.inputs)])
+
+    def folder(self, out):
+        return out / digest(str(self))
+
+    def words(self, out):
+        words = [word.replace("=REAL/", f"={REAL_DATA}/") for word in self.line.split()]
+        words += [f"{key}={own.folder(out)}" for key, own in self.inputs]
+        return [*words, f"out={self.folder(out)}"]
+
+
+def job(line, **inputs):
+    return Job(" ".join(line.split()), tuple(inputs.items()))
+
+
+class Runner:
+    """For several threads. A command that was stopped carries on by itself."""
+
+    def __init__(self, out):
+        self._out, self._locks = out, defaultdict(threading.Lock)
+
+    def finish(self, job):
+        """Run it, after its inputs, unless it has been. Return its folder."""
+        folder = job.folder(self._out)
+        done, log = folder.with_suffix(".done"), folder.with_suffix(".log")
+        with self._locks[job]:
+            if not done.exists():
+                for _, own in job.inputs:
+                    self.finish(own)
+                command = [str(Path(sys.executable).with_name("v2x-fl")), *job.words(self._out)]
+                self._out.mkdir(parents=True, exist_ok=True)
+                with log.open("a") as file:
+                    print(shlex.join(command), file=file, flush=True)
+                    if subprocess.run(command, stdout=file, stderr=file, cwd=ROOT).returncode:
+                        raise ChildProcessError(f"{job} failed. See {log}.")
+                done.touch()
+        return folder
