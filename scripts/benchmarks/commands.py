@@ -6,6 +6,8 @@ from benchmarks.timing import COMMAND, heading, row, run
 
 # Neither this scenario nor this seed was tuned on.
 SCENE = "scenario=intersection seed=77 recording.train_s={n}0 recording.val_s={n}0"
+REGIONS = "experiment=diverse seed=77 recording.train_s={region_s} recording.val_s={region_s}"
+MOVING = "task.vehicles=4 link=street channel=urban drive={collect}"
 # A name, what grows at n = 1 and n = 10, and the words. Later ones read what earlier ones wrote.
 CASES = (
     ("--help", "", "--help"),
@@ -16,6 +18,24 @@ CASES = (
     ("train", "3 rounds", "train data={collect} rounds={rounds}"),
     ("evaluate", "40 frames", "evaluate run={train}"),
     ("label", "80 frames", "label run={train} keep_labels=0"),
+    ("evaluate fusion=late", "40 frames", "evaluate run={train} fusion=late"),
+    ("evaluate fusion=early", "40 frames", "evaluate run={train} fusion=early"),
+    (
+        "train labels=self",
+        "3 rounds",
+        "train data={collect} rounds={rounds} labels=self keep_labels=0",
+    ),
+    ("train link=street", "10 rounds", f"train task=mnist rounds={{n}}0 {MOVING}"),
+    (
+        "train aggregator=tiers",
+        "10 rounds",
+        f"train task=mnist rounds={{n}}0 {MOVING} aggregator=tiers",
+    ),
+    ("train algorithm=scaffold", "10 rounds", "train task=mnist rounds={n}0 algorithm=scaffold"),
+    ("controls", "1 round", "controls data={collect} rounds={n} training.steps=1 seeds=[77]"),
+    ("compare", "4 runs", "compare schemes=[cotaf] seeds={seeds}"),
+    ("convert run=", "80 frames", "convert run={published} data={collect}"),
+    ("collect experiment=diverse", "8 s a split", f"collect {REGIONS}"),
     ("run", "80 frames, 3 rounds", f"run {SCENE} rounds={{rounds}}"),
     ("train task=mnist", "10 rounds", "train task=mnist rounds={n}0"),
     ("score", "40 frames", "score labels={scored}/labels detections={scored}/detections"),
@@ -54,7 +74,14 @@ def _values(n, folder):
     sweep = ["task=regression", "rounds=20", f"seed=range({n})", "aggregator=ideal,aircomp"]
     run(COMMAND, "train", "--multirun", *sweep, f"out={folder}/sweep")
     sizes = {"rounds": 3 * n, "antennas": 400 * n, "draws": 20 * n, "effort": n / 10}
-    return sizes | {"sweep": folder / "sweep", "scored": folder / "scored"}
+    sizes |= {"region_s": 8 * n, "seeds": str(list(range(77, 77 + n))).replace(" ", "")}
+    small = ["experiment=smoke", "model=pointpillars", "rounds=1", "scenario.vehicles=1"]
+    run(COMMAND, "run", *small, f"out={folder}/published")
+    return sizes | {
+        "published": folder / "published",
+        "sweep": folder / "sweep",
+        "scored": folder / "scored",
+    }
 
 
 def _gather(data, evaluation, out):

@@ -1,18 +1,16 @@
 import argparse
 import json
-import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from figures.jobs import ROOT, Runner
+from figures.jobs import EDITED, ROOT, Runner
 from figures.layout import with_table
 from figures.measures import measure
 from figures.tables import TABLES
 from v2x_fl.common.files import write_whole
 
 MEASURED = Path(__file__).with_name("measured.json")
-SOURCE = ("v2x_fl", "data_tools", "conf", "examples")
 
 
 def main():
@@ -26,17 +24,20 @@ def main():
     if unknown := set(options.tables) - set(TABLES):
         parser.error(f"there is no table {min(unknown)}")
     tables = {name: TABLES[name] for name in options.tables or TABLES}
-    measured = json.loads(MEASURED.read_text(encoding="utf-8"))
     if options.list:
-        return list_commands(tables, measured)
-    commit = source_commit()
-    due = [
-        job
-        for job in dict.fromkeys(job for table in tables.values() for job in table.jobs)
-        if str(job) not in measured
-        or not (options.missing or measured[str(job)]["commit"] == commit)
-    ]
-    runner, failures = Runner(options.out.resolve() / commit), 0
+        return list_commands(tables, stored())
+    runner, measured, failures = Runner(options.out.resolve()), stored(), 0
+    if runner.commit.endswith(EDITED):
+        sys.exit("Commit the changes to the source first, so that each figure can name its code.")
+
+    def is_due(job):
+        """A finished folder is measured again, in case the measures have changed."""
+        commit = measured.get(str(job), {}).get("commit")
+        return (
+            not commit or runner.is_done(job) or (commit != runner.commit and not options.missing)
+        )
+
+    due = list(filter(is_due, dict.fromkeys(job for own in tables.values() for job in own.jobs)))
     pool = ThreadPoolExecutor(options.jobs)
     try:
         started = {pool.submit(runner.finish, job): job for job in due}
@@ -44,27 +45,18 @@ def main():
             if error := future.exception():
                 failures += 1
                 print(error, file=sys.stderr)
-                continue
-            if source_commit() != commit:
-                sys.exit("The source has changed meanwhile. Run the same command again.")
-            measured[str(job := started[future])] = {"commit": commit, **measure(future.result())}
-            store(measured)
-            print(f"{done}/{len(due)} {job}", flush=True)
+            else:
+                store(started[future], {"commit": runner.commit, **measure(future.result())})
+                print(f"{done}/{len(due)} {started[future]}", flush=True)
     finally:
         pool.shutdown(cancel_futures=True)
-        rewrite(tables, measured)
+        rewrite(tables, stored())
     return int(failures > 0)
 
 
-def source_commit():
-    """The last commit that changed what the commands compute."""
-
-    def git(*words):
-        return subprocess.check_output(["git", *words, "--", *SOURCE], cwd=ROOT, text=True).strip()
-
-    if git("status", "--porcelain"):
-        sys.exit("Commit the changes to the source first, so that each figure can name its code.")
-    return git("log", "-1", "--format=%H")[:7]
+def stored():
+    """Each command's numbers."""
+    return json.loads(MEASURED.read_text("utf-8"))
 
 
 def list_commands(tables, measured):
@@ -74,9 +66,10 @@ def list_commands(tables, measured):
             print(f"  {measured.get(str(job), {}).get('commit', 'not run')}  v2x-fl {job}")
 
 
-def store(measured):
-    """A line for each command that a table still takes."""
-    wanted = sorted({str(job) for table in TABLES.values() for job in table.jobs} & measured.keys())
+def store(job, numbers):
+    """A line for each command that a table still takes. Another process may have added some."""
+    measured = stored() | {str(job): numbers}
+    wanted = sorted({str(own) for table in TABLES.values() for own in table.jobs} & measured.keys())
     lines = (f"{json.dumps(key)}: {json.dumps(measured[key], sort_keys=True)}" for key in wanted)
     write_whole(MEASURED, "{\n" + ",\n".join(lines) + "\n}\n")
 

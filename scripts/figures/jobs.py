@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ from pathlib import Path
 from v2x_fl.common.files import digest
 
 ROOT = Path(__file__).parents[2]
+SOURCE, EDITED = ("v2x_fl", "data_tools", "conf", "examples"), "-edited"
 REAL_DATA = Path(os.environ.get("V2X_FL_TEST_DATA", ROOT.parent / "shared/data")).resolve()
 
 
@@ -38,11 +40,27 @@ def job(line, **inputs):
     return Job(" ".join(line.split()), tuple(inputs.items()))
 
 
-class Runner:
-    """For several threads. A command that was stopped carries on by itself."""
+def source_commit():
+    """The last commit that changed what the commands compute, marked if there are edits since."""
 
-    def __init__(self, out):
-        self._out, self._locks = out, defaultdict(threading.Lock)
+    def git(*words):
+        return subprocess.check_output(["git", *words, "--", *SOURCE], cwd=ROOT, text=True).strip()
+
+    return git("log", "-1", "--format=%H")[:7] + EDITED * bool(git("status", "--porcelain"))
+
+
+class Runner:
+    """For several threads. A command that was stopped carries on by itself.
+
+    `source` names the code, and must say the same before and after each command.
+    """
+
+    def __init__(self, out, source=source_commit):
+        self.commit, self._source, self._locks = source(), source, defaultdict(threading.Lock)
+        self._out = out / self.commit
+
+    def is_done(self, job):
+        return job.folder(self._out).with_suffix(".done").exists()
 
     def finish(self, job):
         """Run it, after its inputs, unless it has been. Return its folder."""
@@ -56,7 +74,15 @@ class Runner:
                 self._out.mkdir(parents=True, exist_ok=True)
                 with log.open("a") as file:
                     print(shlex.join(command), file=file, flush=True)
-                    if subprocess.run(command, stdout=file, stderr=file, cwd=ROOT).returncode:
-                        raise ChildProcessError(f"{job} failed. See {log}.")
+                    self._require_same_source(folder)
+                    status = subprocess.run(command, stdout=file, stderr=file, cwd=ROOT).returncode
+                self._require_same_source(folder)
+                if status:
+                    raise ChildProcessError(f"{job} failed. See {log}.")
                 done.touch()
         return folder
+
+    def _require_same_source(self, folder):
+        if self._source() != self.commit:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise ChildProcessError("The source has changed meanwhile. Commit it, and run again.")

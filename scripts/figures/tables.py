@@ -268,10 +268,12 @@ def fusion():
     for label, (options, radios) in schemes.items():
         for text, words in radios:
             rows.append(row := [label, text])
+            both = ()
             for scenario in ("intersection", "platoon"):
                 jobs = fused(scenario, f"{options} {words}")
                 row += [ap(jobs, "bev"), ap(jobs, "bev", fused(scenario, "fusion=ego"))]
-            row.append(Cell(jobs, ("message_bytes",), "3"))
+                both += jobs
+            row.append(Cell(both, ("message_bytes",), "3"))
     header = ("Fusion", "Pose noise and delay", "`intersection`", "Against `ego`", "`platoon`")
     return Table("cooperation", (*header, "Against `ego`", "Bytes a message"), rows)
 

@@ -10,6 +10,7 @@ from support import build, succeed
 
 import v2x_fl
 from v2x_fl.detector.openpcdet import import_checkpoint
+from v2x_fl.geometry.boxes import contain
 
 OPTIONS = [
     *("experiment=paper", "model=pointpillars", "rounds=1", "training.steps=1"),
@@ -73,7 +74,9 @@ def test_the_configs_and_the_folder_give_the_runs_own_detections(run, tools):
     np.testing.assert_allclose(scores[:5], ours.scores[:5], atol=1e-5)
     np.testing.assert_allclose(boxes[0], ours.boxes[0] + lift_m, atol=1e-3)
     assert names[0] == ours.names[0]
-    np.testing.assert_allclose(labels_of(root, frame.id)[0], frame.boxes + lift_m, atol=1e-4)
+    seen = frame.boxes[contain(frame.boxes + lift_m, points).any(axis=1)]
+    assert 0 < len(seen) < len(frame.boxes)
+    np.testing.assert_allclose(labels_of(root, frame.id)[0], seen + lift_m, atol=1e-4)
     assert (layers["LAYER_STRIDES"], layers["UPSAMPLE_STRIDES"]) == ([2, 2, 2], [1, 2, 4])
 
 
@@ -88,10 +91,12 @@ def test_nothing_is_written_that_openpcdet_raises_on(tools):
     assert dataset["DATA_AUGMENTOR"]["AUG_CONFIG_LIST"][0]["SAMPLE_GROUPS"] == ["Car:20"]
 
 
-def test_a_run_whose_data_is_gone_still_gives_its_checkpoints(run, tmp_path, caplog):
+def test_a_run_whose_data_is_gone_still_gives_its_checkpoints_and_configs(run, tmp_path, caplog):
     moved = shutil.copytree(run.path, tmp_path / "run")
     record = (moved / "run.json").read_text()
     (moved / "run.json").write_text(record.replace(run.record.data, "gone"))
     succeed("convert", f"run={moved}", f"out={tmp_path}/out")
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["car.pth"]
+    written = {path.name for path in (tmp_path / "out").rglob("*.*")}
+    assert written == {"car.pth", "dataset.yaml", "model.yaml"}
+    assert "add 0.50 m" in caplog.text
     assert "data=DIR" in caplog.text

@@ -20,6 +20,7 @@ ENVIRONMENT = os.environ | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(),
+    "RAY_worker_niceness": "0",  # or any test beside them starves the workers
     "RAY_USAGE_STATS_ENABLED": "0",
     # Even so, Ray would report that its reports are off, and ask which cloud it is on.
     "RAY_USAGE_STATS_REPORT_URL": NOWHERE,

@@ -70,8 +70,9 @@ def test_sweeps_are_whole_and_boxes_hold_their_points(data, vehicles):
     assert np.std(Image.open(vehicles[0].path("image_2", "000000"))) > 10
 
 
-def test_walkers_boxes_follow_their_stride(data, vehicles):
-    bodies = [read_bodies(data, frame_id) for frame_id in vehicles[0].ids("train")]
+def test_walkers_boxes_follow_their_stride_without_rendering(tmp_path):
+    (folder,) = open_fleet(collect(tmp_path, "scenario.vehicles=1", "recording.train_s=0"))
+    bodies = [read_bodies(tmp_path, frame_id) for frame_id in folder.ids("val")]
     sizes_m = np.vstack([own.sizes_m[own.names == "Pedestrian"] for own in bodies])
     assert 0.7 < np.percentile(sizes_m[:, 0], 90) < 1.3
     assert 0.4 < np.median(sizes_m[:, 1]) < 0.9
@@ -97,7 +98,7 @@ def test_velocities_are_those_of_the_poses(vehicles):
 def test_the_data_is_fused_labelled_and_drives_a_channel(data, run, tmp_path):
     fused = v2x_fl.evaluate("fusion=late", run=run, data=data, out=tmp_path / "late")
     assert fused.ap.objects.min() > 0
-    succeed("label", f"data={data}", "keep_labels=0", f"out={tmp_path}/labelled")
+    succeed("label", f"run={run}", f"data={data}", "keep_labels=0", f"out={tmp_path}/labelled")
     made = open_fleet(tmp_path / "labelled")
     assert sum(len(f.annotations[i].boxes_lidar) for f in made for i in f.ids("train")) > FRAMES
     moving = "task=regression", "link=street", "channel=urban", f"drive={data}", "rounds=3"

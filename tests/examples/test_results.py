@@ -1,12 +1,10 @@
 """scripts/results: the published tables are those of the stored measurements."""
 
-import json
-
 import pytest
 from scipy import stats
 
 import v2x_fl
-from figures.__main__ import MEASURED
+from figures.__main__ import stored
 from figures.jobs import ROOT, Runner, job
 from figures.layout import Cell, Table, with_table
 from figures.measures import measure
@@ -15,7 +13,7 @@ from figures.tables import TABLES
 
 @pytest.mark.parametrize("name", TABLES)
 def test_a_page_has_the_tables_mark_and_its_measured_figures(name):
-    table, measured = TABLES[name], json.loads(MEASURED.read_text("utf-8"))
+    table, measured = TABLES[name], stored()
     page = (ROOT / f"docs/{table.page}.md").read_text("utf-8")
     if all(str(own) in measured for own in table.jobs):
         assert with_table(page, name, table.text(measured)) == page
@@ -34,13 +32,21 @@ def test_a_difference_has_the_interval_of_a_paired_t_test():
 
 
 def test_a_command_runs_once_and_a_failure_names_its_log(tmp_path):
-    runner, designs = Runner(tmp_path), job("beamform solvers=[agp,baseline] draws=3")
+    runner, designs = Runner(tmp_path, lambda: "a"), job("beamform solvers=[agp,baseline] draws=3")
     folder = runner.finish(designs)
     log = folder.with_suffix(".log").read_text()
-    assert Runner(tmp_path).finish(designs).with_suffix(".log").read_text() == log
+    assert Runner(tmp_path, lambda: "a").finish(designs).with_suffix(".log").read_text() == log
     assert measure(folder)["baseline over agp"] > 1000
     with pytest.raises(ChildProcessError, match=r"no_such=1 failed. See .*\.log"):
         runner.finish(job("report", run=job("collect no_such=1")))
+
+
+def test_a_command_whose_source_changes_meanwhile_is_not_kept(tmp_path):
+    runner = Runner(tmp_path, iter(["a", "a", "a-edited"]).__next__)
+    with pytest.raises(ChildProcessError, match="source has changed"):
+        runner.finish(designs := job("beamform link.antennas=8"))
+    assert not runner.is_done(designs)
+    assert not designs.folder(tmp_path / "a").exists()
 
 
 def test_measures_are_those_of_the_runs_tables(smoke_run):

@@ -67,6 +67,10 @@ def dataset_yaml(
     """
     turn_rad = float(np.radians(augmentation.max_turn_deg))
     fill_to = {name: augmentation.fill_to.get(name, 0) for name in config.classes}
+    idle = {
+        "random_world_flip": not augmentation.mirror_share,
+        "random_world_scaling": np.ptp(augmentation.scale) < 1e-3,  # which it raises on
+    }
     pasting = {
         "NAME": "gt_sampling",
         "DB_INFO_PATH": ["custom_dbinfos_train.pkl"],
@@ -91,12 +95,12 @@ def dataset_yaml(
             "used_feature_list": list(_FEATURES),
         },
         "DATA_AUGMENTOR": {
-            "DISABLE_AUG_LIST": [] if augmentation.mirror_share else ["random_world_flip"],
+            "DISABLE_AUG_LIST": [name for name, is_idle in idle.items() if is_idle],
             "AUG_CONFIG_LIST": [
                 pasting,
                 {"NAME": "random_world_flip", "ALONG_AXIS_LIST": ["x"]},
                 {"NAME": "random_world_rotation", "WORLD_ROT_ANGLE": [-turn_rad, turn_rad]},
-                {"NAME": "random_world_scaling", "WORLD_SCALE_RANGE": list(augmentation.scale)},
+                {"NAME": "random_world_scaling", "WORLD_SCALE_RANGE": sorted(augmentation.scale)},
             ],
         },
         "DATA_PROCESSOR": [

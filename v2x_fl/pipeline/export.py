@@ -28,6 +28,7 @@ from v2x_fl.runs.folder import Run
 
 log = logging.getLogger(__name__)
 
+_MODEL_LABELLED = "A detector made the labels of these frames, and nobody has checked them:"
 _OUT_OF_RANGE_BOX = [10_000, 0, 0, 1, 1, 1, 0]
 
 
@@ -41,14 +42,32 @@ def export(
     except UserError as error:
         if data or options != DatasetOptions() or not record.trains_detector:
             raise
-        log.warning("%s So only checkpoints are written. Name the frames with data=DIR.", error)
+        log.warning("%s So no frames are written. Name them with data=DIR.", error)
         dataset = None
     with new_dataset(out, dataset.path if dataset else run.path / "data") as staging:
         for vehicle in record.vehicles:
             export_checkpoint(model := run.detector(vehicle), staging / f"{vehicle}.pth")
-        if dataset is None:
-            return
+        config: Any = model.config
         augmentation = Augmentation(**record.setting("training.augmentation"))
+
+        def write_configs(name: str, names: set[str], pastable: Counter[str]) -> None:
+            # OpenPCDet runs in its folder `tools`, and keeps datasets in `data`.
+            seen_as = f"../data/{out.name}/{name}"
+            for file, content in {
+                "dataset.yaml": dataset_yaml(config, augmentation, seen_as, names, pastable),
+                "model.yaml": model_yaml(config, f"{seen_as}/dataset.yaml"),
+            }.items():
+                write_whole(staging / name / file, yaml.safe_dump(content, sort_keys=False))
+
+        if dataset is None:
+            for name in record.fingerprint:
+                write_configs(name, set(), Counter())
+                height_m = (record.conventions or {}).get(name, {}).get("sensor_height_m")
+                if record.setting("training.align_road") and (
+                    lift := lift_m(model.road_z_m, height_m)
+                ):
+                    log.warning("In OpenPCDet, add %.2f m to the z of %s's frames.", lift, name)
+            return
         align_road = run.aligns_road(dataset.folders, options)
         total, done = sum(len(own.annotations) for own in dataset.folders), count(1)
         with progress("Export", "frames") as report:
@@ -56,14 +75,7 @@ def export(
                 height_m = assumed_height_m(model, folder.conventions.sensor_height_m, align_road)
                 root, lift = staging / folder.name, lift_m(model.road_z_m, height_m)
                 found = _write_frames(root, folder, model, lift, lambda: report(next(done), total))
-                # OpenPCDet runs in its folder `tools`, and keeps datasets in `data`.
-                seen_as = f"../data/{out.name}/{folder.name}"
-                config: Any = model.config
-                for name, content in {
-                    "dataset.yaml": dataset_yaml(config, augmentation, seen_as, *found),
-                    "model.yaml": model_yaml(config, f"{seen_as}/dataset.yaml"),
-                }.items():
-                    write_whole(root / name, yaml.safe_dump(content, sort_keys=False))
+                write_configs(folder.name, *found)
 
 
 def _write_frames(
@@ -83,19 +95,26 @@ def _write_frames(
         )
     write_splits(root, splits)
     train, names, pastable = set(splits["train"]), {DONT_CARE}, Counter[str]()
+    taught, last_train_id = (
+        set[str](),
+        next((i for i in folder.ids("all")[::-1] if i in train), None),
+    )
+    if marked := sorted(folder.model_labelled):
+        write_whole(root / "MODEL-LABELLED.txt", "\n".join([_MODEL_LABELLED, *marked, ""]))
     for frame in (Frame(folder, frame_id) for frame_id in folder.annotations):
         on_frame()
         if frame.id in folder.unlabelled:
             continue
-        rows = list(zip(lifted(frame.boxes, lift).tolist(), frame.names.tolist(), strict=True))
-        names.update(frame.names.tolist())
+        held = count_inside(frame.boxes, frame.labelled_points)
+        boxes, seen = lifted(frame.boxes[held > 0], lift).tolist(), frame.names[held > 0].tolist()
+        rows = list(zip(boxes, seen, strict=True))
+        names.update(seen)
         if frame.id in train:
-            is_filled = count_inside(frame.boxes, frame.labelled_points) >= MIN_POINTS
-            pastable.update(frame.names[is_filled].tolist())
+            taught.update(seen)
+            pastable.update(frame.names[held >= MIN_POINTS].tolist())
         # OpenPCDet raises on a class that no train frame has, and on a file without rows.
-        if frame.id in splits["train"][:1]:
-            absent = (own for own in model.config.classes if not folder.class_counts["train"][own])
-            rows += [(_OUT_OF_RANGE_BOX, name) for name in absent]
+        if frame.id == last_train_id:
+            rows += [(_OUT_OF_RANGE_BOX, own) for own in model.config.classes if own not in taught]
         rows = rows or [(_OUT_OF_RANGE_BOX, DONT_CARE)]
         lines = (" ".join([*(f"{value:.5f}" for value in box), name]) + "\n" for box, name in rows)
         write_whole(root / "labels" / f"{frame.id}.txt", "".join(lines))
