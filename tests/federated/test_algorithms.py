@@ -21,7 +21,14 @@ SAMPLES = np.array([1, 2, 3, 4])
 _RNG = np.random.default_rng(0)
 CURVATURES, CENTRES = _RNG.uniform(0.2, 3, (4, SIZE)), 3 + _RNG.normal(size=(4, SIZE))
 OPTIMUM = SAMPLES @ (CURVATURES * CENTRES) / (SAMPLES @ CURVATURES)
-ALGORITHMS = [FedAvg(), FedProx(mu=0.5), FedAvgM(), FedAdam(learning_rate=0.3), Scaffold()]
+SLOW = {"beta_1": 0.5, "beta_2": 0.99}
+ALGORITHMS = [
+    FedAvg(),
+    FedProx(mu=0.5),
+    FedAvgM(momentum=0.5),
+    FedAdam(learning_rate=0.3, tau=1e-3, **SLOW),
+    Scaffold(),
+]
 
 
 class Quadratics:
@@ -57,7 +64,7 @@ def miss(federation, wanted=OPTIMUM):
     return np.sqrt(np.mean((federation.server.models - wanted) ** 2))
 
 
-@pytest.mark.parametrize("algorithm", [FedAvg(), FedAvgM()])
+@pytest.mark.parametrize("algorithm", [FedAvg(), FedAvgM(momentum=0.5)])
 def test_averaging_settles_where_local_steps_drift_to(algorithm):
     pulls = 1 - (1 - RATE * CURVATURES) ** STEPS
     drifted = SAMPLES @ (pulls * CENTRES) / (SAMPLES @ pulls)
@@ -141,7 +148,10 @@ def test_a_resumed_run_is_the_same_bit_for_bit(algorithm, kind, tmp_path):
     assert np.array_equal(second.server.models, whole.server.models)
 
 
-@pytest.mark.parametrize("algorithm", [FedAvgM(momentum=0, learning_rate=2.2), FedAdam(tau=1e-4)])
+@pytest.mark.parametrize(
+    "algorithm",
+    [FedAvgM(momentum=0, learning_rate=2.2), FedAdam(learning_rate=0.01, tau=1e-4, **SLOW)],
+)
 def test_large_server_steps_keep_the_vehicles_together_over_the_air(algorithm):
     exact, heard = (play(algorithm, own, 60).server.models for own in (Ideal(), AirComp()))
     assert np.abs(heard - exact).max() < 0.02

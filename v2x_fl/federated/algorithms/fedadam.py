@@ -24,10 +24,10 @@ class FedAdam(Algorithm):
         tau: τ. Updates far below it are only scaled, by η/τ.
     """
 
-    learning_rate: Positive = 0.01
-    beta_1: _Decay = 0.5
-    beta_2: _Decay = 0.99
-    tau: Positive = 1e-3
+    learning_rate: Positive = 0.04
+    beta_1: _Decay = 0.1
+    beta_2: _Decay = 0.9
+    tau: Positive = 0.025
 
     def server_step(self, update: FloatArray, state: State) -> FloatArray:
         """The step is η √(1 − β₂ⁿ) / (1 − β₁ⁿ) · m / (√v + τ), with n = 2 at the first."""

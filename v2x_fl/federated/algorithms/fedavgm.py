@@ -18,7 +18,7 @@ class FedAvgM(Algorithm):
         learning_rate: η, the server's.
     """
 
-    momentum: Annotated[Share, Field(lt=1)] = 0.5
+    momentum: Annotated[Share, Field(lt=1)] = 0.2
     learning_rate: Positive = 1.0
 
     def server_step(self, update: FloatArray, state: State) -> FloatArray:
