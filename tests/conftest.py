@@ -1,6 +1,9 @@
+import fcntl
+import gc
 import os
 import sys
 import tempfile
+from pathlib import Path
 
 import pytest
 from support import succeed
@@ -18,6 +21,12 @@ collect_ignore_glob = (
 )
 
 
+def pytest_collection_finish():
+    """Each full collection would walk all that torch and Matplotlib have imported."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
 def pytest_runtest_setup(item):
     if _PAST_3_12 and item.get_closest_marker("python312"):
         pytest.skip("scripts/check_package runs it, on Python 3.12")
@@ -27,7 +36,9 @@ def pytest_runtest_setup(item):
 def smoke_run(tmp_path_factory):
     """A finished run with its data. Tests must not change it."""
     out = tmp_path_factory.mktemp("smoke")
-    succeed("run", "experiment=smoke", "device=cpu", f"out={out}")
+    with Path(__file__).open() as lock:  # so that one worker compiles the kernels, and not both
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        succeed("run", "experiment=smoke", "device=cpu", f"out={out}")
     return out
 
 

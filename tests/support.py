@@ -7,6 +7,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -41,10 +42,15 @@ def oracle(module):
 
 def build(key, *overrides):
     """What conf/ makes of one top-level key."""
+    return instantiate(_composed(overrides)[key], _convert_="all")
+
+
+@cache
+def _composed(overrides):
     config = Request("run", overrides).compose()
     with open_dict(config):
         del config.training.proximal_mu  # the options turn it into an algorithm
-    return instantiate(config[key], _convert_="all")
+    return config
 
 
 def succeed(*words):

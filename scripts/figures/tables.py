@@ -95,7 +95,6 @@ def diverse():
         "Each vehicle alone": runs(f"{ALONE} training.steps=24", DIVERSE),
         "Pooled": runs(f"{ALONE} training.pooled=true executor.threads_per_update=1", DIVERSE),
         "Federated, on 1% of the frames": runs("keep_labels=4", DIVERSE),
-        "Federated, with `local_rounds=20`": runs("local_rounds=20", DIVERSE),
     }
     places = {"home": "At home", "worst": "Worst at home", "away": "In others' regions"}
     places |= {"unseen": "Unseen town"}

@@ -74,9 +74,14 @@ def test_the_configs_and_the_folder_give_the_runs_own_detections(run, tools):
     np.testing.assert_allclose(scores[:5], ours.scores[:5], atol=1e-5)
     np.testing.assert_allclose(boxes[0], ours.boxes[0] + lift_m, atol=1e-3)
     assert names[0] == ours.names[0]
-    seen = frame.boxes[contain(frame.boxes + lift_m, points).any(axis=1)]
-    assert 0 < len(seen) < len(frame.boxes)
-    np.testing.assert_allclose(labels_of(root, frame.id)[0], seen + lift_m, atol=1e-4)
+    left_out = 0
+    for own in run.dataset().frames("car", "val"):
+        is_seen = contain(own.boxes + lift_m, np.load(root / f"points/{own.id}.npy")).any(axis=1)
+        left_out += (~is_seen).sum()
+        np.testing.assert_allclose(
+            labels_of(root, own.id)[0], own.boxes[is_seen] + lift_m, atol=1e-4
+        )
+    assert left_out
     assert (layers["LAYER_STRIDES"], layers["UPSAMPLE_STRIDES"]) == ([2, 2, 2], [1, 2, 4])
 
 

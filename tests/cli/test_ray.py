@@ -80,7 +80,7 @@ def test_two_nodes_label_as_threads_do(cluster, platoon_data, tmp_path):
     assert v2x_fl.open_run(tmp_path / "ray").labels["pass"].max() > 0
 
 
-def test_killed_workers_change_nothing(cluster, tmp_path):
+def test_killed_workers_change_nothing(cluster, tmp_path, monkeypatch, caplog):
     def train(*words, deaths=0, status=0):
         for number in range(deaths):
             (tmp_path / f"deaths/{number}").touch()
@@ -89,12 +89,15 @@ def test_killed_workers_change_nothing(cluster, tmp_path):
         return said
 
     (tmp_path / "deaths").mkdir()
-    train("out=calm")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(Path(__file__).parent)
+    succeed(*FRAGILE, "out=calm")
     train(*cluster, "out=retried", deaths=2)
     assert results(tmp_path / "retried") == results(tmp_path / "calm")
     words = [*cluster, "executor.retries=0", "checkpoint_every_s=0", "out=resumed"]
     assert "could not finish a job" in train(*words, deaths=1, status=1)
-    assert "Resuming after round" in train("out=resumed")
+    succeed(*FRAGILE, "out=resumed")
+    assert "Resuming after round" in caplog.text
     assert results(tmp_path / "resumed") == results(tmp_path / "calm")
 
 
