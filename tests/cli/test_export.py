@@ -47,7 +47,10 @@ def configs(tools):
 
 
 def labels_of(root, frame_id):
-    rows = [line.strip().split(" ") for line in (root / f"labels/{frame_id}.txt").open()]
+    rows = [
+        line.strip().split(" ")
+        for line in (root / f"labels/{frame_id}.txt").read_text().splitlines()
+    ]
     return np.array([row[:-1] for row in rows], np.float32)[:, :7], [row[-1] for row in rows]
 
 
