@@ -8,7 +8,7 @@ from numba import prange
 from torch import Tensor
 
 from v2x_fl.common.arrays import FloatArray, kernel
-from v2x_fl.detector.ops.cpu.threads import in_parts, parallel_kernel, part_count, signed
+from v2x_fl.detector.ops.cpu.threads import in_parts, parallel_kernel, part_count, share, signed
 from v2x_fl.detector.ops.layers import Norm
 
 _BLOCK = 128  # rows summed in float32, before the sum moves on to float64
@@ -73,13 +73,8 @@ class _NormRelu(torch.autograd.Function):
 
 
 @kernel
-def _share(part: int, parts: int, rows: int) -> tuple[int, int]:
-    return rows * part // parts, rows * (part + 1) // parts
-
-
-@kernel
 def _moments(part: int, parts: int, x: FloatArray, cells: FloatArray, sums: FloatArray) -> None:
-    first, end = _share(part, parts, len(x))
+    first, end = share(part, parts, len(x))
     for start in range(first, end, _BLOCK):
         block = np.zeros((2, x.shape[1]), np.float32)
         for r in range(start, min(start + _BLOCK, end)):
@@ -92,7 +87,7 @@ def _moments(part: int, parts: int, x: FloatArray, cells: FloatArray, sums: Floa
 
 @kernel
 def _apply(part: int, parts: int, x: FloatArray, line: FloatArray, out: FloatArray) -> None:
-    first, end = _share(part, parts, len(x))
+    first, end = share(part, parts, len(x))
     for r in range(first, end):
         for c in range(x.shape[1]):
             y = line[0, c] * x[r, c] + line[1, c]
@@ -103,7 +98,7 @@ def _apply(part: int, parts: int, x: FloatArray, line: FloatArray, out: FloatArr
 def _gradient_sums(
     part: int, parts: int, x: FloatArray, g: FloatArray, line: FloatArray, sums: FloatArray
 ) -> None:
-    first, end = _share(part, parts, len(x))
+    first, end = share(part, parts, len(x))
     for start in range(first, end, _BLOCK):
         block = np.zeros((2, x.shape[1]), np.float32)
         for r in range(start, min(start + _BLOCK, end)):
@@ -125,7 +120,7 @@ def _gradient(
     shared: FloatArray,
     out: FloatArray,
 ) -> None:
-    first, end = _share(part, parts, len(x))
+    first, end = share(part, parts, len(x))
     for r in range(first, end):
         n = cells[r]
         for c in range(x.shape[1]):

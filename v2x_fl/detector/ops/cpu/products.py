@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 
 from v2x_fl.common.arrays import IntArray
 from v2x_fl.detector.ops.cpu import tiles
-from v2x_fl.detector.ops.cpu.simd import LANES, MULTIPLIES_BFLOAT16
+from v2x_fl.detector.ops.cpu.simd import LANES, MULTIPLIES_BFLOAT16, ROWS
 from v2x_fl.detector.ops.cpu.threads import in_parts, part_count
 
 
@@ -70,9 +70,7 @@ class _Convolve(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             to_features = _product(gradient, weights, rules.reversed(), transposed=True)
         offsets, depth, width = weights.shape
-        sums = torch.zeros(
-            part_count(), offsets, depth + -depth % tiles.ROWS, width + -width % LANES
-        )
+        sums = torch.zeros(part_count(), offsets, depth + -depth % ROWS, width + -width % LANES)
         factors = (_values(features), _values(gradient), _words(features)[:0])
         in_parts(
             tiles.outer_products,
@@ -87,7 +85,8 @@ class _Convolve(torch.autograd.Function):
 
 def _product(features: Tensor, weights: Tensor, rules: Rules, transposed: bool) -> Tensor:
     width, x = weights.shape[1 if transposed else 2], _words(features)
-    panels = np.zeros((len(weights), -(-width // LANES), x.shape[1], LANES), x.dtype)
+    # From torch, which aligns them with the cache's lines.
+    panels = torch.zeros(len(weights), -(-width // LANES), x.shape[1], LANES).numpy().view(x.dtype)
     values = _values(weights)
     in_parts(tiles.pack, tiles.pack_in_parts, values, transposed, panels.view(values.dtype))
     out = torch.zeros(rules.output_rows, panels.shape[1] * LANES)

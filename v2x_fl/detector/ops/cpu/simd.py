@@ -21,7 +21,8 @@ else:
     from numba.extending import intrinsic
 
 _FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else get_host_cpu_features()
-LANES = 32 if "+avx512f" in _FEATURES else 8  # eight such vectors must fit in the registers
+# A tile of ROWS vectors fills most of the registers. A vector is two of them wide.
+ROWS, LANES = (8, 32) if "+avx512f" in _FEATURES else (6, 16)
 MULTIPLIES_BFLOAT16 = "+avx512bf16" in _FEATURES
 _LLVM_VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS, _LANE = ir.Constant(_LLVM_VECTOR, None), ir.IntType(32)
@@ -42,10 +43,17 @@ register_model(_VectorType)(_VectorModel)
 _VECTOR = _VectorType("float32_lanes")
 
 
+def _data(context: Any, builder: Any, array_type: Any, array: Any) -> Any:
+    return context.make_array(array_type)(context, builder, array).data
+
+
+def _cast(builder: Any, data: Any, offset: Any, target: Any) -> Any:
+    return builder.bitcast(builder.gep(data, [offset]), target.as_pointer())
+
+
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, target: Any) -> Any:
     """To the element that the first two arguments, an array and an offset, name."""
-    data = context.make_array(signature.args[0])(context, builder, args[0]).data
-    return builder.bitcast(builder.gep(data, [args[1]]), target.as_pointer())
+    return _cast(builder, _data(context, builder, signature.args[0], args[0]), args[1], target)
 
 
 @intrinsic
@@ -86,20 +94,50 @@ def add_into(typing_context: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def multiply_add(typing_context: Any, array: Any, offset: Any, vector: Any, total: Any) -> Any:
-    """array[offset] · vector + total"""
+def tile_product(typing_context: Any, a: Any, rows: Any, steps: Any, b: Any, b_at: Any) -> Any:
+    """A vector for each of the tuple `rows`: Σ_d a[row + d·a_step] · b[b_at + d·b_step :][:LANES].
+
+    `steps` is (a_step, b_step, how many d).
+    """
+    multiply_add = _sum_of_pairs if a.dtype == types.int32 else _multiply_add
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        scalar = builder.load(_pointer(context, builder, signature, args, ir.FloatType()))
-        spread = _lanes(builder, builder.insert_element(_ZEROS, scalar, _LANE(0)), [0] * LANES)
-        if array.dtype == types.int32:
-            return _sum_of_pairs(builder, spread, args[2], args[3])
-        function_type = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR] * 3)
-        name = f"llvm.fmuladd.v{LANES}f32"
-        function = cgutils.get_or_insert_function(builder.module, function_type, name)
-        return builder.call(function, [spread, args[2], args[3]])
+        left, right = (_data(context, builder, signature.args[i], args[i]) for i in (0, 3))
+        starts = [builder.gep(left, [row]) for row in cgutils.unpack_tuple(builder, args[1])]
+        a_step, b_step, depth = cgutils.unpack_tuple(builder, args[2])
+        sums = [cgutils.alloca_once_value(builder, _ZEROS) for _ in starts]
+        with cgutils.for_range(builder, depth) as loop:
+            at_a, at_b = (builder.mul(loop.index, step) for step in (a_step, b_step))
+            pointer = _cast(builder, right, builder.add(args[4], at_b), _LLVM_VECTOR)
+            vector = builder.load(pointer, align=4)
+            for start, total in zip(starts, sums, strict=True):
+                word = builder.load(_cast(builder, start, at_a, ir.FloatType()))
+                first = builder.insert_element(_ZEROS, word, _LANE(0))
+                factors = _lanes(builder, first, [0] * LANES), vector
+                builder.store(multiply_add(builder, *factors, builder.load(total)), total)
+        return context.make_tuple(builder, signature.return_type, list(map(builder.load, sums)))
 
-    return _VECTOR(array, types.intp, _VECTOR, _VECTOR), emit
+    tuples = (types.UniTuple(types.intp, count) for count in (len(rows), 3))
+    return types.UniTuple(_VECTOR, len(rows))(a, *tuples, b, types.intp), emit
+
+
+@intrinsic
+def tile_rows(typing_context: Any, array: Any, offset: Any) -> Any:
+    """array[offset : offset + ROWS] as a tuple, which stays in registers."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = context.get_value_type(signature.return_type)
+        return builder.load(_pointer(context, builder, signature, args, target))
+
+    return types.UniTuple(array.dtype, ROWS)(array, types.intp), emit
+
+
+def _multiply_add(builder: Any, *operands: Any) -> Any:
+    function_type = ir.FunctionType(_LLVM_VECTOR, [_LLVM_VECTOR] * 3)
+    name = f"llvm.fmuladd.v{LANES}f32"
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, function_type, name), operands
+    )
 
 
 def _sum_of_pairs(builder: Any, *operands: Any) -> Any:

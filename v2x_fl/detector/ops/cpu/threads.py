@@ -9,6 +9,8 @@ from typing import Any
 import numba
 import torch
 
+from v2x_fl.common.arrays import kernel
+
 MOST_PARTS = 16
 # prange counts unsigned, which would compile each kernel a second time.
 signed: Callable[[int], int] = numba.int64
@@ -23,6 +25,12 @@ def parallel_kernel[Function: Callable[..., Any]](function: Function) -> Functio
 def part_count() -> int:
     """How many threads a kernel is split over: torch's number, up to MOST_PARTS."""
     return min(torch.get_num_threads(), MOST_PARTS, numba.config.NUMBA_NUM_THREADS)
+
+
+@kernel
+def share(part: int, parts: int, count: int) -> tuple[int, int]:
+    """The first of `count` things that this part takes, and the end."""
+    return count * part // parts, count * (part + 1) // parts
 
 
 def in_parts(serial: Callable[..., None], parallel: Callable[..., None], *arguments: Any) -> None:

@@ -17,9 +17,8 @@ from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.ops.cpu.maps import Map
-from v2x_fl.detector.ops.cpu.simd import LANES, add_into, load, store, zero
-from v2x_fl.detector.ops.cpu.threads import in_parts, parallel_kernel, signed
-from v2x_fl.detector.ops.cpu.tiles import ROWS, tile_product
+from v2x_fl.detector.ops.cpu.simd import LANES, add_into, load, store, tile_product, zero
+from v2x_fl.detector.ops.cpu.threads import in_parts, parallel_kernel, share, signed
 
 _IN, _OUT = 6, 4
 
@@ -54,32 +53,56 @@ def convolve_in_patches(features: Tensor, weight: Tensor, source: Map, target: M
     assert features.shape == (len(source.cells_per_row), weight.shape[1])  # kernels check no bounds
     padded = np.pad(source.rows, ((0, 0), (1, _OUT), (1, _OUT)), constant_values=-1)
     inputs, outputs = _patches(padded, target.rows, len(target.cells_per_row))
-    # The transformed patches are rows of a (36, patches, channels) array.
-    spectra = np.arange(inputs.size, dtype=np.int32).reshape(_IN**2, -1).T.copy()
-    x = _Transform.apply(features, _B_T, inputs, spectra, spectra.size)
-    filters = _G_BOTH_WAYS @ weight.permute(2, 3, 1, 0).reshape(9, -1)
-    depth = weight.shape[1]
-    x = (x.view(_IN**2, -1, depth) @ filters.view(_IN**2, depth, -1)).flatten(0, 1)
-    return _Transform.apply(x, _A_T, spectra, outputs, len(target.cells_per_row))
+    return _Convolve.apply(features, weight, inputs, outputs, len(target.cells_per_row))
 
 
-class _Transform(torch.autograd.Function):
-    """For each patch X of rows `sources`, add M X Mᵀ to the rows `targets` of `rows` new ones."""
+class _Convolve(torch.autograd.Function):
+    """Transformed patches and filters are (36, patches or out, channels): 36 matrix products."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, matrix: FloatArray, sources: IntArray, targets: IntArray, rows: int
+        ctx: Any, features: Tensor, weight: Tensor, inputs: IntArray, outputs: IntArray, rows: int
     ) -> Tensor:
-        ctx.transposed = matrix.T, targets, sources, len(x)
-        out, tall = torch.zeros(rows, x.shape[1]), np.zeros((ROWS, matrix.shape[1]), np.float32)
-        tall[: len(matrix)] = matrix
-        arguments = x.detach().contiguous().numpy(), tall, len(matrix), sources, targets
-        in_parts(_transform, _transform_in_parts, *arguments, out.numpy())
-        return out
+        patches = _from_rows(features, inputs, _B_T)
+        filters = (_G_BOTH_WAYS @ weight.reshape(-1, 9).T).unflatten(1, weight.shape[:2])
+        ctx.save_for_backward(patches, filters)
+        ctx.saved = inputs, outputs, features.shape
+        out = torch.empty(rows, len(weight))
+        return _to_rows(patches @ filters.mT, outputs, _A_T, out, adds=False)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return _Transform.apply(gradient, *ctx.transposed), None, None, None, None
+        (patches, filters), (inputs, outputs, shape) = ctx.saved_tensors, ctx.saved
+        products = _from_rows(gradient, outputs, _A_T.T)
+        to_weight = (_G_BOTH_WAYS.T @ (products.mT @ patches).flatten(1)).T
+        to_features = _to_rows(products @ filters, inputs, _B_T.T, torch.zeros(shape), adds=True)
+        return to_features, to_weight.reshape(*filters.shape[1:], 3, 3), None, None, None
+
+
+def _from_rows(x: Tensor, sources: IntArray, matrix: FloatArray) -> Tensor:
+    out = torch.empty(_IN**2, len(sources), x.shape[1])
+    _transformed(x, sources, matrix, _in_turn(len(sources)), out, adds=False)
+    return out
+
+
+def _to_rows(x: Tensor, targets: IntArray, matrix: FloatArray, out: Tensor, adds: bool) -> Tensor:
+    _transformed(x, _in_turn(len(targets)), matrix, targets, out, adds)
+    return out
+
+
+def _in_turn(patches: int) -> IntArray:
+    """Each patch's rows in a (36, patches, channels) array."""
+    return np.arange(_IN**2 * patches, dtype=np.int32).reshape(_IN**2, -1).T.copy()
+
+
+def _transformed(
+    x: Tensor, sources: IntArray, matrix: FloatArray, targets: IntArray, out: Tensor, adds: bool
+) -> None:
+    square = np.zeros((_IN, _IN), np.float32)
+    square[: len(matrix), : matrix.shape[1]] = matrix
+    x, out = (own.detach().contiguous().flatten(0, -2) for own in (x, out))
+    arguments = x.numpy(), sources, square, *matrix.shape, targets, out.numpy(), adds
+    in_parts(_transform, _transform_in_parts, *arguments)
 
 
 @kernel
@@ -110,41 +133,45 @@ def _transform(
     part: int,
     parts: int,
     x: FloatArray,
+    sources: IntArray,
     matrix: FloatArray,
     size: int,
-    sources: IntArray,
+    depth: int,
     targets: IntArray,
     out: FloatArray,
+    adds: bool,
 ) -> None:
-    """`matrix` has `size` rows that count. Patches overlap, so each part owns some channels."""
-    depth, width = matrix.shape[1], x.shape[1]
-    first, end = (
-        width // LANES * part // parts * LANES,
-        width // LANES * (part + 1) // parts * LANES,
-    )
-    rows = (0, depth, 2 * depth, 3 * depth, 4 * depth, 5 * depth, 6 * depth, 7 * depth)
-    patch, half = (
-        np.empty((depth**2, width), np.float32),
-        np.empty((ROWS, depth, LANES), np.float32),
-    )
-    for p in range(len(sources)):
+    """M X Mᵀ of each patch X of rows `sources`, into rows `targets`. M is matrix[:size, :depth].
+
+    Where it `adds`, patches overlap, so each part owns some channels and not some patches.
+    """
+    width, rows = x.shape[1], (0, _IN, 2 * _IN, 3 * _IN, 4 * _IN, 5 * _IN)
+    first, end = share(part, parts, width // LANES if adds else len(sources))
+    patches = range(0 if adds else first, len(sources) if adds else end)
+    channels = range(first * LANES if adds else 0, end * LANES if adds else width, LANES)
+    patch, half = np.empty((_IN**2, width), np.float32), np.empty((_IN**2, LANES), np.float32)
+    for p in patches:
         for k in range(depth**2):
-            for c in range(first, end, LANES):
-                store(
-                    patch,
-                    k * width + c,
-                    load(x, sources[p, k] * width + c) if sources[p, k] >= 0 else zero(),
-                )
-        for c in range(first, end, LANES):
+            row = sources[p, k]
+            for c in channels:
+                store(patch, k * width + c, load(x, row * width + c) if row >= 0 else zero())
+        for c in channels:
             for j in range(depth):
-                sums = tile_product(matrix, rows, 1, patch, j * width + c, depth * width, depth)
-                for i in range(ROWS):
+                sums = tile_product(matrix, rows, (1, depth * width, depth), patch, j * width + c)
+                for i in range(_IN):
                     store(half, (i * depth + j) * LANES, sums[i])
             for i in range(size):
-                sums = tile_product(matrix, rows, 1, half, i * depth * LANES, LANES, depth)
+                sums = tile_product(matrix, rows, (1, LANES, depth), half, i * depth * LANES)
                 for j in range(_IN):
-                    if j < size and targets[p, i * size + j] >= 0:
-                        add_into(out, targets[p, i * size + j] * width + c, sums[j])
+                    store(patch, (i * size + j) * width + c, sums[j])
+        for k in range(size**2):
+            row = targets[p, k]
+            if row >= 0:
+                for c in channels:
+                    if adds:
+                        add_into(out, row * width + c, load(patch, k * width + c))
+                    else:
+                        store(out, row * width + c, load(patch, k * width + c))
 
 
 @parallel_kernel
