@@ -23,6 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
 from v2x_fl.pipeline.config.overrides import key_of, with_literal_path
+from v2x_fl.pipeline.config.repository import OUR_PACKAGE, Repository
 from v2x_fl.pipeline.config.sources import (
     OUR_CONFIGS,
     STORED,
@@ -89,7 +90,7 @@ class Request:
     def for_hydra(self) -> tuple[Hydra, str, list[str]]:
         """Hydra with our search path, the name of the config to compose, and its overrides."""
         register_sources()
-        search, stored = create_config_search_path("pkg://v2x_fl.conf"), self._stored()
+        search, stored = create_config_search_path(OUR_PACKAGE), self._stored()
         for folder, before in ((self.config_path, "main"), (self.config_dir, "schema")):
             if folder and not folder.is_dir():
                 raise UserError(f"The config folder {folder} does not exist.")
@@ -108,7 +109,9 @@ class Request:
             words.insert(0, f"experiment={STORED}")
         elif self.config_name:
             name = self.config_name
-        return Hydra(f"v2x-fl {self.command}", ConfigLoaderImpl(search)), name, words
+        loader = ConfigLoaderImpl(search)
+        loader.repository = Repository(search)
+        return Hydra(f"v2x-fl {self.command}", loader), name, words
 
     def compose(self) -> DictConfig:
         """The whole config, with its references unresolved."""
