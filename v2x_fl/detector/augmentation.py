@@ -15,6 +15,7 @@ from v2x_fl.geometry.overlap import iou, suppress
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.geometry.road import raised, road_plane
 
+MIN_TAUGHT_POINTS = 5  # to teach from an object, or to paste it
 _WAVE_PER_M = 2 * np.pi / 35  # hills are 25 m apart at the least
 _WINDOWS = (0.64, 0.92)  # shares of a box's height
 

@@ -7,11 +7,10 @@ import numpy as np
 
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.anchors import HEADINGS_RAD, MATCH_IOU, PUBLISHED_SHAPES
-from v2x_fl.detector.augmentation import Augmentation
+from v2x_fl.detector.augmentation import MIN_TAUGHT_POINTS, Augmentation
 from v2x_fl.detector.pointpillars.config import PointPillarsConfig
 from v2x_fl.detector.second.config import SecondConfig
 
-MIN_POINTS = 5  # of an object that is pasted
 _FEATURES = ["x", "y", "z", "intensity"]
 
 
@@ -63,7 +62,7 @@ def dataset_yaml(
 
     Args:
         names: every class in its labels, each of which the scoring looks up.
-        pastable: how many train objects of each class hold `MIN_POINTS`.
+        pastable: how many train objects of each class hold `MIN_TAUGHT_POINTS`.
     """
     turn_rad = float(np.radians(augmentation.max_turn_deg))
     fill_to = {name: augmentation.fill_to.get(name, 0) for name in config.classes}
@@ -74,7 +73,9 @@ def dataset_yaml(
     pasting = {
         "NAME": "gt_sampling",
         "DB_INFO_PATH": ["custom_dbinfos_train.pkl"],
-        "PREPARE": {"filter_by_min_points": [f"{name}:{MIN_POINTS}" for name in config.classes]},
+        "PREPARE": {
+            "filter_by_min_points": [f"{name}:{MIN_TAUGHT_POINTS}" for name in config.classes]
+        },
         # Its sampler raises on a class with fewer than two objects.
         "SAMPLE_GROUPS": [f"{name}:{n}" for name, n in fill_to.items() if n and pastable[name] > 1],
         "LIMIT_WHOLE_SCENE": True,

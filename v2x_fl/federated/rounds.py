@@ -11,6 +11,7 @@ from torch import nn
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import CPU, Compute
+from v2x_fl.common.jobs import Map
 from v2x_fl.common.memory import return_freed_memory
 from v2x_fl.common.seeding import generator
 from v2x_fl.errors import UserError
@@ -18,7 +19,7 @@ from v2x_fl.federated.aggregators import Alone
 from v2x_fl.federated.algorithms import Algorithm, FedAvg
 from v2x_fl.federated.client import LocalTrainer, Vehicle
 from v2x_fl.federated.client_states import ClientStateStore
-from v2x_fl.federated.executors.interface import Map, in_turn
+from v2x_fl.federated.executors.interface import in_turn
 from v2x_fl.federated.interface import Aggregator
 from v2x_fl.federated.parameters import layout_of, to_vector
 from v2x_fl.federated.private_state import pack

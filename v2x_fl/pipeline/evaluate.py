@@ -4,7 +4,7 @@ import itertools
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
@@ -64,7 +64,7 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         log_conventions(fleet)
     _check(fleet, region, options, run)
     by_name = {folder.name: folder for folder in fleet}
-    common = options.common or set(record.vehicles) != set(by_name)
+    common = options.common or _lack_own_folders(record.vehicles, by_name)
     frames_scored: dict[str, Any] = {
         "fingerprint": fleet_fingerprint(fleet),
         "scans": {folder.name: folder.scan_checksum(options.split) for folder in fleet},
@@ -92,7 +92,7 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         job = _Job(
             load,
             config.classes,
-            _paired(record.vehicles, fleet, options.common),
+            _paired(record.vehicles, fleet, common),
             evaluator,
             options,
         )
@@ -113,8 +113,13 @@ def _paired(
 ) -> dict[str, Sequence[KittiFolder]]:
     """The folders that each vehicle's model is scored on: its own, if all have one."""
     by_name = {folder.name: folder for folder in fleet}
-    common = common or set(vehicles) != set(by_name)
+    common = common or _lack_own_folders(vehicles, by_name)
     return {name: fleet if common else [by_name[name]] for name in vehicles}
+
+
+def _lack_own_folders(vehicles: Iterable[str], folders: Iterable[str]) -> bool:
+    """As on another fleet's data, or in a pooled run, which has one model."""
+    return set(vehicles) != set(folders)
 
 
 def _check(
@@ -147,7 +152,7 @@ def _is_own(frames_scored: dict[str, Any], run: Run, options: EvaluateOptions) -
         "fingerprint": record.fingerprint,
         "split": "val",
         "region": record.region.model_dump(mode="json"),
-        "common": set(record.vehicles) != set(record.fingerprint),  # a pooled run has one model
+        "common": _lack_own_folders(record.vehicles, record.fingerprint),
         **({"scans": record.scans["val"]} if record.scans else {}),
     }
     if edited := dict(frames_scored["sources"].items() - (record.sources or {}).items()):

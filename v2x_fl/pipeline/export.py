@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import yaml
 
+from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.files import write_whole
-from v2x_fl.detector.augmentation import Augmentation
+from v2x_fl.detector.augmentation import MIN_TAUGHT_POINTS, Augmentation
 from v2x_fl.detector.interface import Detector, assumed_height_m, lift_m, lifted
 from v2x_fl.detector.openpcdet import export_checkpoint
-from v2x_fl.detector.openpcdet_config import MIN_POINTS, dataset_yaml, model_yaml
+from v2x_fl.detector.openpcdet_config import dataset_yaml, model_yaml
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.boxes import count_inside
 from v2x_fl.kitti.conventions import DatasetOptions
@@ -94,11 +95,8 @@ def _write_frames(
             "%s: %d frames have no labels, and are left out.", folder.name, len(folder.unlabelled)
         )
     write_splits(root, splits)
-    train, names, pastable = set(splits["train"]), {DONT_CARE}, Counter[str]()
-    taught, last_train_id = (
-        set[str](),
-        next((i for i in folder.ids("all")[::-1] if i in train), None),
-    )
+    train, names, taught, pastable = set(splits["train"]), {DONT_CARE}, set[str](), Counter[str]()
+    last_train_id = next((i for i in folder.ids("all")[::-1] if i in train), None)
     if marked := sorted(folder.model_labelled):
         write_whole(root / "MODEL-LABELLED.txt", "\n".join([_MODEL_LABELLED, *marked, ""]))
     for frame in (Frame(folder, frame_id) for frame_id in folder.annotations):
@@ -111,13 +109,18 @@ def _write_frames(
         names.update(seen)
         if frame.id in train:
             taught.update(seen)
-            pastable.update(frame.names[held >= MIN_POINTS].tolist())
-        # OpenPCDet raises on a class that no train frame has, and on a file without rows.
-        if frame.id == last_train_id:
+            pastable.update(frame.names[held >= MIN_TAUGHT_POINTS].tolist())
+        if frame.id == last_train_id:  # OpenPCDet raises on a class that no train frame has
             rows += [(_OUT_OF_RANGE_BOX, own) for own in model.config.classes if own not in taught]
-        rows = rows or [(_OUT_OF_RANGE_BOX, DONT_CARE)]
-        lines = (" ".join([*(f"{value:.5f}" for value in box), name]) + "\n" for box, name in rows)
-        write_whole(root / "labels" / f"{frame.id}.txt", "".join(lines))
-        np.save(encoded := io.BytesIO(), lifted(frame.labelled_points, lift))
-        write_whole(root / "points" / f"{frame.id}.npy", encoded.getvalue())
+        _write_frame(root, frame.id, lifted(frame.labelled_points, lift), rows)
     return names, pastable
+
+
+def _write_frame(
+    root: Path, frame_id: str, points: FloatArray, rows: list[tuple[Any, str]]
+) -> None:
+    rows = rows or [(_OUT_OF_RANGE_BOX, DONT_CARE)]  # OpenPCDet raises on a file without rows
+    lines = (" ".join([*(f"{value:.5f}" for value in box), name]) + "\n" for box, name in rows)
+    write_whole(root / "labels" / f"{frame_id}.txt", "".join(lines))
+    np.save(encoded := io.BytesIO(), points)
+    write_whole(root / "points" / f"{frame_id}.npy", encoded.getvalue())

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from v2x_fl.common.files import digest, replacing_file, write_csv, write_whole
+from v2x_fl.common.jobs import Map
 from v2x_fl.cooperation.exchange import JITTER_S, MEMORY_S, Detect, Exchange, Found, clock_ms
 from v2x_fl.cooperation.interface import Fusion
 from v2x_fl.detector.interface import Detections, Detector, assumed_height_m, checked
@@ -29,7 +30,6 @@ from v2x_fl.evaluation.joint import (
     scored_frames,
 )
 from v2x_fl.evaluation.scores import Scores
-from v2x_fl.federated.executors.interface import Map
 from v2x_fl.kitti.dataset import Frame, Instant
 from v2x_fl.kitti.labels import Labels
 from v2x_fl.kitti.scans import scan_digest

@@ -1,14 +1,15 @@
 """One pass of labelling over a fleet: each vehicle's work, and the messages between them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import Compute
+from v2x_fl.common.jobs import Map
 from v2x_fl.cooperation.labelling.consensus import agreed_labels
 from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE, ModelLabels, OwnFrames
@@ -18,9 +19,6 @@ from v2x_fl.detector.interface import Detector, assumed_height_m
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.kitti.labels import SCORED
 from v2x_fl.wireless.ledger import Ledger
-
-# Gives work(shared, *job) for each job, in order.
-Map = Callable[[Callable[..., Any], Any, Iterable[tuple[Any, ...]]], Iterator[Any]]
 
 _LEAST_SCORE = 0.1  # of a detection that is followed
 _LONE_FRAMES_A_JOB = 64

@@ -1,19 +1,15 @@
 """What the rounds need of a way to run the vehicles' work side by side."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
+from v2x_fl.common.jobs import Jobs, Map, Work
 from v2x_fl.common.settings import Device, Precision
 
 if TYPE_CHECKING:
     from v2x_fl.common.compute import Compute
-
-Work = Callable[..., Any]
-Jobs = Iterable[tuple[Any, ...]]
-# Gives work(shared, *job) for each job, in order. Jobs are drawn only as workers come free.
-Map = Callable[[Work, Any, Jobs], Iterator[Any]]
 
 
 @runtime_checkable

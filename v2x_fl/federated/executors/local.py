@@ -9,9 +9,10 @@ import torch
 
 from v2x_fl.common.blas import one_blas_thread
 from v2x_fl.common.compute import Compute
+from v2x_fl.common.jobs import Jobs, Map, Work
 from v2x_fl.common.settings import Device, PositiveCount, Precision, Settings
 from v2x_fl.errors import UserError
-from v2x_fl.federated.executors.interface import Jobs, Map, Work, in_turn, prefetched
+from v2x_fl.federated.executors.interface import in_turn, prefetched
 
 
 class LocalExecutor(Settings):

@@ -19,10 +19,11 @@ from pydantic import Field
 
 from v2x_fl.common.compute import Compute
 from v2x_fl.common.extras import require
+from v2x_fl.common.jobs import Jobs, Map, Work
 from v2x_fl.common.memory import REUSING_ENVIRONMENT
 from v2x_fl.common.settings import Count, Device, Positive, PositiveCount, Precision, Settings
 from v2x_fl.errors import UserError
-from v2x_fl.federated.executors.interface import Jobs, Map, Work, prefetched
+from v2x_fl.federated.executors.interface import prefetched
 from v2x_fl.federated.executors.local import using_threads
 
 _CONNECT_S = 5

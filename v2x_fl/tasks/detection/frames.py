@@ -8,7 +8,7 @@ import numpy as np
 
 from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.detector.anchors import PUBLISHED_SHAPES
-from v2x_fl.detector.augmentation import Cutout
+from v2x_fl.detector.augmentation import MIN_TAUGHT_POINTS, Cutout
 from v2x_fl.detector.base_config import AnchorShape, ClassName, DetectorConfig, Objects
 from v2x_fl.detector.interface import lift_m, lifted
 from v2x_fl.errors import UserError
@@ -20,7 +20,6 @@ from v2x_fl.kitti.labels import LOOKALIKES, Names
 from v2x_fl.kitti.layout import Split
 from v2x_fl.kitti.scans import scan_digest
 
-_MIN_POINTS = 5  # to teach from an object, or to paste it
 _MARGIN_M = 0.05  # range noise puts half of a face's points just outside its box
 _MOST_CUTOUTS = 4000  # of each class, spread over the frames
 
@@ -112,7 +111,9 @@ class TrainingFrames:
     ) -> tuple[FloatArray, Objects, list[IntArray]]:
         _, points, names, boxes = frame
         inside = list(points_inside(enlarged(boxes, _MARGIN_M), points))
-        ignored = (np.array(list(map(len, inside))) < _MIN_POINTS) | ~np.isin(names, self._classes)
+        ignored = (np.array(list(map(len, inside))) < MIN_TAUGHT_POINTS) | ~np.isin(
+            names, self._classes
+        )
         numbers = np.full(len(names), -1)
         for number, name in enumerate(self._classes):
             numbers[(names == name) | (names == LOOKALIKES.get(name, name))] = number

@@ -12,8 +12,9 @@ from torch import nn
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.compute import Compute
+from v2x_fl.common.jobs import Map
 from v2x_fl.common.seeding import generator
-from v2x_fl.cooperation.labelling.fleet import Labeller, Map, Pass
+from v2x_fl.cooperation.labelling.fleet import Labeller, Pass
 from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE, ModelLabels, OwnFrames
 from v2x_fl.cooperation.labelling.recording import replay
