@@ -55,6 +55,17 @@ def platoon_data(tmp_path_factory):
     return out
 
 
+@pytest.fixture(scope="module")
+def unrendered_reports(smoke_run):
+    """Reports' figures are built but not rendered, which would be half of a small run's time.
+
+    The shared run comes first, so that its report is whole.
+    """
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("v2x_fl.report.page.encoded", lambda figure, kind: b"")
+        yield
+
+
 @pytest.fixture
 def one_thread():
     """spconv's sums are wrong on a CPU with more."""

@@ -12,6 +12,8 @@ import v2x_fl
 from v2x_fl.detector.openpcdet import import_checkpoint
 from v2x_fl.geometry.boxes import contain
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 OPTIONS = [
     *("experiment=paper", "model=pointpillars", "rounds=1", "training.steps=1"),
     *("model.x_m=[0,25.6]", "model.y_m=[-12.8,12.8]", "model.pillar_m=[0.32,0.32]"),

@@ -16,6 +16,8 @@ from v2x_fl.detector.storage import load_detector
 from v2x_fl.pipeline import round_loop
 from v2x_fl.runs.checkpoints import save_in_turn
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 VEHICLES = [f"vehicle_{k}" for k in range(4)]
 SMOKE = ["experiment=smoke", "device=cpu"]
 

@@ -15,6 +15,8 @@ from support import in_a_process, oracle, results, succeed
 
 import v2x_fl
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 NOWHERE = "http://127.0.0.1:1"
 ENVIRONMENT = os.environ | {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds to loopback

@@ -12,6 +12,8 @@ from support import build, read_csv, results, succeed
 from v2x_fl.cli.main import main
 from v2x_fl.common.locking import locked
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 SMOKE = ["experiment=smoke", "device=cpu"]
 SMALL = [
     "train",

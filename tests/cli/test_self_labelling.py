@@ -13,6 +13,8 @@ from v2x_fl.cli.main import main
 from v2x_fl.federated.parameters import layout_of, to_vector
 from v2x_fl.federated.rounds import Federation
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 SMOKE = ["experiment=smoke", "device=cpu", "executor.threads_per_update=1"]
 # So that the detections of a few steps become labels.
 LOOSE = ["labelling.min_score=0.15", "labelling.pose_noise_m=0.2"]

@@ -8,6 +8,8 @@ from support import in_a_process, oracle, read_csv, results, succeed
 
 from v2x_fl.cli.main import COMMANDS, main
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 SMOKE = ["experiment=smoke", "device=cpu"]
 JOBLIB = ["--multirun", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 # For each command, a sweep and a file that each job writes. `score` and `report` take only paths.

@@ -19,6 +19,8 @@ from v2x_fl.federated.aggregators import AirComp
 from v2x_fl.geometry import Pose, iou
 from v2x_fl.wireless import Scene
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 SCRIPTS = sorted(EXAMPLES.glob("*.py"))
 

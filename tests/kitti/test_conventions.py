@@ -14,6 +14,8 @@ from v2x_fl import UserError
 from v2x_fl.geometry import Pose, boxes, contain, road_z_m
 from v2x_fl.kitti import Calibration, Labels
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 STRAY = "Misc 0 0 0 0 0 0 0 1 1 1 0 1.7 -20 0\n"
 ODD_ROWS = "TrafficLight 0 0 0 1 1 2 2\nDontCare -1 -1 -10 5 5 9 9\n"
 ODD_ROWS += "Marking 0 0 0 1 1 2 2 0 0.2 3 0 1.7 20 0\nTraffic Sign 0 0 0 1 1 2 2 1 1 nan 0 1 9 0\n"

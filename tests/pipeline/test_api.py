@@ -21,6 +21,8 @@ from v2x_fl.geometry import count_inside
 from v2x_fl.tasks import LocalUpdate
 from v2x_fl.wireless import Link
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 SMALL = ["task=regression", "task.vehicles=4", "rounds=3"]
 
 

@@ -12,6 +12,8 @@ from support import in_a_process, oracle, read_csv, succeed
 import v2x_fl
 from v2x_fl.cli.main import main
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 SMALL = ["task=regression", "rounds=2"]
 HEADER, BODY = "# @package _global_\n", "vehicles_per_round: 2\nlink:\n  power_dbm: -90\n"
 LABEL = "Car 0 0 0 590 190 650 240 1.5 1.8 4 2 1.7 20 0"

@@ -20,6 +20,8 @@ import v2x_fl
 from v2x_fl.cli.main import main
 from v2x_fl.runs import components
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 ROOT = Path(__file__).parents[2]
 SMALL = ["task=regression", "task.vehicles=2"]
 COMMAND = [*SMALL, "rounds=4", "link.power_dbm=-50", "aggregator=digital", "seed=3"]

@@ -18,6 +18,8 @@ from v2x_fl.tasks.detection.frames import (
     fit_anchor_shapes,
 )
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 # Without augmentation, and with a smoother box loss, a few frames are soon learned by heart.
 BY_HEART = [
     "rounds=15",

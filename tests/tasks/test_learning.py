@@ -10,6 +10,8 @@ import v2x_fl
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.geometry.road import raised
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 SEED, ROUNDS, LIDAR_HEIGHT_M = 0, 40, 1.7
 REGION = {"x_m": [0, 25.6], "y_m": [-12.8, 12.8]}
 SMALL_NETWORK = {
