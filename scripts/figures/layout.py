@@ -16,14 +16,32 @@ class Cell(NamedTuple):
     style: str = ".1f"
     against: tuple[Job, ...] = ()
 
+    @property
+    def needed(self):
+        return self.jobs + self.against
+
     def text(self, measured):
         """Empty where a command gives no such measure, as one without a radio gives no airtime."""
         ours, theirs = ([measured[str(own)] for own in jobs] for jobs in (self.jobs, self.against))
         keys = [key for key in self.keys if all(key in own for own in ours + theirs)]
         if not theirs:
-            return " / ".join(_shown(fmean(own[key] for own in ours), self.style) for key in keys)
+            return " / ".join(_mean([own[key] for own in ours], self.style) for key in keys)
         gaps = ([a[key] - b[key] for a, b in zip(ours, theirs, strict=True)] for key in keys)
         return " / ".join("{:+.1f} ± {:.1f}".format(*mean_and_interval(own)) for own in gaps)
+
+
+class Sentence(NamedTuple):
+    """Words with a cell in the place of each {}."""
+
+    words: str
+    cells: tuple[Cell, ...]
+
+    @property
+    def needed(self):
+        return tuple(job for cell in self.cells for job in cell.needed)
+
+    def text(self, measured):
+        return self.words.format(*(cell.text(measured) for cell in self.cells))
 
 
 class Table(NamedTuple):
@@ -31,12 +49,12 @@ class Table(NamedTuple):
 
     page: str
     header: tuple[str, ...]
-    rows: list[list[str | Cell]]
+    rows: list[list[str | Cell | Sentence]]
 
     @property
     def jobs(self):
-        cells = (cell for row in self.rows for cell in row if isinstance(cell, Cell))
-        return list(dict.fromkeys(job for cell in cells for job in cell.jobs + cell.against))
+        cells = (cell for row in self.rows for cell in row if not isinstance(cell, str))
+        return list(dict.fromkeys(job for cell in cells for job in cell.needed))
 
     def text(self, measured):
         rows = ([c if isinstance(c, str) else c.text(measured) for c in row] for row in self.rows)
@@ -54,7 +72,15 @@ def with_table(page_text, name, table_text):
     return text
 
 
+def _mean(values, style):
+    """`3±` gives the interval too, unless all are alike."""
+    if style == "3±" and len(set(values)) > 1:
+        mean, half = mean_and_interval(values)
+        return f"{_shown(mean, '3')} ± {_shown(half, '1')}"
+    return _shown(fmean(values), style.removesuffix("±"))
+
+
 def _shown(value, style):
-    """`3` is three significant digits, without an exponent."""
-    text = f"{float(f'{value:.3g}'):,g}" if style == "3" else format(value, style)
+    """A digit is that many significant ones, without an exponent."""
+    text = f"{float(f'{value:.{style}g}'):,g}" if style.isdigit() else format(value, style)
     return re.sub(r"e(-?)\+?0", r"e\1", text)

@@ -1,14 +1,18 @@
 """The numbers that tables take from a finished command's folder."""
 
+import itertools
 from collections import defaultdict
 from statistics import fmean, median
 
-from v2x_fl.common.files import read_csv
+from figures import paper
+from v2x_fl.coding.statistics import DIAGNOSTICS
+from v2x_fl.common.files import read_csv, read_record
 from v2x_fl.evaluation.ap import HEADLINE, read_ap_cells
 from v2x_fl.runs.places import IOUS, by_place, read_cells
 from v2x_fl.runs.totals import totals_of
 
-_OVERHEADS = ("sweep_uses", "pilot_uses", "guard_uses", "control_uses")
+_USES = ("analog_uses", "sweep_uses", "pilot_uses", "guard_uses", "control_uses")
+_ENERGIES = ("energy_j", "drawn_j", "server_energy_j", "server_drawn_j")
 
 
 def measure(folder):
@@ -20,6 +24,8 @@ def measure(folder):
         "adaptation.csv": _adaptation,
         "messages.csv": _messages,
         "comparison.csv": _solvers,
+        "rate_by_round.csv": _rate,
+        **paper.READERS,
     }
     return {
         key: float(f"{value:.5g}")
@@ -30,7 +36,7 @@ def measure(folder):
 
 
 def _precisions(_, folder):
-    rows = read_ap_cells(folder)
+    rows, by_class = read_ap_cells(folder), defaultdict(list)
     for iou in IOUS:
         cells = read_cells(folder, iou)
         yield from ((f"{place} {iou}", ap) for place, ap in by_place(cells).items())
@@ -38,6 +44,11 @@ def _precisions(_, folder):
             yield f"worst {iou}", min(at_home)
         wanted = {key: str(v) for key, v in (HEADLINE | {"iou": iou, "metric": "bev"}).items()}
         yield from _mean(f"bev {iou}", (r["ap"] for r in rows if wanted.items() <= r.items()))
+    for row in rows:
+        if (row["metric"], row["difficulty"], str(row["recall_points"])) == ("3d", "all", "40"):
+            by_class[f"{row['class']} {row['iou']}"].append(row["ap"])
+    for key, cells in by_class.items():
+        yield from _mean(key, cells)
 
 
 def _backwards(rows, _):
@@ -55,16 +66,33 @@ def _costs(rows, _):
     if "took_part" in totals:
         yield "sending", 100 * totals["took_part"]
     if "pilot_uses" in totals:
-        yield "overheads", 100 * sum(totals[key] for key in _OVERHEADS) / totals["channel_uses"]
+        shares = {key: 100 * totals[key] / totals["channel_uses"] for key in _USES}
+        yield from shares.items()
+        yield "digital_uses", 100 - sum(shares.values())
+        yield "overheads", sum(shares.values()) - shares["analog_uses"]
+        yield from ((key, totals[key]) for key in _ENERGIES)
     last = [row for row in rows if row["round"] == rows[-1]["round"]]
     yield from _mean("test_error", (row.get("test_error") for row in last), 100)
 
 
 def _labels(rows, _):
-    last = [row for row in rows if row["pass"] == rows[-1]["pass"]]
-    for kind in ("precision", "recall"):
-        for iou in IOUS:
-            yield from _mean(f"{kind} {iou}", (row.get(f"{kind}_{iou}") for row in last))
+    for number in dict.fromkeys(row["pass"] for row in rows):
+        own = [row for row in rows if row["pass"] == number]
+        yield from _mean(f"labels in {number}", (row["labels"] for row in own))
+        for kind, iou in itertools.product(("precision", "recall"), IOUS):
+            for key in (f"{kind} in {number} {iou}", f"{kind} {iou}"):  # the last pass's stays
+                yield from _mean(key, (row.get(f"{kind}_{iou}") for row in own))
+
+
+def _rate(_, folder):
+    record = read_record(folder / "rate.json")
+    values = record["devices"] * record["dimensions"]
+    yield "sent bits", record["sent_bits_for_the_mean"] / values
+    yield "least bits", record["sum_rate_bits"] / values
+    yield from ((key, record[key]) for key in DIAGNOSTICS)
+    for name in ("first_tenth", "last_tenth"):
+        yield f"{name} bits", record[name]["sum_rate_bits"] / values
+        yield f"{name} shared", record[name]["signal_var"] / record[name]["noise_var"]
 
 
 def _adaptation(rows, _):
