@@ -91,6 +91,14 @@ def test_every_exported_name_is_real(stub):
     assert sorted(eval(stub.read_text().partition("__all__ =")[2])) == sorted(package.__all__)
 
 
+def test_a_nested_dict_keeps_its_other_keys():
+    words = *SMALL, "link=one_design"
+    by_dict = v2x_fl.train(*words, link={"circuits": {"chain_w": 1}}, out="a")
+    by_word = v2x_fl.train(*words, "link.circuits.chain_w=1", out="b")
+    assert by_dict.record.settings == by_word.record.settings
+    assert len(by_dict.record.setting("link.circuits")) > 1
+
+
 def test_a_tick_is_one_instant_in_one_world():
     ticks = list(v2x_fl.collect("experiment=smoke", scenario="platoon", out="a").ticks("val"))
     assert [sorted(tick) for tick in ticks] == [[f"vehicle_{k}" for k in range(4)]] * 6

@@ -130,10 +130,11 @@ def _call(command: str, overrides: tuple[str, ...], options: dict[str, Any]) -> 
 
 
 def _flattened(options: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A group's dict sets its keys one by one, so that the others keep their values."""
+    """A dict sets its keys one by one, so that the others keep their values."""
     for key, value in options.items():
-        is_group = (OUR_CONFIGS / key).is_dir() or prefix.startswith(("scenario", "training"))
-        if isinstance(value, dict) and "_target_" not in value and (is_group or key == "sweep"):
+        holds_options = isinstance(value, dict) and all(str(own).isidentifier() for own in value)
+        # The dicts within `dataset` are values by vehicle.
+        if holds_options and "_target_" not in value and prefix != "dataset.":
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value
