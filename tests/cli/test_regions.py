@@ -108,11 +108,17 @@ def test_the_report_opens_with_the_gain_and_the_cost(report, tmp_path):
 
 
 def test_controls_of_a_sampled_fleet_that_trains_by_epochs(smoke_data, tmp_path):
-    options = "experiment=smoke", "training.steps=null", "vehicles_per_round=2", "device=cpu"
+    (tmp_path / "conf/experiment").mkdir(parents=True)
+    (tmp_path / "conf/experiment/mine.yaml").write_text(
+        "defaults: [smoke, override /algorithm: fedprox]\nalgorithm: {mu: 0.5}\n"
+    )
+    options = "experiment=mine", "training.steps=null", "vehicles_per_round=2", "device=cpu"
     controls = ["pooled", "few_frames"]
-    report = v2x_fl.controls(*options, data=smoke_data, controls=controls, seeds=[1], out=tmp_path)
+    folders = {"data": smoke_data, "config_dir": tmp_path / "conf", "out": tmp_path / "out"}
+    report = v2x_fl.controls(*options, controls=controls, seeds=[1], **folders)
     runs = [run_of(report, name) for name in ("federated", *controls)]
     assert [run.rounds["frames"].sum() for run in runs] == [32] * 3
+    assert [run.record.setting("algorithm.mu") for run in runs] == [0.5, None, 0.5]
     assert [cell.frames_of for cell in read_cells(runs[1].path, 0.5)] == list(
         runs[0].headline.index
     )
@@ -134,6 +140,7 @@ def test_carla_takes_its_own_towns():
         ("collect scenario.vehicles=3", "4 regions are driven"),
         ("collect scenario.vehicle_lidars=[{lines:3}]", "scenario.vehicle_lidars.0.lines"),
         ("controls seed=1", "seeds=[…]"),
+        ("controls --config-name=controls", "takes no --config-name"),
         ("controls labels=self", "not labels=self"),
     ],
 )

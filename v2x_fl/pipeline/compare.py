@@ -151,8 +151,8 @@ def _require_equal_steps(jobs: Sequence[_Job]) -> None:
     """A scheme that trains for longer would seem the better one."""
     totals = defaultdict[str, set[int]](set)
     for scheme, _, run in jobs:
-        each = run.config["training" if run.trains_detector else "task"].get("steps", 1)
-        totals[scheme].add(run.rounds * each)
+        each = run.config["training" if run.trains_detector else "task"].get("steps")
+        totals[scheme].add(run.rounds * (each or 1))
     for (first, own), (second, other) in pairwise(totals.items()):
         if own != other:
             raise UserError(

@@ -17,6 +17,7 @@ from v2x_fl.pipeline.config.request import Request
 from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.report import FILES, Report
 from v2x_fl.pipeline.train_options import TrainOptions
+from v2x_fl.runs.components import TARGETS
 from v2x_fl.runs.folder import Run
 
 log = logging.getLogger(__name__)
@@ -47,6 +48,11 @@ def controls(options: ControlsOptions, progress: Progress) -> Report:
     """Each run has a folder of its own in `out`, and carries on where it stopped."""
     from v2x_fl.report.controls_page import write_controls  # which brings in Matplotlib
 
+    if options.request.config_name:
+        raise UserError(
+            "`v2x-fl controls` takes no --config-name. Save the options as experiment/NAME.yaml in "
+            "your --config-dir, and give experiment=NAME."
+        )
     runs: dict[str, dict[int, Run]] = {name: {} for name in ("federated", *options.controls)}
     for seed in dict.fromkeys(options.seeds):
         federated = _job(options, "federated", seed, options.passed, {})
@@ -88,7 +94,9 @@ def _control(
     else:
         own |= {"training.steps": steps * working} if steps else {}
         own |= {} if steps else {"rounds": federated.rounds * working}
-    return part_of(passed, _OF_FEDERATING, wanted=False), own
+    taken = part_of(passed, _OF_FEDERATING, wanted=False)
+    plain = {"algorithm": {"_target_": TARGETS["fedavg"]}}  # an experiment's file may name another
+    return replace(taken, values={**taken.values, **plain}), own
 
 
 def _job(
