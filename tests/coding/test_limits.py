@@ -8,8 +8,15 @@ from v2x_fl.coding.accuracy import Convex, NonConvex, cheapest_plan, rounds_need
 from v2x_fl.coding.region import achieves, corner_bits, shortfall_bits
 from v2x_fl.coding.source import Source
 from v2x_fl.coding.statistics import fit
-from v2x_fl.coding.sum_rate import equal_sum_rate_bits, least_sum_rate
+from v2x_fl.coding.sum_rate import least_sum_rate
 from v2x_fl.errors import UserError
+
+
+def equal_sum_rate_bits(signal_var, noise_var, devices, dimensions, distortion):
+    """The paper's closed form [23], for equal devices and equal dimensions."""
+    each = distortion / dimensions
+    nats = -devices * np.log1p(-noise_var / (devices * each)) + np.log1p(signal_var / each)
+    return dimensions * nats / np.log(4)
 
 
 def unequal(groups, devices, seed):

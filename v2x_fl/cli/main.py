@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from v2x_fl.errors import UserError
 
-# Each is a module of this package, imported only when called.
+# Each is a module of v2x_fl.pipeline, imported only when called.
 COMMANDS = {
     "run": "collect, train, evaluate and report",
     "collect": "drive a scenario, and write a KITTI folder for each vehicle",

@@ -36,19 +36,6 @@ class Allocation:
         return float(self.device_rate_bits.sum())
 
 
-def equal_sum_rate_bits(
-    signal_var: float, noise_var: float, devices: int, dimensions: int, distortion: float
-) -> float:
-    """The least sum rate in closed form, for K equal devices and P equal dimensions.
-
-    P [−(K/2) ln(1 − σ_N²/(K D_p)) + ½ ln(1 + σ_X²/D_p)], with D_p = distortion/P  [23].
-    """
-    Source.of(signal_var, noise_var, devices, dimensions).excess(distortion)
-    each = distortion / dimensions
-    nats = -devices * math.log1p(-noise_var / (devices * each)) + math.log1p(signal_var / each)
-    return dimensions * nats / math.log(4)
-
-
 def least_sum_rate(source: Source, distortion: float) -> Allocation:
     """The fewest bits with which the server estimates the gradient at this total square error.
 
