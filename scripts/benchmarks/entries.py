@@ -10,6 +10,7 @@ import json
 import sys
 import tempfile
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 
@@ -246,4 +247,6 @@ def main(scratch):
 if __name__ == "__main__":
     start_s = time.perf_counter()
     (call := CASES[sys.argv[1]][1](int(sys.argv[2]), *map(Path, sys.argv[3:])))()
-    print(json.dumps([time.perf_counter() - start_s, 1e3 * median_s(call, 3)]))
+    cold_s = time.perf_counter() - start_s
+    warm_s = timeit.timeit(call, number=1) if cold_s > 20 else median_s(call, 3)
+    print(json.dumps([cold_s, 1e3 * warm_s]))
