@@ -15,4 +15,4 @@ BoolArray = NDArray[np.bool_]
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile on first use. Kernels release the GIL, so vehicles run in parallel as threads."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy")(function)
+    return numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)

@@ -45,7 +45,11 @@ class Corrections(NamedTuple):
 def correct(sightings: Sightings, noise_m: float, noise_rad: float) -> Corrections:
     """The likeliest poses, under Gaussian noise of these standard deviations."""
     prior = np.square([noise_m, noise_m, noise_rad]) + 1e-12
-    return Corrections(*_correct(*sightings, prior))
+    pairs, tied = _paired(*sightings, prior)
+    changes, covariances = _solve(sightings, pairs, prior)
+    # A pose is only as sure as the best chain of matches that ties it to the ego.
+    covariances += np.where(tied > 0, 1 - tied, 0)[:, None, None] * np.diag(prior)
+    return Corrections(changes, covariances)
 
 
 def uncorrected(sightings: Sightings, noise_m: float, noise_rad: float) -> Corrections:
@@ -56,29 +60,29 @@ def uncorrected(sightings: Sightings, noise_m: float, noise_rad: float) -> Corre
 
 
 @kernel
-def _correct(
+def _paired(
     boxes: FloatArray,
     classes: IntArray,
     errors_m: FloatArray,
     starts: IntArray,
     places_m: FloatArray,
     prior: FloatArray,
-) -> tuple[FloatArray, FloatArray]:
-    members = len(places_m)
+) -> tuple[IntArray, FloatArray]:
+    """Rows i and j of members a and b that are one object, and how surely each member is tied in.
+
+    These kernels use no whole-array expression, each of which would take seconds to compile.
+    """
+    members, relative = len(places_m), np.empty((3, 3))
     pairs, count = np.empty((len(boxes) * members, 4), np.int64), 0
     sureness = np.zeros((members, members))
     for b in range(1, members):
         for a in range(b):
-            relative = np.diag(prior)  # of b's error less a's, about b's place
-            if a > 0:
-                lever = np.array(
-                    [places_m[a, 1] - places_m[b, 1], places_m[b, 0] - places_m[a, 0], 1.0]
-                )
-                relative += prior[2] * np.outer(lever, lever)
-                relative[0, 0], relative[1, 1] = (
-                    relative[0, 0] + prior[0],
-                    relative[1, 1] + prior[1],
-                )
+            # The covariance of b's error less a's, about b's place.
+            lever = places_m[a, 1] - places_m[b, 1], places_m[b, 0] - places_m[a, 0], 1.0
+            for u in range(3):
+                for v in range(3):
+                    relative[u, v] = (a > 0) * prior[2] * (lever[u] * lever[v])
+                relative[u, u] += prior[u] * (2 if a > 0 and u < 2 else 1)
             found, sure = _match(boxes, classes, errors_m, starts, a, b, places_m[b], relative)
             if sure > 0.5:
                 sureness[a, b] = sureness[b, a] = sure
@@ -86,18 +90,13 @@ def _correct(
                     pairs[count, 0], pairs[count, 1] = found[row, 0], found[row, 1]
                     pairs[count, 2], pairs[count, 3] = a, b
                     count += 1
-    changes, covariances = _solve(boxes, errors_m, pairs[:count], places_m, prior)
-    # A pose is only as sure as the best chain of matches that ties it to the ego.
     tied = np.zeros(members)
     tied[0] = 1
     for _ in range(members):
         for a in range(members):
             for b in range(members):
                 tied[b] = max(tied[b], tied[a] * sureness[a, b])
-    for b in range(1, members):
-        if tied[b] > 0:
-            covariances[b] += (1 - tied[b]) * np.diag(prior)
-    return changes, covariances
+    return pairs[:count], tied
 
 
 @kernel
@@ -118,7 +117,7 @@ def _match(
     """
     most = (starts[a + 1] - starts[a]) * (starts[b + 1] - starts[b])
     rows, terms, count = np.empty((most, 2), np.int64), np.empty((most, 7)), 0
-    change, covariance = np.zeros(3), prior.copy()
+    change, covariance = np.zeros(3), np.empty((3, 3))
     for i in range(starts[a], starts[a + 1]):
         for j in range(starts[b], starts[b + 1]):
             term = terms[count]
@@ -140,7 +139,9 @@ def _match(
     for seed in range(count):
         if is_tried[seed]:
             continue
-        change[:], covariance[:], taken[:], is_open[:] = 0.0, prior, False, True
+        change[:], taken[:], is_open[:] = 0.0, False, True
+        for k in range(9):
+            covariance[k // 3, k % 3] = prior[k // 3, k % 3]
         chosen, evidence = seed, _evidence(terms[seed], change, covariance)
         while chosen >= 0:
             taken[chosen] = True
@@ -155,13 +156,19 @@ def _match(
                     if own > gain:
                         chosen, gain = other, own
             evidence += gain
-        # One that mostly repeats an earlier hypothesis is no rival to it.
-        if 2 * np.sum(taken & is_tried) < np.sum(taken) or evidence > best_evidence:
-            total = np.logaddexp(total, evidence)
+        newness = 0  # one that mostly repeats an earlier hypothesis is no rival to it
+        for k in range(count):
+            newness += taken[k] * (-1 if is_tried[k] else 1)
+            is_tried[k] |= taken[k]
+        if newness > 0 or evidence > best_evidence:
+            total = max(total, evidence) + math.log1p(math.exp(-abs(total - evidence)))
         if evidence > best_evidence:
-            best[:], best_evidence = taken, evidence
-        is_tried |= taken
-    return rows[:count][best], math.exp(best_evidence - total)
+            best, taken, best_evidence = taken, best, evidence
+    kept = 0
+    for k in range(count):
+        rows[kept, 0], rows[kept, 1] = rows[k, 0], rows[k, 1]
+        kept += best[k]
+    return rows[:kept], math.exp(best_evidence - total)
 
 
 @kernel
@@ -215,57 +222,61 @@ def _update(term: FloatArray, change: FloatArray, p: FloatArray) -> None:
                 p[row, column] -= ph[row] * ph[column] / spread
 
 
+def _solve(sightings: Sightings, pairs: IntArray, prior: FloatArray) -> Corrections:
+    """Gauss-Newton on all poses at once. After its first step, far pairs count less (Cauchy)."""
+    boxes, _, errors_m, _, places_m = sightings
+    members, partners = len(places_m), 1 + np.bincount(pairs[:, :2].flat, minlength=len(boxes))
+    changes, precisions = np.zeros((members, 3)), np.tile(1 / prior, members)
+    precisions[:3] = 1e12  # the ego's own pose is exact
+    for step in range(_STEPS):
+        normal, gradient = np.diag(precisions), -changes.ravel() * precisions
+        _add_pairs(normal, gradient, boxes, errors_m, places_m, pairs, partners, changes, step > 0)
+        changes += np.linalg.solve(normal, gradient).reshape(members, 3)
+    each = np.arange(members)
+    covariances = np.linalg.inv(normal).reshape(members, 3, members, 3)[each, :, each]
+    changes[0] = covariances[0] = 0
+    return Corrections(changes, covariances)
+
+
 @kernel
-def _solve(
+def _add_pairs(
+    normal: FloatArray,
+    gradient: FloatArray,
     boxes: FloatArray,
     errors_m: FloatArray,
-    pairs: IntArray,
     places_m: FloatArray,
-    prior: FloatArray,
-) -> tuple[FloatArray, FloatArray]:
-    """Gauss-Newton on all poses at once. After its first step, far pairs count less (Cauchy)."""
-    members = len(places_m)
-    changes, partners = np.zeros((members, 3)), np.ones(len(boxes))
+    pairs: IntArray,
+    partners: IntArray,
+    changes: FloatArray,
+    is_robust: bool,
+) -> None:
+    """Each pair's terms of the normal equations, at these changes."""
+    columns, slopes = np.empty(4, np.int64), np.empty(4)
+    arms, miss = np.empty((2, 2)), np.empty(3)
     for pair in pairs:
-        partners[pair[0]] += 1
-        partners[pair[1]] += 1
-    columns, slopes, arms = np.empty(4, np.int64), np.empty(4), np.empty((2, 2))
-    normal, miss = np.zeros((3 * members, 3 * members)), np.empty(3)
-    for step in range(_STEPS):
-        normal[:], gradient = 0.0, np.zeros(3 * members)
-        for k in range(3 * members):
-            normal[k, k] = 1 / prior[k % 3] if k >= 3 else 1e12
-            gradient[k] = -changes[k // 3, k % 3] * normal[k, k]
-        cos, sin = np.cos(changes[:, 2]), np.sin(changes[:, 2])
-        for pair in pairs:
-            i, j, a, b = pair[0], pair[1], pair[2], pair[3]
+        i, j, a, b = pair[0], pair[1], pair[2], pair[3]
+        for side in range(2):
+            row, m = pair[side], pair[2 + side]
+            x, y = boxes[row, 0] - places_m[m, 0], boxes[row, 1] - places_m[m, 1]
+            cos, sin = math.cos(changes[m, 2]), math.sin(changes[m, 2])
+            arms[side, 0], arms[side, 1] = cos * x - sin * y, sin * x + cos * y
+        for axis in range(2):
+            shift = places_m[a, axis] + changes[a, axis] - places_m[b, axis] - changes[b, axis]
+            miss[axis] = shift + arms[0, axis] - arms[1, axis]
+        miss[2] = between_axes(boxes[i, 6] + changes[a, 2] - boxes[j, 6] - changes[b, 2])
+        variance = errors_m[i] ** 2 + errors_m[j] ** 2
+        # An object with n sightings makes n(n − 1)/2 pairs, and is worth n − 1.
+        weight = 2 / max(partners[i], partners[j])
+        if is_robust:
+            weight /= 1 + (miss[0] ** 2 + miss[1] ** 2) / variance / 4
+        for axis in range(3):
+            own = weight / (variance if axis < 2 else _turn_variance(variance))
             for side in range(2):
-                row, m = pair[side], pair[2 + side]
-                x, y = boxes[row, 0] - places_m[m, 0], boxes[row, 1] - places_m[m, 1]
-                arms[side, 0], arms[side, 1] = cos[m] * x - sin[m] * y, sin[m] * x + cos[m] * y
-            for axis in range(2):
-                shift = places_m[a, axis] + changes[a, axis] - places_m[b, axis] - changes[b, axis]
-                miss[axis] = shift + arms[0, axis] - arms[1, axis]
-            miss[2] = between_axes(boxes[i, 6] + changes[a, 2] - boxes[j, 6] - changes[b, 2])
-            variance = errors_m[i] ** 2 + errors_m[j] ** 2
-            # An object with n sightings makes n(n − 1)/2 pairs, and is worth n − 1.
-            weight = 2 / max(partners[i], partners[j])
-            if step:
-                weight /= 1 + (miss[0] ** 2 + miss[1] ** 2) / variance / 4
-            for axis in range(3):
-                own = weight / (variance if axis < 2 else _turn_variance(variance))
-                for side in range(2):
-                    sign, m = 2.0 * side - 1, pair[2 + side]
-                    lever = (2 * axis - 1) * arms[side, 1 - axis] if axis < 2 else 0.0
-                    columns[2 * side], slopes[2 * side] = 3 * m + axis, sign
-                    columns[2 * side + 1], slopes[2 * side + 1] = 3 * m + 2, sign * lever
-                for u in range(4):
-                    gradient[columns[u]] += own * slopes[u] * miss[axis]
-                    for v in range(4):
-                        normal[columns[u], columns[v]] += own * slopes[u] * slopes[v]
-        changes += np.linalg.solve(normal, gradient).reshape(members, 3)
-    inverse, covariances = np.linalg.inv(normal), np.zeros((members, 3, 3))
-    for m in range(1, members):
-        covariances[m] = inverse[3 * m : 3 * m + 3, 3 * m : 3 * m + 3]
-    changes[0] = 0
-    return changes, covariances
+                sign, m = 2.0 * side - 1, pair[2 + side]
+                lever = (2 * axis - 1) * arms[side, 1 - axis] if axis < 2 else 0.0
+                columns[2 * side], slopes[2 * side] = 3 * m + axis, sign
+                columns[2 * side + 1], slopes[2 * side + 1] = 3 * m + 2, sign * lever
+            for u in range(4):
+                gradient[columns[u]] += own * slopes[u] * miss[axis]
+                for v in range(4):
+                    normal[columns[u], columns[v]] += own * slopes[u] * slopes[v]

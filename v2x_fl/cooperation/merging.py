@@ -21,31 +21,34 @@ def merged(
     Args:
         drifts_m: (n,) the standard deviation that a delay has added along each heading.
     """
-    boxes, rows, scores = _merged(*sightings, *corrections, scores, drifts_m)
+    boxes, classes, errors_m, starts, places_m = sightings
+    boxes, variances, worth = boxes.copy(), np.empty(len(boxes)), scores.copy()
+    _apply(boxes, variances, worth, errors_m, starts, places_m, *corrections, drifts_m)
+    order = np.argsort(-worth, kind="stable")
+    boxes, rows, scores = _merged(boxes, variances, worth, classes, errors_m, starts, order)
     order = np.argsort(-scores, kind="stable")
     kept = order[suppress(boxes[order], _SAME_IOU)]
     boxes[:, 6] = wrap_angle(boxes[:, 6])
-    return boxes[kept], sightings.classes[rows[kept]], scores[kept]
+    return boxes[kept], classes[rows[kept]], scores[kept]
 
 
 @kernel
-def _merged(
-    reported: FloatArray,
-    classes: IntArray,
+def _apply(
+    boxes: FloatArray,
+    variances: FloatArray,
+    worth: FloatArray,
     errors_m: FloatArray,
     starts: IntArray,
     places_m: FloatArray,
     changes: FloatArray,
     covariances: FloatArray,
-    scores: FloatArray,
     drifts_m: FloatArray,
-) -> tuple[FloatArray, IntArray, FloatArray]:
-    """Each best remaining box takes each other member's nearest, and they are averaged."""
-    boxes, variances, worth = reported.copy(), np.empty(len(reported)), scores.copy()
+) -> None:
+    """Move the boxes by the corrections, and lower their worth by what stays unsure."""
     for m in range(len(places_m)):
         cos, sin, p = math.cos(changes[m, 2]), math.sin(changes[m, 2]), covariances[m]
         for i in range(starts[m], starts[m + 1]):
-            x, y = reported[i, 0] - places_m[m, 0], reported[i, 1] - places_m[m, 1]
+            x, y = boxes[i, 0] - places_m[m, 0], boxes[i, 1] - places_m[m, 1]
             x, y = cos * x - sin * y, sin * x + cos * y
             boxes[i, 0] = places_m[m, 0] + changes[m, 0] + x
             boxes[i, 1] = places_m[m, 1] + changes[m, 1] + y
@@ -54,13 +57,30 @@ def _merged(
             across = _variance(p, x, y, boxes[i, 6] + math.pi / 2) + (drifts_m[i] / 4) ** 2
             variances[i] = errors_m[i] ** 2 + (along + across) / 2
             worth[i] *= _expected_iou(along**0.5 / boxes[i, 3], across**0.5 / boxes[i, 4])
-    fused, rows, totals = np.zeros_like(boxes), np.empty(len(boxes), np.int64), np.empty(len(boxes))
+
+
+@kernel
+def _merged(
+    boxes: FloatArray,
+    variances: FloatArray,
+    worth: FloatArray,
+    classes: IntArray,
+    errors_m: FloatArray,
+    starts: IntArray,
+    order: IntArray,
+) -> tuple[FloatArray, IntArray, FloatArray]:
+    """Each best remaining box takes each other member's nearest, and they are averaged."""
+    fused, rows, totals = (
+        np.zeros(boxes.shape),
+        np.empty(len(boxes), np.int64),
+        np.empty(len(boxes)),
+    )
     is_used, count, weights = np.zeros(len(boxes), np.bool_), 0, np.empty(7)
-    for i in np.argsort(-worth, kind="mergesort"):
+    for i in order:
         if is_used[i]:
             continue
         weights[:], doubt = 0.0, 1 - worth[i]
-        for m in range(len(places_m)):
+        for m in range(len(starts) - 1):
             is_own = starts[m] <= i < starts[m + 1]
             j = i if is_own else _nearest(boxes, classes, is_used, i, starts[m], starts[m + 1])
             if j < 0:
