@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from v2x_fl.common.arrays import FloatArray, IntArray, kernel
 from v2x_fl.detector.ops.cpu.simd import LANES, ROWS, add_into, tile_product, tile_rows
-from v2x_fl.detector.ops.cpu.threads import MOST_PARTS, parallel_kernel, signed
+from v2x_fl.detector.ops.cpu.threads import MOST_PARTS, parallel_kernel, share, signed
 
 Values = NDArray[Any]  # float32, or int16 that holds a bfloat16
 Words = NDArray[Any]
@@ -89,8 +89,8 @@ def outer_products(
     right = np.zeros((_RUN, width + _SKEW), like.dtype)
     per_word, channels = 4 // x.itemsize, np.arange(depth)
     for k in range(offsets):
-        end = counts[k] * (part + 1) // parts
-        for start in range(counts[k] * part // parts, end, _RUN * per_word):
+        first, end = share(part, parts, counts[k])
+        for start in range(first, end, _RUN * per_word):
             stop = min(start + _RUN * per_word, end)
             _gather(x, inputs[k, start:stop], left.view(x.dtype))
             _gather(y, outputs[k, start:stop], right.view(x.dtype))
