@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from support import succeed
+from support import SMOKE, THIN_SCANS, succeed
 
 # CARLA's client caches a server's files, by default in the home folder. It reads this on import.
 _CARLA_CACHE = tempfile.TemporaryDirectory()
@@ -38,7 +38,7 @@ def smoke_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("smoke")
     with Path(__file__).open() as lock:  # so that one worker compiles the kernels, and not both
         fcntl.flock(lock, fcntl.LOCK_EX)
-        succeed("run", "experiment=smoke", "device=cpu", f"out={out}")
+        succeed("run", *SMOKE, *THIN_SCANS, f"out={out}")
     return out
 
 

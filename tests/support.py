@@ -22,6 +22,9 @@ from v2x_fl.wireless.link import Link
 
 REAL_DATA = Path(os.environ.get("V2X_FL_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
+SMOKE = ["experiment=smoke", "device=cpu"]
+# A quarter of the points. Most tests only need a run, and its time goes with them.
+THIN_SCANS = ["scenario.lidar.channels=32", "scenario.lidar.azimuth_step_deg=0.4"]
 
 needs_gpu = pytest.mark.skipif("not __import__('torch').cuda.is_available()", reason="no GPU")
 

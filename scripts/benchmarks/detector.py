@@ -2,76 +2,70 @@
 
 import json
 import os
+import shutil
 import statistics
 import sys
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from support import REAL_DATA, read_csv
 
 from benchmarks.timing import COMMAND, heading, median_s, row, run
+from v2x_fl.common.compute import Compute
 from v2x_fl.kitti.folder import open_fleet
 
 STOCK = Path(os.environ.get("V2X_FL_STOCK_SECOND", REAL_DATA.parent / "yardsticks/stock_second.py"))
-FRAMES = 4
+FRAMES, TURNS = 4, 3
 
 
 def main(scratch):
-    run(
-        COMMAND,
-        "collect",
-        "experiment=smoke",
-        "scenario.vehicles=1",
-        "seed=77",
-        f"out={scratch}/embedded",
-    )
+    embedded = scratch / "embedded"
+    run(COMMAND, "collect", "experiment=smoke", "scenario.vehicles=1", "seed=77", f"out={embedded}")
     heading("scans", "code", "train s", "×", "infer s", "×", "peak GB")
-    for data in (REAL_DATA / "kitti", REAL_DATA / "carla_fleet", scratch / "embedded"):
-        if not data.exists():
-            continue
+    for data in filter(Path.exists, (REAL_DATA / "kitti", REAL_DATA / "carla_fleet", embedded)):
         folder = open_fleet(data)[0]
-        ids = folder.ids("all")[-FRAMES:]
-        stock = {"train_s": float("nan"), "infer_s": float("nan")}
-        if STOCK.exists():
-            # The stock code gets the points that ours reads: those in the labelled view.
-            for frame_id in ids:
-                scan = folder.scan(frame_id)
-                scan[folder.labelled(frame_id, scan)].tofile(scratch / f"{frame_id}.bin")
-            line, _, peak_gb = run(
-                sys.executable, STOCK, "--repeats=2", *(scratch / f"{i}.bin" for i in ids)
-            )
-            stock = json.loads(line)
-            row(data.name, "stock", stock["train_s"], "", stock["infer_s"], "", peak_gb)
-        for precision in ("auto", "float32"):
-            out = scratch / f"{data.name}-{precision}"
-            options = [
-                "rounds=4",
-                "training.steps=4",
-                "training.split=all",
-                f"precision={precision}",
+        codes = {"stock": partial(stock, folder, scratch)} if STOCK.exists() else {}
+        for precision in {"float32", Compute.choose("cpu", "auto").precision}:
+            codes[precision] = partial(ours, folder, scratch / "run", precision)
+        # In turns, since a shared machine's speed drifts.
+        turns = np.array([[timed() for timed in codes.values()] for _ in range(TURNS)])
+        for name, own in zip(codes, turns.swapaxes(0, 1), strict=True):
+            ratios = [
+                "{1:.1f} ({0:.1f} to {2:.1f})".format(*np.quantile(column, [0, 0.5, 1]))
+                if STOCK.exists() and name != "stock"
+                else ""
+                for column in (turns[:, 0] / own).T
             ]
-            *_, peak_gb = run(
-                COMMAND, "train", "experiment=paper", *options, f"data={folder.root}", f"out={out}"
-            )
-            train_s = statistics.median(
-                float(r["train_s"]) / int(r["frames"]) for r in read_csv(out / "rounds.csv")[1:]
-            )
-            infer_s = float(run(sys.executable, "-m", __name__, out, folder.root)[0])
-            used = json.loads((out / "run.json").read_text())["precision"]
-            row(
-                data.name,
-                used,
-                train_s,
-                stock["train_s"] / train_s,
-                infer_s,
-                stock["infer_s"] / infer_s,
-                peak_gb,
-            )
+            train_s, infer_s, peak_gb = np.median(own, axis=0)
+            row(data.name, name, train_s, ratios[0], infer_s, ratios[1], peak_gb)
+
+
+def stock(folder, scratch):
+    """It gets the points that ours reads: those in the labelled view."""
+    paths = []
+    for frame_id in folder.ids("all")[-FRAMES:]:
+        scan = folder.scan(frame_id)
+        paths.append(scratch / f"{frame_id}.bin")
+        scan[folder.labelled(frame_id, scan)].tofile(paths[-1])
+    line, _, peak_gb = run(sys.executable, STOCK, "--repeats=1", *paths)
+    return json.loads(line)["train_s"], json.loads(line)["infer_s"], peak_gb
+
+
+def ours(folder, out, precision):
+    shutil.rmtree(out, ignore_errors=True)
+    options = "rounds=4", "training.steps=4", "training.split=all", f"precision={precision}"
+    *_, peak_gb = run(
+        COMMAND, "train", "experiment=paper", *options, f"data={folder.root}", f"out={out}"
+    )
+    train_s = statistics.median(
+        float(r["train_s"]) / int(r["frames"]) for r in read_csv(out / "rounds.csv")[1:]
+    )
+    return train_s, float(run(sys.executable, "-m", __name__, out, folder.root)[0]), peak_gb
 
 
 def inference_s(out, data):
     """Reading a scan, cropping it, the network, decoding and NMS, at the stock code's voxel cap."""
-    from v2x_fl.common.compute import Compute
     from v2x_fl.common.memory import reuse_freed_memory
     from v2x_fl.detector.storage import load_detector
     from v2x_fl.federated.executors import LocalExecutor

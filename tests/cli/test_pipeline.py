@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import yaml
-from support import headline, read_csv, succeed
+from support import SMOKE, THIN_SCANS, headline, read_csv, succeed
 
 from v2x_fl.cli.main import main
 from v2x_fl.detector.second.network import Second
@@ -19,7 +19,6 @@ from v2x_fl.runs.checkpoints import save_in_turn
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
 
 VEHICLES = [f"vehicle_{k}" for k in range(4)]
-SMOKE = ["experiment=smoke", "device=cpu"]
 
 
 def model_bytes(run):
@@ -81,7 +80,7 @@ def test_a_finished_run_is_not_overwritten(run, change, capsys):
         calib = run / "data/vehicle_2/training/calib/000000.txt"
         calib.write_text(calib.read_text().replace("6.21", "6.22"))
         words, cause = [], "fingerprint.vehicle_2"
-    assert main(["run", *SMOKE, *words, f"out={run}"]) == 1
+    assert main(["run", *SMOKE, *THIN_SCANS, *words, f"out={run}"]) == 1
     assert cause in capsys.readouterr().err
     assert model_bytes(run) == before
 
@@ -193,7 +192,7 @@ def test_training_starts_from_a_given_model(smoke_run, tmp_path, capsys):
 def test_a_finished_run_is_kept_even_without_its_checkpoint(run, capsys):
     shutil.rmtree(run / "checkpoints")
     before = [(run / name).read_bytes() for name in ("rounds.csv", "run.json", "ap.csv")]
-    succeed("run", *SMOKE, f"out={run}")
+    succeed("run", *SMOKE, *THIN_SCANS, f"out={run}")
     assert "nothing was trained" in capsys.readouterr().err
     assert [(run / name).read_bytes() for name in ("rounds.csv", "run.json", "ap.csv")] == before
 

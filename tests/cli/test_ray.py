@@ -140,36 +140,18 @@ def test_both_nodes_work_and_what_they_cannot_do_is_named(cluster, smoke_data, t
     assert "holds other frames" in other_data
 
 
-def test_a_local_instance_is_on_loopback_and_gives_out_fractions_of_a_gpu():
-    """The GPU is only declared to Ray, and nothing runs on it."""
-    oracle("ray")
-    code = """if True:
-        import json
-        from v2x_fl.federated.executors import RayExecutor
-
-        def granted(shared):
-            import ray
-            resources = ray.get_runtime_context().get_assigned_resources()
-            return ray.util.get_node_ip_address(), resources
-
-        with RayExecutor(gpus_per_update=0.25).pool(1, "cuda") as parallel_map:
-            print(json.dumps(next(parallel_map(granted, None, [()]))))
-    """
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        environment = ENVIRONMENT | {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "RAY_TMPDIR": folder}
-        printed = subprocess.check_output(
-            [sys.executable, "-c", code], env=environment, timeout=200
-        )
-    assert json.loads(printed.splitlines()[-1]) == ["127.0.0.1", {"CPU": 1, "GPU": 0.25}]
-
-
-def test_a_kept_worker_moves_to_each_gpu_that_it_is_granted():
+def test_a_local_instance_is_on_loopback_and_shares_out_its_gpus():
     """The GPUs are only declared to Ray, and torch's calls are recorded."""
     oracle("ray")
     code = """if True:
         import json, os, torch
         from v2x_fl.federated.executors import RayExecutor
         from v2x_fl.federated.executors.ray import _use_granted_gpu
+
+        def granted(shared):
+            import ray
+            resources = ray.get_runtime_context().get_assigned_resources()
+            return ray.util.get_node_ip_address(), resources
 
         def chosen(shared):
             import ray
@@ -180,7 +162,9 @@ def test_a_kept_worker_moves_to_each_gpu_that_it_is_granted():
             return os.environ["CUDA_VISIBLE_DEVICES"], granted, cuda.set_device.call_args.args[0]
 
         with RayExecutor().pool(1, "cuda") as parallel_map:
-            print(json.dumps(sorted(set(parallel_map(chosen, None, [()] * 8)))))
+            moves = sorted(set(parallel_map(chosen, None, [()] * 8)))
+        with RayExecutor(gpus_per_update=0.25).pool(1, "cuda") as parallel_map:
+            print(json.dumps([moves, next(parallel_map(granted, None, [()]))]))
     """
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         gpus = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 2}', "CUDA_VISIBLE_DEVICES": "5,3"}
@@ -188,7 +172,9 @@ def test_a_kept_worker_moves_to_each_gpu_that_it_is_granted():
         printed = subprocess.check_output(
             [sys.executable, "-c", code], env=environment, timeout=200
         )
-    assert json.loads(printed.splitlines()[-1]) == [["5,3", "3", 1], ["5,3", "5", 0]]
+    moves, fraction = json.loads(printed.splitlines()[-1])
+    assert moves == [["5,3", "3", 1], ["5,3", "5", 0]]  # a kept worker moves to each GPU
+    assert fraction == ["127.0.0.1", {"CPU": 1, "GPU": 0.25}]
 
 
 def test_an_address_where_nothing_answers_is_refused_at_once(tmp_path):

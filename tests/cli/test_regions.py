@@ -14,6 +14,8 @@ from v2x_fl.data_tools.dataset import DatasetWriter
 from v2x_fl.kitti.world import read_surfaces
 from v2x_fl.runs.places import read_cells
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 # Two regions that are driven, and one that is not.
 SMALL = [
     *("experiment=diverse", "scenario.vehicles=2", "rounds=2", "training.steps=1", "device=cpu"),

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import build, read_csv, results, succeed
+from support import SMOKE, THIN_SCANS, build, read_csv, results, succeed
 
 from v2x_fl.cli.main import main
 from v2x_fl.common.locking import locked
 
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
 
-SMOKE = ["experiment=smoke", "device=cpu"]
 SMALL = [
     "train",
     "task=regression",
@@ -45,7 +44,7 @@ STAGES = [
 def test_a_run_that_is_killed_again_and_again_ends_the_same(seed, stages, smoke_run, tmp_path):
     rng, words = (
         np.random.default_rng(seed),
-        ["run", *SMOKE, "checkpoint_every_s=0", f"out={tmp_path}"],
+        ["run", *SMOKE, *THIN_SCANS, "checkpoint_every_s=0", f"out={tmp_path}"],
     )
     for text, changes in stages:
         moment = [text, rng.integers(changes) + 1, rng.choice([0, rng.uniform(0, 0.003)])]
@@ -108,10 +107,16 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(damage, six_rounds, t
 
 def test_more_rounds_carry_a_finished_run_on_and_keep_its_results(smoke_run, tmp_path, capsys):
     run = shutil.copytree(smoke_run, tmp_path / "run")
-    assert main(["run", *SMOKE, "rounds=1", f"out={run}"]) == 1
+    assert main(["run", *SMOKE, *THIN_SCANS, "rounds=1", f"out={run}"]) == 1
     assert "has played 2 rounds" in capsys.readouterr().err
     succeed(
-        "run", *SMOKE, "rounds=3", "executor.threads_per_update=2", "eval_every=5", f"out={run}"
+        "run",
+        *SMOKE,
+        *THIN_SCANS,
+        "rounds=3",
+        "executor.threads_per_update=2",
+        "eval_every=5",
+        f"out={run}",
     )
     assert "tail learning rate of 0.0002" in capsys.readouterr().err
     assert build("training").one_cycle(1.0)[0] == pytest.approx(0.0002)
@@ -143,7 +148,7 @@ def test_a_changed_point_deep_in_a_scan_is_refused_by_name(smoke_run, tmp_path, 
     run = shutil.copytree(smoke_run, tmp_path / "run")
     points = np.memmap(run / "data/vehicle_1/training/velodyne/000003.bin", "<f4").reshape(-1, 4)
     points[len(points) // 2, 2] += 0.5
-    assert main(["run", *SMOKE, "rounds=3", f"out={run}"]) == 1
+    assert main(["run", *SMOKE, *THIN_SCANS, "rounds=3", f"out={run}"]) == 1
     assert "scans.train.vehicle_1" in capsys.readouterr().err
 
 

@@ -4,13 +4,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import in_a_process, oracle, read_csv, results, succeed
+from support import SMOKE, THIN_SCANS, in_a_process, oracle, read_csv, results, succeed
 
 from v2x_fl.cli.main import COMMANDS, main
 
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
 
-SMOKE = ["experiment=smoke", "device=cpu"]
 JOBLIB = ["--multirun", "hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 # For each command, a sweep and a file that each job writes. `score` and `report` take only paths.
 SWEEPS = {
@@ -62,7 +61,7 @@ def test_every_command_sweeps_under_joblib(command, smoke_run, tmp_path):
 def test_parallel_jobs_share_one_dataset_and_outlive_a_failed_one(smoke_run, tmp_path):
     oracle("hydra_plugins.hydra_joblib_launcher")
     threads = json.loads((smoke_run / "run.json").read_text())["threads"]
-    words = ["run", *JOBLIB, *SMOKE, "link.antennas=500,8,0,4", "out=sweep"]
+    words = ["run", *JOBLIB, *SMOKE, *THIN_SCANS, "link.antennas=500,8,0,4", "out=sweep"]
     said = in_a_process(*words, f"executor.threads_per_update={threads}", status=1, cwd=tmp_path)
     assert "Job 2 was the first to fail: link.antennas=0" in said
     assert said.count("The frames need") == 1
@@ -75,7 +74,7 @@ def test_parallel_jobs_share_one_dataset_and_outlive_a_failed_one(smoke_run, tmp
 
 def test_jobs_that_need_other_data_collect_their_own(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    words = ["run", "--multirun", *SMOKE, "rounds=1", "scenario.vehicles=1", "out=sweep"]
+    words = ["run", "-m", *SMOKE, *THIN_SCANS, "rounds=1", "scenario.vehicles=1", "out=sweep"]
     succeed(*words, "scenario.seed=3,4")
     for job, seed in enumerate((3, 4)):
         record = json.loads(Path(f"sweep/{job}/data/dataset.json").read_text())

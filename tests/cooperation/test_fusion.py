@@ -23,6 +23,8 @@ from v2x_fl.report.fusion_curves import _against_bytes, _against_radio
 from v2x_fl.runs.fusions import grouped
 from v2x_fl.wireless.sidelink import Sidelink
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 NOISY = "fusion.pose_noise_m=0.4", "fusion.pose_noise_deg=0.4", "fusion.delay_s=0.1"
 
 

@@ -9,13 +9,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from PIL import Image
-from support import build, state, succeed
+from support import THIN_SCANS, build, state, succeed
 
 from v2x_fl.cli.main import main
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.geometry.overlap import iou
 from v2x_fl.geometry.pose import Pose
 from v2x_fl.kitti.folder import open_fleet
+
+THIN = ["experiment=smoke", *THIN_SCANS]  # as `smoke_data`
 
 
 def world_boxes(folder, split):
@@ -155,11 +157,11 @@ def test_a_collection_cut_short_says_so_then_resumes_to_the_same_bytes(
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        build("collector", "experiment=smoke")(tmp_path, interrupt)
+        build("collector", *THIN)(tmp_path, interrupt)
     for data in (tmp_path, tmp_path / "vehicle_0"):
         assert len(open_fleet(data)[0].ids("all")) == 11
         assert "cut short after 1 of 2" in capsys.readouterr().err
-    succeed("collect", "experiment=smoke", f"out={tmp_path}")
+    succeed("collect", *THIN, f"out={tmp_path}")
     assert "Resuming at episode 2 of 2" in capsys.readouterr().err
     ours, theirs = (
         {p.relative_to(root): p.read_bytes() for p in root.rglob("*.*")}
@@ -168,19 +170,19 @@ def test_a_collection_cut_short_says_so_then_resumes_to_the_same_bytes(
     assert ours == theirs
 
 
-def test_too_little_disk_is_refused_first_by_a_fair_estimate(
-    smoke_data, tmp_path, monkeypatch, capsys
-):
-    used = sum(path.stat().st_size for path in smoke_data.rglob("*.*"))
+def test_too_little_disk_is_refused_first_by_a_fair_estimate(tmp_path, monkeypatch, capsys):
+    succeed("collect", "experiment=smoke", f"out={tmp_path}/whole")
+    used = sum(path.stat().st_size for path in tmp_path.rglob("*.*"))
+    (out := tmp_path / "out").mkdir()
     for free, status in ((used, 1), (1.5 * used, 0)):
-        assert not list(tmp_path.iterdir())
+        assert not list(out.iterdir())
         monkeypatch.setattr(shutil, "disk_usage", lambda _, free=free: SimpleNamespace(free=free))
-        assert main(["collect", "experiment=smoke", f"out={tmp_path}"]) == status
+        assert main(["collect", "experiment=smoke", f"out={out}"]) == status
     assert "Error: The frames need up to 0.03 GB" in capsys.readouterr().err
 
 
 def test_collecting_needs_no_main_thread_and_prints_nothing(smoke_data, tmp_path, capfd):
-    collector = build("collector", "experiment=smoke")
+    collector = build("collector", *THIN)
     capfd.readouterr()
     with ThreadPoolExecutor(1) as thread:
         counts = thread.submit(collector, tmp_path, lambda *_: None).result()

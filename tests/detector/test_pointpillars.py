@@ -21,6 +21,8 @@ from v2x_fl.detector.storage import load_initial
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.region import Region
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 DEFAULT, SMALL = (build("model", f"model=pointpillars{size}") for size in ("", "_small"))
 FITTED = {name: (*np.multiply(shape[:3], 1.2), -2.6) for name, shape in PUBLISHED_SHAPES.items()}
 NEAR_M = (10.24, -2.56, -3, 16.64, 2.56, 1)  # 40 × 32 pillars

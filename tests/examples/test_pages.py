@@ -10,6 +10,8 @@ from support import documented_code, oracle, succeed
 
 import v2x_fl
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 ROOT = Path(__file__).parents[2]
 
 

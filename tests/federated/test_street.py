@@ -16,6 +16,8 @@ from v2x_fl.federated.aggregators import AirComp
 from v2x_fl.wireless import Multipath, Paths, RecordedTrajectory, Urban
 from v2x_fl.wireless.channels import Places
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 RNG, SIZE = np.random.default_rng, 6000
 LAYOUT = [
     Segment("weights", "parameter", slice(0, 5900)),

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.figure import Figure
-from support import read_csv, results
+from support import SMOKE, THIN_SCANS, read_csv, results
 
 import v2x_fl
 from v2x_fl.federated import Aggregation, Algorithm
@@ -34,7 +34,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_a_run_from_another_thread_is_silent_and_is_the_commands(smoke_run, capfd):
     handlers = [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     with ThreadPoolExecutor(1) as pool:
-        run = pool.submit(v2x_fl.run, "experiment=smoke", device="cpu", out="a,b=1").result()
+        run = pool.submit(v2x_fl.run, *SMOKE, *THIN_SCANS, out="a,b=1").result()
     assert capfd.readouterr().out == ""
     assert handlers == [signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)]
     assert results(run.path) == results(smoke_run)
@@ -47,7 +47,7 @@ def test_a_run_from_another_thread_is_silent_and_is_the_commands(smoke_run, capf
 
 def test_the_library_leaves_malloc_and_a_programs_own_hydra_alone():
     program = """
-import ctypes, hydra, v2x_fl
+import ctypes, hydra, sys, v2x_fl
 from hydra.core.global_hydra import GlobalHydra
 class Spy(ctypes.CDLL):
     def __getattr__(self, name):
@@ -58,6 +58,7 @@ with hydra.initialize(version_base=None):
     own = GlobalHydra.instance().hydra
     v2x_fl.train("task=regression", rounds=1, out="a")
     assert GlobalHydra.instance().hydra is own
+assert "torch._dynamo" not in sys.modules  # which takes seconds
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

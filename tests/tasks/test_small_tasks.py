@@ -16,6 +16,8 @@ from v2x_fl.tasks.mnist import Mnist
 from v2x_fl.tasks.mnist_task import skewed
 from v2x_fl.tasks.regression import Regression
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 
 def test_regression_reaches_the_least_squares_loss(tmp_path, capsys):
     succeed("run", "task=regression", "rounds=40", "task.vehicles=3", f"out={tmp_path}")

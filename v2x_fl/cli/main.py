@@ -1,5 +1,6 @@
 """`v2x-fl COMMAND key=value …`"""
 
+import gc
 import signal
 import sys
 import threading
@@ -38,6 +39,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as on Ctrl-C
+    gc.set_threshold(50_000)  # or a tenth of a short command goes into walking torch's modules
     try:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}.\n{_USAGE}")

@@ -8,10 +8,11 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.optim import SGD, Optimizer
+from torch.optim import Optimizer
 
 from v2x_fl.common.tensors import write_tensors
 from v2x_fl.tasks.interface import LocalUpdate
+from v2x_fl.tasks.uncompiled import UncompiledSGD
 
 Samples = tuple[Tensor, Tensor]  # inputs and targets
 _CHUNK = 1000  # samples in memory at once
@@ -41,7 +42,7 @@ class DescentTask(ABC):
 
     def make_optimiser(self, model: nn.Module) -> Optimizer:
         """Plain SGD, at a constant learning rate and without momentum."""
-        return SGD(model.parameters(), self._learning_rate)
+        return UncompiledSGD(model.parameters(), self._learning_rate)
 
     def train(
         self,

@@ -5,15 +5,16 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.optim import Optimizer
 from torch.optim.adamw import adamw
+
+from v2x_fl.tasks.uncompiled import UncompiledOptimizer
 
 _NARROWEST = 16
 _RMS = 0.2  # of a step's entries, as AdamW's typically is, so that one learning rate suits both
 _QUINTIC, _ITERATIONS = (3.4445, -4.775, 2.0315), 5
 
 
-class Muon(Optimizer):
+class Muon(UncompiledOptimizer):
     """Muon for the weights of layers without a bias, and AdamW for all other parameters.
 
     Those layers are the hidden ones, which a batch norm follows. Their momentum is Adam's β₁.
