@@ -105,6 +105,13 @@ def test_a_bad_study_is_refused_before_any_run(words, message, tmp_path, capsys)
     assert not list(tmp_path.glob("out/*/"))
 
 
+def test_schemes_that_train_by_epochs_are_held_to_the_same_rounds(tmp_path, capsys):
+    schemes = "{alone:['aggregator=none rounds=2'],ideal:['aggregator=ideal rounds=3']}"
+    words = "study.options='training.steps=null'", f"study.schemes={schemes}"
+    assert main(["compare", *words, "schemes=[alone,ideal]", "seeds=[1]", f"out={tmp_path}"]) == 1
+    assert "alone would take [2] and ideal [3]" in capsys.readouterr().err
+
+
 def test_an_x_that_no_run_has_is_refused(study, tmp_path):
     with pytest.raises(v2x_fl.UserError, match=r"No run has x=airtime\..*airtime_s"):
         v2x_fl.write_report(runs=runs_of(study, "cotaf-*"), x="airtime", out=tmp_path)

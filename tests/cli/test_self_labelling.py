@@ -169,6 +169,22 @@ def test_without_poses_each_frame_is_labelled_alone(hidden, platoon_data, tmp_pa
     assert len(v2x_fl.open_dataset(tmp_path / "out").frames("vehicle_0", "train")) == 14
 
 
+def test_scans_from_a_stated_height_get_the_same_labels(hidden, platoon_data, tmp_path):
+    def boxes(rise_m):
+        ignored = shutil.ignore_patterns("label_2", "state", "ImageSets", "00000?.*")
+        data = shutil.copytree(platoon_data / "vehicle_1", tmp_path / f"{rise_m}", ignore=ignored)
+        for path in data.glob("training/velodyne/*"):
+            (np.fromfile(path, "<f4").reshape(-1, 4) - np.float32([0, 0, rise_m, 0])).tofile(path)
+        # Without the test of rays, which would no longer start at the scan's origin.
+        words = "labelling=plain", LOOSE[0], f"dataset.sensor_height_m={1.7 + rise_m}"
+        made = v2x_fl.open_dataset(v2x_fl.label(*words, run=hidden, data=data, out=f"{data}+").path)
+        return np.vstack([frame.boxes for frame in made.frames(made.vehicles[0])])
+
+    level, high = boxes(0), boxes(4)
+    assert len(level) > 3
+    np.testing.assert_allclose(high[:, :3] + [0, 0, 4], level[:, :3], atol=0.05)
+
+
 def test_init_gives_each_vehicle_its_own_model_and_scores_before_and_after(platoon_data, tmp_path):
     apart = [*SMOKE, "aggregator=none", "local_norm=true"]
     old = v2x_fl.run(*apart, "training.steps=25", data=platoon_data, rounds=1, out=tmp_path / "old")
