@@ -74,24 +74,35 @@ def scan(boxes):
     return (rays * np.minimum(ranges, 999)[:, None])[ranges < 90]
 
 
-@pytest.fixture(scope="module")
-def street(tmp_path_factory):
-    root = tmp_path_factory.mktemp("street")
+def written(root, origin_height_m):
+    stored_from_lidar = Pose.upright(0, 0, HEIGHT_M - origin_height_m, 0)
     for vehicle in range(2):
         writer = KittiWriter(root / f"vehicle_{vehicle}", "test", HEIGHT_M, 90)
-        writer.begin(0, intensity_scale=1, sensor_height_m=HEIGHT_M)
+        writer.begin(0, intensity_scale=1, sensor_height_m=origin_height_m)
         for time_s in range(FRAMES):
             pose = world_from_lidar(vehicle, time_s)
             boxes = pose.inverse().apply_to_boxes(np.vstack([cars(vehicle, time_s), WALL]))
-            xyz = scan(boxes)
+            xyz, boxes = (
+                stored_from_lidar.apply(scan(boxes)),
+                stored_from_lidar.apply_to_boxes(boxes),
+            )
             # The intensity tells the detector below which frame it has.
             points = np.column_stack([xyz, np.full(len(xyz), (10 * vehicle + time_s) / 100)])
             names = np.full(len(boxes) - 1, "Car")
             labels = Labels.from_boxes(names, enlarged(boxes[:-1], 0.005), writer.camera)
-            state = {"time_s": time_s, "world_from_lidar": (ORIGIN @ pose).matrix.tolist()}
-            writer.add(time_s, points, labels, state | {"own_box": OWN_BOX.tolist()})
+            state = {
+                "time_s": time_s,
+                "world_from_lidar": (ORIGIN @ pose @ stored_from_lidar.inverse()).matrix.tolist(),
+                "own_box": stored_from_lidar.apply_to_boxes(OWN_BOX[None])[0].tolist(),
+            }
+            writer.add(time_s, points, labels, state)
         writer.list_frames(FRAMES)
     return root
+
+
+@pytest.fixture(scope="module")
+def street(tmp_path_factory):
+    return written(tmp_path_factory.mktemp("street"), HEIGHT_M)
 
 
 class Flawed:
@@ -108,6 +119,7 @@ class Flawed:
         )
         rng, pose = np.random.default_rng([vehicle, time_s]), world_from_lidar(vehicle, time_s)
         boxes = pose.inverse().apply_to_boxes(np.vstack([cars(vehicle, time_s), FALSE]))
+        boxes[:, 2] += HEIGHT_M - sensor_height_m
         rows = np.arange(len(boxes))
         is_found = (count_inside(enlarged(boxes, 0.1), points) > 5) & ((rows + time_s) % 3 > 0)
         boxes += [0, 0, -0.06, -0.5, -0.1, -0.12, 0]
@@ -149,7 +161,7 @@ def overlaps(made, rows):
 def test_points_and_rays_bound_a_cuboids_faces():
     car = np.array([12, -4, 0.75 - HEIGHT_M, 4, 1.8, 1.5, 0])
     guess = car + np.array([0.3, 0, 0, 0, 0, 0, 0])
-    seen = faces.bounds(np.array([guess, car + np.array([0, 8, 0, 0, 0, 0, 0])]), scan([car]))
+    seen = faces.bounds(np.array([guess, car + np.array([0, 8, 0, 0, 0, 0, 0])]), scan([car]), 0)
     true_m = np.array([1.7, 2.3, 0.9, 0.9, 0.75])
     assert (seen.least_m[0] <= true_m).all()
     assert (true_m <= seen.most_m[0]).all()
@@ -181,6 +193,12 @@ def test_consensus_fills_misses_refits_boxes_and_drops_what_is_no_car(street):
     assert np.median(found[found > 0]) < 0.8
     assert overlaps(agreed, slice(5)).min() > 0.8
     assert plain.sent_bytes == [0, 0]
+
+
+def test_rays_begin_on_the_roof_where_the_origin_is_on_the_road(street, tmp_path):
+    (usual, _), (low, _) = (labelled(data)[2] for data in (street, written(tmp_path, 0)))
+    assert low["precision_0.7"] == 100
+    assert low["recall_0.7"] == usual["recall_0.7"] > 80
 
 
 def test_a_moving_car_has_one_size_and_labels_no_frame_that_it_has_left(street):

@@ -35,7 +35,7 @@ def agreed_labels(
     for index, pose in zip(episode, found.poses, strict=True):
         boxes = pose.inverse().apply_to_boxes(standing.boxes)
         rows = np.flatnonzero(counts & (np.hypot(boxes[:, 0], boxes[:, 1]) < _FARTHEST_M))
-        seen = faces.bounds(boxes[rows], own.points(index))
+        seen = faces.bounds(boxes[rows], own.points(index), own.sensor_z_m)
         is_parked[rows[seen.through >= np.maximum(_VACANT_RAYS, seen.points / 4)]] = False
         for k in np.flatnonzero(seen.points) if options.box_noise_m else ():
             limits = seen.least_m[k], seen.most_m[k]

@@ -44,10 +44,12 @@ class Bounds(NamedTuple):
     through: IntArray
 
 
-def bounds(boxes: FloatArray, points: FloatArray) -> Bounds:
-    """Of (n, 7) boxes, in a scan whose rays begin at its origin."""
-    xyz = np.ascontiguousarray(points[:, :3].T, np.float32)
-    least_m, most_m, *counts = _bounds(np.ascontiguousarray(boxes, float), xyz)
+def bounds(boxes: FloatArray, points: FloatArray, sensor_z_m: float) -> Bounds:
+    """Of (n, 7) boxes, in a scan whose rays begin that far above its origin."""
+    xyz = np.array(points[:, :3].T, np.float32, order="C")
+    xyz[2] -= sensor_z_m
+    boxes = np.ascontiguousarray(boxes - sensor_z_m * np.eye(7)[2])
+    least_m, most_m, *counts = _bounds(boxes, xyz)
     return Bounds(least_m - _RANGE_NOISE_M, most_m + _BEYOND_RAYS_M, *counts)
 
 

@@ -19,6 +19,8 @@ from v2x_fl.kitti.labels import Names
 
 CAR = 0  # of kitti.labels.SCORED
 UNSURE = -1  # the class of a region that is taught as neither object nor background
+_LOWEST_SENSOR_M = 0.25  # an origin under this is on the road, as in Waymo's exports
+_ROOF_SENSOR_M = 2.2  # on the high side, since rays from too low pass through cars
 
 
 class OwnFrame(NamedTuple):
@@ -48,6 +50,12 @@ class OwnFrames:
     vehicle: str
     conventions: Conventions
     frames: Sequence[OwnFrame]
+
+    @property
+    def sensor_z_m(self) -> float:
+        """Where its rays begin, above its scans' origin."""
+        height_m = self.conventions.sensor_height_m
+        return 0.0 if height_m is None or height_m > _LOWEST_SENSOR_M else _ROOF_SENSOR_M - height_m
 
     def scan(self, index: int) -> FloatArray:
         """(points, 4) of a frame."""

@@ -25,7 +25,7 @@ def heard_cars(own: OwnFrames, index: int, options: Labelling) -> ModelLabels:
     spreads_m = np.hypot(2**0.5 * noise_m, noise_rad * np.hypot(boxes[:, 0], boxes[:, 1]))
     # Longer, or a car's near end could lie wholly outside the box that is searched.
     searched = boxes + 4 * spreads_m[:, None] * np.eye(7)[3]
-    seen = bounds(searched, own.points(index))
+    seen = bounds(searched, own.points(index), own.sensor_z_m)
     cars = [
         placed(boxes[k], boxes[k, 3:6], (seen.least_m[k], seen.most_m[k]), spreads_m[k])
         for k in np.flatnonzero(seen.points)

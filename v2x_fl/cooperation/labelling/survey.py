@@ -73,7 +73,10 @@ def survey(
     # Each view of a standing car is measured in the car's one box, and any other in its own.
     boxes, rows, inverses = cars.boxes.copy(), _joined(standing), [own.inverse() for own in poses]
     boxes[rows] = moved(means.repeat(list(map(len, standing)), 0), cars.frames[rows], inverses)
-    views = (faces.bounds(boxes[cars.frames == k], points_of(k)) for k in range(len(episode)))
+    views = (
+        faces.bounds(boxes[cars.frames == k], points_of(k), own.sensor_z_m)
+        for k in range(len(episode))
+    )
     seen = faces.Bounds(*map(np.concatenate, zip(*views, strict=True)))
 
     errors_m = np.hypot(faces.view_error_m(boxes), _CORRECTED_SHARE * options.box_noise_m)
