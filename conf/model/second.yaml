@@ -18,7 +18,7 @@ bev_layers: 5
 upsampled_channels: 256
 level_road: false # true levels each scan by a plane through its road, and leaves the road out
 refiner_channels: 0 # above 0 adds a second stage, which corrects each box from its points
-max_proposals: 128 # of a scan, for that stage
+max_proposals: null # of a scan, for that stage; null is 128, or four times that all round
 norm_momentum: 0.01
 min_score: 0.1
 nms_candidates: 4096

@@ -417,6 +417,7 @@ def test_labels_all_round_are_trained_and_scored_all_round(all_round, tmp_path):
     assert (
         all_round.detector("vehicle_0").config.x_m == all_round.record.region.x_m == (-70.4, 70.4)
     )
+    assert all_round.detector("vehicle_0").config.max_proposals == 512
     cars = [
         box
         for frame in all_round.dataset().frames("vehicle_0", "val")

@@ -78,10 +78,11 @@ class AnchorDetectorConfig(DetectorConfig):
     vote_iou: Annotated[Share, Field(lt=1)] | None
     max_detections: Annotated[PositiveCount, Field(le=20_000)]
     sparse_backend: Annotated[BackendName, Field(exclude=True)] = "auto"
-    # The published caps on voxels are for a quarter of the circle.
+    # These caps are for a quarter of the circle.
     ALL_ROUND: ClassVar[dict[str, Any]] = DetectorConfig.ALL_ROUND | {
         "max_voxels_train": 64_000,
         "max_voxels_test": 160_000,
+        "max_proposals": 512,
     }
     # The option that sets the size of a voxel.
     SIZE_OPTION: ClassVar[str]

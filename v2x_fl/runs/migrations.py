@@ -51,6 +51,7 @@ _NULL_SINCE_3 = {
     "model.x_m": [0, 70.4],
     "model.max_voxels_train": 16_000,
     "model.max_voxels_test": 40_000,
+    "model.max_proposals": 128,
     "region.x_m": [0, 70.4],
     "link.server_noise_dbm": -90,
     "link.vehicle_noise_dbm": -90,
