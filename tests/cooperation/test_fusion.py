@@ -227,6 +227,32 @@ def test_messages_are_late_lost_noisy_and_billed_as_stated(data, evaluate, monke
     assert not Spy.heard
 
 
+def test_an_ego_that_missed_a_scan_still_hears_what_was_sent_then(
+    data, evaluate, tmp_path, monkeypatch
+):
+    gappy = shutil.copytree(data.path, tmp_path / "gappy")
+    (gappy / "vehicle_0/ImageSets/val.txt").write_text("000000\n000002\n000004\n")
+    monkeypatch.setattr(Spy, "heard", [])
+    sent = evaluate(fusion=Spy(delay_s=0.1), data=gappy).messages
+    own = v2x_fl.open_dataset(gappy).frames("vehicle_0", "val")
+    counts = [
+        sum(np.array_equal(pose.matrix, frame.world_from_lidar.matrix) for _, pose, *_ in Spy.heard)
+        for frame in own
+    ]
+    assert counts == [0, 3, 3]
+    whole = evaluate(fusion=Spy(delay_s=0.1), out="whole").messages
+    costs = (own.query("frame == '000001' and vehicle != 'vehicle_0'") for own in (sent, whole))
+    np.testing.assert_allclose(*(own.airtime_s for own in costs), rtol=0.05)
+
+
+@pytest.mark.parametrize("change", [{"episode": "another day"}, {"time_s": 1e3}])
+def test_frames_of_one_id_must_be_of_one_instant(change, data, evaluate, tmp_path):
+    path = shutil.copytree(data.path, tmp_path / "d") / "vehicle_2/training/state/000004.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(v2x_fl.UserError, match=r"vehicle_2/\S+000004.json have one id"):
+        evaluate("fusion=late", data=tmp_path / "d")
+
+
 def test_a_sweep_detects_once_and_its_report_has_curves(smoke_run, data, tmp_path, capsys):
     words = f"run={smoke_run}", f"data={data.path}", f"out={tmp_path}/sweep"
     succeed("evaluate", "--multirun", "fusion=early,late", *words)

@@ -59,15 +59,15 @@ def test_coded_points_are_the_occupied_cells(count):
 
 
 def test_speeds_are_over_the_ground_while_the_sender_drives_and_turns():
-    boxes, speeds = cars(RNG(0), 5), np.array([0, 12, -7, 3, 0.0])
+    boxes, speeds = cars(RNG(0), 6), np.array([0, 12, -7, 3, 36, 0.0])
     courses = np.pad(np.column_stack([np.cos(boxes[:, 6]), np.sin(boxes[:, 6])]), ((0, 0), (0, 5)))
     earlier = []
     for age_s in np.arange(1, 6) / 10:
         then = Pose.upright(-9 * age_s, 0, 0, -0.3 * age_s)
         seen = then.inverse().apply_to_boxes(boxes - age_s * speeds[:, None] * courses)
-        earlier.append(Earlier(age_s, then, found(seen[:4])))
+        earlier.append(Earlier(age_s, then, found(seen[:5])))
     own = member(Pose.upright(0, 0, 0, 0), boxes, earlier=earlier)
-    np.testing.assert_allclose(speeds_mps(own, boxes), [0, 12, -7, 3, np.nan], atol=1e-6)
+    np.testing.assert_allclose(speeds_mps(own, boxes), [0, 12, -7, 3, 36, np.nan], atol=1e-6)
 
 
 def turned(boxes, place_m, change):

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 from typing import cast
 
 import numpy as np
@@ -58,6 +58,7 @@ class Exchange:
         sources = _sources(times_ms, fusion.delay_s)
         # By instant, the one whose messages arrive then.
         self._delayed = {numbers[now]: numbers[then] for now, then in sources.items()}.get
+        self._latest = cache(self._find_latest)
         self._observation, self._reported = cache(self._observe), cache(self._report)
         self._request, self._message = cache(self._make_request), cache(self._make_message)
 
@@ -76,10 +77,10 @@ class Exchange:
 
         Each goes at the rate that reaches the farthest of those that it is for.
         """
-        ledger, others = Ledger(1), self.neighbours(number, sender)
+        ledger, others = Ledger(1), self._listeners(number, sender)
         listeners: dict[bytes, list[str]] = {}
         for ego in others:
-            if not self._frame(number, ego).origin.is_roadside:
+            if not self._latest(number)[ego].origin.is_roadside:
                 listeners.setdefault(self._heard_request(number, sender, ego), []).append(ego)
         sent = [(self._message(number, sender, asked), egos) for asked, egos in listeners.items()]
         if others and not self._frame(number, sender).origin.is_roadside:
@@ -91,10 +92,22 @@ class Exchange:
         return len(sent), ledger
 
     def neighbours(self, number: int, member: str) -> list[str]:
-        """The others within radio range. None for a member that has no frame then."""
-        frames = self._instants[number].frames
-        others = (name for name in frames if name != member and member in frames)
+        """The others within radio range that have a frame then."""
+        return [k for k in self._listeners(number, member) if k in self._instants[number].frames]
+
+    def _listeners(self, number: int, member: str) -> list[str]:
+        present = self._latest(number)
+        others = (name for name in present if name != member and member in present)
         return [k for k in others if self._distance_m(number, member, k) <= self._fusion.range_m]
+
+    def _find_latest(self, number: int) -> dict[str, Frame]:
+        """Each member's last frame. One that misses a scan still listens, from where it was."""
+        frames, now_ms = dict[str, Frame](), clock_ms(self._instants[number].time_s)
+        for past in self._instants.values():
+            if 0 < now_ms - clock_ms(past.time_s) <= clock_ms(MEMORY_S):
+                frames |= past.frames
+        frames |= self._instants[number].frames
+        return {name: frames[name] for name in self._rows if name in frames}
 
     def _observe(self, number: int, member: str) -> Observation:
         frame, now_s = self._frame(number, member), self._instants[number].time_s or 0.0
@@ -135,7 +148,7 @@ class Exchange:
     def _heard_request(self, number: int, sender: str, ego: str) -> bytes:
         """A request is delayed, and may be lost, as any message is."""
         asked = self._delayed(number)
-        if asked is None or sender not in self.neighbours(asked, ego):
+        if asked is None or ego not in self.neighbours(asked, sender):
             return b""
         return b"" if self._is_lost("request", asked, ego, sender) else self._request(asked, ego)
 
@@ -149,7 +162,7 @@ class Exchange:
         return self._instants[number].frames[member]
 
     def _distance_m(self, number: int, first: str, second: str) -> float:
-        a, b = (_pose(self._frame(number, name)).translation_m for name in (first, second))
+        a, b = (_pose(self._latest(number)[name]).translation_m for name in (first, second))
         return float(np.hypot(*(a - b)[:2]))
 
 
@@ -178,6 +191,7 @@ def in_order(instants: Sequence[Instant], fusion: Fusion) -> list[Instant]:
         )
     episodes = defaultdict[object, list[Instant]](list)
     for instant in instants:
+        _require_one_moment(instant)
         episodes[instant.episode].append(instant)
     for own in episodes.values():
         own.sort(key=lambda instant: instant.time_s or 0)
@@ -192,6 +206,18 @@ def in_order(instants: Sequence[Instant], fusion: Fusion) -> list[Instant]:
         fusion.delay_s, [[clock_ms(i.time_s) for i in e] for e in episodes.values()]
     )
     return [instant for own in episodes.values() for instant in own]
+
+
+def _require_one_moment(instant: Instant) -> None:
+    for first, other in combinations(instant.frames.values(), 2):
+        a, b = first.origin, other.origin
+        apart_ms = 0 if None in (a.time_s, b.time_s) else clock_ms(a.time_s) - clock_ms(b.time_s)
+        if abs(apart_ms) > clock_ms(JITTER_S) or len({a.episode, b.episode} - {None}) > 1:
+            raise UserError(
+                f"{first.folder.path('state', first.id)} and {other.folder.path('state', other.id)}"
+                f" have one id, but other episodes, or times over {JITTER_S} s apart. Only frames "
+                "of one instant may share an id."
+            )
 
 
 def _require_frames_for(delay_s: float, episodes_ms: Sequence[Sequence[int]]) -> None:

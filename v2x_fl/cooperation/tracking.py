@@ -10,6 +10,7 @@ from v2x_fl.cooperation.interface import Observation
 _TOP_SPEED_MPS = 40.0
 _SPREAD_MPS = 6.0  # of the speeds that are expected before any evidence
 _ALONG_M, _ACROSS_M = 0.15, 0.6  # a centre's usual error; and how far off its line it may be
+_FIRST_REACH_M = 4.2  # the top speed at 10 Hz. Further back, another car would often be found
 _STANDS_UNDER = 2.0  # standard errors
 
 
@@ -39,7 +40,8 @@ def _speeds(boxes: FloatArray, seen_m: FloatArray, ages_s: FloatArray) -> FloatA
         speed, error, offset, row = 0.0, _SPREAD_MPS, 0.0, 0
         while row < len(ages_s):
             age, back = ages_s[row], np.nan
-            least = min(4 * (error * age + _ALONG_M), _TOP_SPEED_MPS * age + _ALONG_M)
+            expected = max(4 * (error * age + _ALONG_M), _FIRST_REACH_M * (count == 1))
+            least = min(expected, _TOP_SPEED_MPS * age + _ALONG_M)
             while row < len(ages_s) and ages_s[row] == age:
                 dx, dy = boxes[b, 0] - seen_m[row, 0], boxes[b, 1] - seen_m[row, 1]
                 along, across = cos * dx + sin * dy, cos * dy - sin * dx
