@@ -2,20 +2,24 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from v2x_fl.common.compute import CPU
 from v2x_fl.cooperation.labelling import Labelling, faces
+from v2x_fl.cooperation.labelling.consensus import agreed_labels
 from v2x_fl.cooperation.labelling.fleet import Labeller
 from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE
 from v2x_fl.cooperation.labelling.recording import replay
 from v2x_fl.cooperation.labelling.seeds import heard_cars, low_clusters
+from v2x_fl.cooperation.labelling.survey import Cars, Survey
 from v2x_fl.cooperation.labelling.tracks import Detected, in_motion, standing_tracks
 from v2x_fl.detector.augmentation import Cutout
 from v2x_fl.detector.interface import Detections
+from v2x_fl.errors import UserError
 from v2x_fl.federated.executors.interface import in_turn
 from v2x_fl.geometry.boxes import contain, count_inside, enlarged
 from v2x_fl.geometry.overlap import iou
@@ -195,10 +199,51 @@ def test_consensus_fills_misses_refits_boxes_and_drops_what_is_no_car(street):
     assert plain.sent_bytes == [0, 0]
 
 
-def test_rays_begin_on_the_roof_where_the_origin_is_on_the_road(street, tmp_path):
-    (usual, _), (low, _) = (labelled(data)[2] for data in (street, written(tmp_path, 0)))
+@pytest.mark.parametrize("height_m", [0, 0.33, 0.93])
+def test_rays_begin_on_the_roof_where_the_origin_is_low(height_m, street, tmp_path):
+    (usual, _), (low, _) = (labelled(data)[2] for data in (street, written(tmp_path, height_m)))
     assert low["precision_0.7"] == 100
     assert low["recall_0.7"] == usual["recall_0.7"] > 80
+
+
+def restated(street, copy, change):
+    for path in shutil.copytree(street, copy).glob("*/training/state/*"):
+        vehicle, state = int(path.parts[-4][-1]), json.loads(path.read_text())
+        path.write_text(json.dumps(state | change(vehicle, int(path.stem))))
+    return known(copy, Labelling())[0]
+
+
+@pytest.mark.parametrize(("lags_s", "heard"), [((0.012, 0.013), 8), ((0, 0.02), 8), ((0, 0.05), 0)])
+def test_lidars_need_not_trigger_together(lags_s, heard, street, tmp_path, caplog):
+    fleet = restated(street, tmp_path / "d", lambda k, frame: {"time_s": frame + lags_s[k]})
+    assert [sum(bool(frame.heard) for frame in own.frames) for own in fleet] == [heard] * 2
+    assert ("No vehicle hears" in caplog.text) == (not heard)
+
+
+def test_imported_sequences_are_episodes_and_unmarked_drives_are_refused(street, tmp_path):
+    def imported(vehicle, frame):
+        sequence, number = (0, frame) if frame < 3 else (1, frame - 3)
+        return {"source": f"velodyne/{sequence}/{number}.bin", "time_s": number}
+
+    own, _ = restated(street, tmp_path / "a", imported)
+    assert list(own.episodes().values()) == [[0, 1, 2], [3, 4, 5, 6, 7]]
+    own, _ = restated(street, tmp_path / "b", lambda k, n: imported(k, n) | {"episode": n // 2})
+    assert list(map(len, own.episodes().values())) == [2] * 4
+    with pytest.raises(UserError, match="000000 and 000004 have one time_s"):
+        restated(street, tmp_path / "c", lambda _, frame: {"time_s": frame % 4})
+
+
+def test_a_vehicle_that_others_report_does_not_label_its_own_bonnet(street):
+    (own, _), _ = known(street, options := Labelling())
+    bonnet = np.random.default_rng(0).uniform([1.5, -0.7, -0.9, 0], [2.2, 0.7, -0.8, 1], (40, 4))
+    scans = SimpleNamespace(points=lambda k: np.vstack([own.points(k), bonnet]), sensor_z_m=0)
+    pose, none = own.frames[0].world_from_lidar, WorldBoxes.decode(b"")
+    boxes = np.vstack([pose.apply_to_boxes(OWN_BOX[None]), ORIGIN.apply_to_boxes(PARKED[:1])])
+    heard = WorldBoxes(boxes, np.full(2, 0.9), np.full(2, 0.1)).encode()
+    passing = Cars(np.empty(0, int), none.boxes, none.scores)
+    found = Survey([pose], none, np.zeros((0, 1), bool), passing)
+    labels = agreed_labels(scans, [0], found, heard, options)
+    assert labels.boxes[:, 0] == pytest.approx([PARKED[0, 0]], abs=0.01)
 
 
 def test_a_moving_car_has_one_size_and_labels_no_frame_that_it_has_left(street):

@@ -73,6 +73,17 @@ class Frame:
         return read_origin(self.folder.path("state", self.id))
 
     @property
+    def episode(self) -> Hashable:
+        """The one that it states, or else the folder that it was imported from."""
+        source, episode = self.origin.source, self.origin.episode
+        return source.parent if source and episode is None else episode
+
+    @property
+    def is_timed_by_source(self) -> bool:
+        """Whether the name of the file that it was imported from gives its scene and time."""
+        return self.folder.simulator in _TICK_S and self.origin.source is not None
+
+    @property
     def world_from_lidar(self) -> Pose | None:
         """The LiDAR's pose. None for data without recorded poses."""
         return self.origin.world_from_lidar
@@ -112,7 +123,7 @@ class Dataset:
     def ticks(self, split: Split = "all") -> Iterator[dict[str, Frame]]:
         """Each instant of a split: the frames of the vehicles that recorded it, by name.
 
-        Frames with the same id are one instant. Imported recordings go by their source instead.
+        Frames with the same id are one instant. OPV2V's and V2V4Real's go by their source instead.
         """
         for instant in self.instants(split):
             yield {name: Frame(frame.folder, frame.id) for name, frame in instant.frames.items()}
@@ -125,13 +136,14 @@ class Dataset:
             repeats = Counter[Hashable]()
             for frame in (Frame(folder, frame_id) for frame_id in folder.ids(split)):
                 key: Hashable = frame.id
-                episode: Hashable = frame.origin.episode
+                episode = frame.episode
                 time_s, lap = frame.origin.time_s, 0
-                if source := frame.origin.source:  # SCENARIO/AGENT/TIME
+                if (source := frame.origin.source) and frame.is_timed_by_source:
+                    # SCENARIO/AGENT/TIME
                     place = source.parent.parent, source.stem
                     lap, repeats[place] = repeats[place], repeats[place] + 1
                     key, episode = (place, lap), (place[0], lap)
-                    if folder.simulator in _TICK_S and source.stem.isdecimal():
+                    if source.stem.isdecimal():
                         time_s = int(source.stem) * _TICK_S[folder.simulator]
                 instants.setdefault(key, Instant(episode, time_s, {}, lap)).frames[folder.name] = (
                     frame

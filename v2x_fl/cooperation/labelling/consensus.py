@@ -11,7 +11,7 @@ from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE, ModelLabels, OwnFrames
 from v2x_fl.cooperation.labelling.survey import Survey
 from v2x_fl.cooperation.labelling.tracks import mean_box
-from v2x_fl.geometry.boxes import enlarged
+from v2x_fl.geometry.boxes import covers_origin, enlarged
 from v2x_fl.geometry.overlap import iou, suppress
 
 _SAME_IOU, _TOUCHING_IOU = 0.55, 0.05
@@ -41,7 +41,9 @@ def agreed_labels(
             limits = seen.least_m[k], seen.most_m[k]
             box = boxes[rows[k]]
             boxes[rows[k]] = faces.placed(box, box[3:6], limits, options.box_noise_m / 2)
-        views.append((rows[seen.points > 0], boxes[rows[seen.points > 0]]))
+        # Others report this vehicle too, and a real scan has points on its own bonnet.
+        rows = rows[(seen.points > 0) & ~covers_origin(boxes[rows])]
+        views.append((rows, boxes[rows]))
     labels, passing = [], found.passing
     for frame, (index, (rows, boxes)) in enumerate(zip(episode, views, strict=True)):
         kept, here = is_parked[rows] | sighted[rows, frame], passing.frames == frame
