@@ -9,7 +9,7 @@ from torch import nn
 
 from v2x_fl.errors import UserError
 from v2x_fl.federated import Masked, WholeModel
-from v2x_fl.federated.aggregators import AirComp, Alone, Digital, Float32, Ideal, Tiers
+from v2x_fl.federated.aggregators import AirComp, Alone, Digital, Float32, Ideal, Tiers, TopK
 from v2x_fl.federated.algorithms import FedAdam, FedAvg, FedAvgM, FedProx, Scaffold
 from v2x_fl.federated.rounds import Federation
 from v2x_fl.runs.checkpoints import load_checkpoint, save_checkpoint
@@ -121,6 +121,19 @@ def test_scaffolds_mean_gradient_is_the_fleets_even_between_the_clouds_rounds():
 def test_a_vehicle_that_misses_a_round_misses_scaffolds_vector_too():
     log = play(Scaffold(), Float32(link=Link(miss_probability=0.5)), 6).log
     assert {(row["took_part"], row["uplink_bits"]) for row in log} == {(0, 0), (1, 64 * SIZE)}
+
+
+def test_scaffold_fine_tunes_on_each_vehicles_own_gradient():
+    federation = Federation(Quadratics(), Ideal(), 10, 0, algorithm=Scaffold(), local_rounds=1)
+    for _ in range(10):
+        before = federation.server.models.copy()
+        federation.run_round()
+    expected = CENTRES + (before - CENTRES) * (1 - RATE * CURVATURES) ** STEPS
+    np.testing.assert_allclose(federation.server.models, expected, atol=1e-5)
+
+
+def test_top_k_does_not_count_scaffolds_vector_twice():
+    assert miss(play(Scaffold(), TopK(), 99)) < miss(play(FedAvg(), TopK(), 99))
 
 
 def test_scaffold_pays_for_its_second_vector():

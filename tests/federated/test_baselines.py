@@ -109,6 +109,32 @@ def test_on_a_flat_channel_a_vehicle_in_a_fade_is_silent():
     np.testing.assert_allclose((result.models[1] - INITIAL)[MOVING], others[MOVING], atol=2e-4)
 
 
+@pytest.mark.parametrize("samples", [[600, 600, 600, 2], [300, 1, 1, 1]])
+def test_neither_many_samples_nor_few_pass_for_a_fade(samples):
+    for result, _ in play(Baa(), rounds=3, weights=np.divide(samples, sum(samples))):
+        assert result.costs["took_part"].all()
+
+
+def test_repeats_do_not_average_out_wrong_gains():
+    cotaf = build(
+        "aggregator", "aggregator=cotaf", "aggregator.repeats=6", "channel.correlation=0.7"
+    )
+    costs = [result.costs for result, _ in play(cotaf, rounds=40)]
+    predicted, realised = (
+        np.mean([own[key][0] for own in costs]) for key in ("mse_predicted", "mse_realised")
+    )
+    assert predicted == pytest.approx(realised, rel=0.3)
+
+
+def test_a_mask_that_grows_when_one_fails_to_send_does_not_overshoot():
+    aggregator, state = AirComp(link=Link(downlink="ideal"), payload=Masked()), {}
+    models = np.tile(INITIAL, (4, 1))
+    for index, weights in enumerate([EQUAL] * 3 + [np.array([0.5, 0.25, 0.25, 0])], start=1):
+        context = Round(index, 0, list("abcd"), weights, LAYOUT, state, INITIAL)
+        models = aggregator(models + 1, context).models
+    np.testing.assert_allclose(models[:, :5900], 5, atol=0.01)
+
+
 def test_without_noise_obda_takes_the_exact_majority_and_broadcasts_a_bit_a_value():
     weights, changes = np.array([0.1, 0.1, 0.1, 0.1, 0.6]), changes_of(1, 5)
     ((result, _),) = play(Obda(link=Link(server_noise_dbm=-200), vote_size=2), weights=weights)

@@ -3,6 +3,7 @@
 import inspect
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
@@ -45,7 +46,7 @@ class LocalTrainer:
     seed: int
     rounds: int  # of the learning-rate schedule
 
-    def update(self, vehicle: Vehicle, round_index: int) -> tuple[Vehicle, Columns]:
+    def update(self, vehicle: Vehicle, round_index: int, is_local: bool) -> tuple[Vehicle, Columns]:
         """One round of local training: the vehicle's new state, and its columns of rounds.csv."""
         kept, optimiser_state = unpack(vehicle.private, torch.device(self.compute.device))
         model = self._assemble(vehicle.vector, kept, self.compute)
@@ -58,7 +59,8 @@ class LocalTrainer:
         progress = ((round_index - 1) / self.rounds, round_index / self.rounds)
         tensors, own = model.state_dict(keep_vars=True), dict(vehicle.algorithm_state)
         shared = [tensors[name] for name, kind, _ in self.layout if kind == "parameter"]
-        with self.algorithm.local_update(shared, optimiser, own):
+        # What it remembers of the fleet, as SCAFFOLD's correction, would undo the fine-tuning.
+        with nullcontext() if is_local else self.algorithm.local_update(shared, optimiser, own):
             update = self.task.train(vehicle.name, model, optimiser, progress, rng)
         train_s = round(time.perf_counter() - start_s, 4)
         row = {"frames": update.frames, "loss": update.loss, "train_s": train_s}

@@ -76,5 +76,6 @@ def sum_in_the_air(
     # The link's errors are those of a single copy.
     left = energy((estimate[moving] - mean)[None])[0] / (energy(copies - mean).mean() or 1)
     link_round.columns["mse_realised"] *= left
-    link_round.columns["mse_predicted"] /= repeats
+    noise = link_round.columns["mse_predicted"] - link_round.misfit
+    link_round.columns["mse_predicted"] = link_round.misfit + noise / repeats
     return estimate

@@ -107,7 +107,7 @@ class Federation:
         sample = self.variances.sample(generator(self.seed, "variances", index))
         places, changes = np.concatenate(sample), []
         rows = [{"round": index, "vehicle": name} | _IDLE for name in self.names]
-        jobs = ((self._vehicle(number), index) for number in sampled)
+        jobs = ((self._vehicle(number), index, index in self._local) for number in sampled)
         for (_, number, vector, private, own), row in parallel_map(
             LocalTrainer.update, self._trainer, jobs
         ):

@@ -83,7 +83,7 @@ class Server:
         """Replace `models` by what the vehicles receive. Returns their columns of rounds.csv.
 
         Args:
-            instead: an aggregator for this round alone.
+            instead: an aggregator for this round alone, without the algorithm's `exchange`.
             amounts: each vehicle's samples in this round, where another program has sampled them.
         """
         self._require_sane(
@@ -110,8 +110,8 @@ class Server:
             step.finish(self.models, self.received, self._initial, self.algorithm_state)
             self._require_sane("the algorithm's server step")
         costs = dict(result.costs)
-        if self._algorithm:
-            average = partial(self._average, instead or self.aggregator, context, costs)
+        if self._algorithm and not instead:
+            average = partial(self._average, self.aggregator, context, costs)
             share = self._samples[context.weights > 0].sum() / self._samples.sum()
             self._algorithm.exchange(self.vehicle_states, average, float(share))
         self.rounds_done += 1

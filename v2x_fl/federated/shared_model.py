@@ -76,7 +76,12 @@ class SharedModel:
                 f"Nothing would be sent: the model's last modules, from {self.layout[0].name} on, "
                 "are frozen. Raise `share`."
             )
-        schedule = [1, context.rounds or np.inf], [1 if context.is_algorithms else options.step, 1]
+        # A mask that has just grown brings many rounds' change, and a larger step would overshoot.
+        has_grown = context.state.pop("is masked", None) is not None and context.is_sampled
+        if share < 1 and not context.is_sampled:
+            context.state["is masked"] = np.ones(1)
+        first_step = 1 if context.is_algorithms or has_grown else options.step
+        schedule = [1, context.rounds or np.inf], [first_step, 1]
         self._step = np.float32(np.interp(context.index, *schedule))
         if context.is_sampled:
             link_round.send_uplink_bits(32 * self._kept.shape[1])

@@ -108,9 +108,10 @@ class FlatRound(LinkRound):
                     "The server relays nothing, so the solver's r is not used. The server reads "
                     "the sum by the paper's receiver, or by link.receiver=unbiased."
                 )
-            server_row, predicted = _best_scaled(
+            server_row, self.misfit, noise = _best_scaled(
                 server_row, estimated, design.t, self._error, how.shrink_to_error
             )
+            predicted = self.misfit + noise
         reception = transmit(
             true,
             design,
@@ -192,8 +193,8 @@ def _best_scaled(
     t: ComplexArray,
     error: EstimationError | None,
     shrink_to_error: bool,
-) -> tuple[ComplexArray, float]:
-    """The server's combiner times its r, and its error, with no downlink's noise."""
+) -> tuple[ComplexArray, float, float]:
+    """The server's combiner times its r, and its errors: from wrong gains, and from noise."""
     e, noise_w = row @ problem.h.T * t, problem.server_noise_w * np.vdot(row, row).real
     error_w = error.through_combiner_w(row, t) if error else 0.0
     r = (
@@ -204,4 +205,4 @@ def _best_scaled(
     if problem.receiver == "unbiased":
         r = np.reciprocal(e.sum() or np.inf, dtype=complex)
     misfit = (np.abs(r * e - problem.weights) ** 2).sum()
-    return r * row, float(misfit + (noise_w + error_w) * abs(r) ** 2)
+    return r * row, float(misfit + error_w * abs(r) ** 2), float(noise_w * abs(r) ** 2)

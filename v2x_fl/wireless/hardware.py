@@ -52,7 +52,8 @@ def realise(
 def truncated(problem: Problem, design: Design, cutoff: float) -> Design:
     """The design's beams, with truncated channel inversion. A flat band is a single subcarrier.
 
-    With z_k = wᴴh_k / α_k, vehicle k is silent if |z_k|² is under `cutoff` times the senders' mean.
+    With z_k = wᴴh_k / α_k, vehicle k is silent if |z_k|² is under `cutoff` times the senders' mean,
+    and so is |wᴴh_k|²: by either alone, a large or a small α_k would pass for a fade.
     The others send t_k = c / z_k, the weakest of them at full power.
     """
     if not isinstance(design.network, RankOne):
@@ -61,8 +62,9 @@ def truncated(problem: Problem, design: Design, cutoff: float) -> Design:
             "RankOne(v, w). Use solver=agp or agp_refined."
         )
     z = uplink_rows(problem) @ design.network.w.conj()
-    powers = np.abs(z) ** 2
-    t = _ratio(powers >= min(cutoff * powers.mean(), powers.max()), z)
+    powers = np.abs([z, z * problem.weights]) ** 2
+    least = np.minimum(cutoff * powers.mean(axis=1), powers.max(axis=1))
+    t = _ratio((powers >= least[:, None]).any(axis=0), z)
     t = _with_peak_of(t, np.sqrt([problem.power_w]))
     return _with_links_receiver(problem, with_best_receivers(problem, design.network, t))
 

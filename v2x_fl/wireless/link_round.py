@@ -58,12 +58,14 @@ class LinkRound(ABC):
         can_miss: whether this link ever leaves a vehicle out.
         best_snr: (vehicles,) behind the beam that suits each alone, as the server knows it.
         overruled: why a choice of the solver's was not used, or empty.
+        misfit: the part of the server's `mse_predicted` that is the same for every symbol.
         columns: further columns for rounds.csv, each one value or one for each sender.
     """
 
     can_miss: bool
     best_snr: FloatArray
     overruled = ""
+    misfit = 0.0
 
     def __init__(self, link: Link, weights: FloatArray, connected: BoolArray) -> None:
         self.link, self.connected, self.sending = link, connected, connected & (weights > 0)

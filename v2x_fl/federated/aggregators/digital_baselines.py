@@ -79,7 +79,9 @@ class TopK(ServerSide, OverTheLink):
         for total, memory, weight in zip(shared.changes, memories, link_round.weights, strict=True):
             total += memory
             decoded, length = self._largest(total, self.share)
-            memory[:] = total - decoded
+            # What is left of an algorithm's whole vector is in its next change already.
+            if context.is_sampled or not context.is_algorithms:
+                memory[:] = total - decoded
             mean += np.float32(weight) * decoded
             bits.append(length)
         link_round.send_uplink_bits(np.array(bits))
