@@ -40,17 +40,18 @@ def main():
     due = list(filter(is_due, dict.fromkeys(job for own in tables.values() for job in own.jobs)))
     pool = ThreadPoolExecutor(options.jobs)
     try:
-        started = {pool.submit(runner.finish, job): job for job in due}
+        started = {pool.submit(lambda own: measure(runner.finish(own)), job): job for job in due}
         for done, future in enumerate(as_completed(started), start=1):
             if error := future.exception():
                 failures += 1
-                print(error, file=sys.stderr)
+                print(f"{type(error).__name__}: {error}", file=sys.stderr)
             else:
-                store(started[future], {"commit": runner.commit, **measure(future.result())})
+                store(started[future], {"commit": runner.commit, **future.result()})
                 print(f"{done}/{len(due)} {started[future]}", flush=True)
     finally:
         pool.shutdown(cancel_futures=True)
-        rewrite(tables, stored())
+        current = (own for own in stored().items() if own[1]["commit"] == runner.commit)
+        rewrite(tables, stored() if options.missing else dict(current))
     return int(failures > 0)
 
 

@@ -11,7 +11,8 @@ def on_real(jobs, name):
 
 
 def detectors():
-    header = ("Options", "AP", "Worst vehicle", "Backwards, %", "Real CARLA", "Real KITTI")
+    header = ("Options", "AP", "Worst vehicle", "Backwards, %")
+    header += ("Real CARLA, bev", "Real KITTI, bev")
     rows = [
         [
             *(code(options), ap(jobs := runs(options)), ap(jobs, "worst")),

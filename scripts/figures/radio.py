@@ -6,7 +6,7 @@ import yaml
 
 from figures.cells import SEEDS, ap, code, compared, costs, runs, said
 from figures.jobs import ROOT, job
-from figures.layout import Cell, Table
+from figures.layout import Cell, Sentence, Table
 
 
 def tiers():
@@ -45,13 +45,20 @@ def study(name, left_out=()):
 def mnist():
     shared, schemes = _study("mnist")
 
+    def trained(options):
+        return tuple(job(f"train {_merged(shared, options)} seed={s}") for s in SEEDS)
+
     def line(options):
-        jobs = tuple(job(f"train {_merged(shared, options)} seed={s}") for s in SEEDS)
-        return Cell(jobs, ("test_error", "airtime_ms"), "3")
+        return Sentence("{} ({})", (error(options), Cell(trained(options), ("airtime_ms",), "2")))
+
+    def error(options):
+        return Cell(trained(options), ("test_error",))
 
     swept = {name: points for name, points in schemes.items() if len(points) > 1}
     rounds = [own.split()[0].removeprefix("rounds=") for own in next(iter(swept.values()))]
     rows = [[code(name), *map(line, points)] for name, points in swept.items()]
+    for name, label in (("ideal", "`ideal`, in 30 rounds"), ("alone", "Alone")):
+        rows.append([Sentence(label + ": {}", (error(*schemes[name]),)), *[""] * len(rounds)])
     return Table("baselines", ("Rounds", *rounds), rows)
 
 
@@ -84,7 +91,7 @@ def airtime():
         [label, *(said("{}%", jobs, f"{key}_uses") for jobs in channels)]
         for label, key in shares.items()
     ]
-    for label, whose in (("The vehicles radiate, and draw", ""), ("The server", "server_")):
+    for label, whose in (("In all, the vehicles radiate and draw", ""), ("The server", "server_")):
         keys = f"{whose}energy_j", f"{whose}drawn_j"
         rows.append([label, *(said("{} and {} J", jobs, *keys) for jobs in channels)])
     return Table("wireless", ("", "`urban`", "`raytraced`"), rows)
@@ -96,6 +103,8 @@ def speed():
         [code(link), *(ap(runs(f"{short} link={link} channel.speed_mps={v}")) for v in speeds_mps)]
         for link in ("street", "one_design")
     ]
+    for options in ("aggregator=ideal", "aggregator=none"):
+        rows.append([code(options), *[ap(runs(f"rounds=40 {options}"))] * len(speeds_mps)])
     return Table("wireless", ("`link`", *(f"{v} m/s" for v in speeds_mps)), rows)
 
 
