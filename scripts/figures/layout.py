@@ -73,10 +73,11 @@ def with_table(page_text, name, table_text):
 
 
 def _mean(values, style):
-    """`3±` gives the interval too, unless all are alike."""
-    if style == "3±" and len(set(values)) > 1:
+    """`3±` gives the interval too, unless it is under a thousandth of the mean."""
+    if style == "3±":
         mean, half = mean_and_interval(values)
-        return f"{_shown(mean, '3')} ± {_shown(half, '1')}"
+        if half > mean / 1000:
+            return f"{_shown(mean, '3')} ± {_shown(half, '1')}"
     return _shown(fmean(values), style.removesuffix("±"))
 
 
