@@ -102,19 +102,21 @@ class Exchange:
 
     def _find_latest(self, number: int) -> dict[str, Frame]:
         """Each member's last frame. One that misses a scan still listens, from where it was."""
-        frames, now_ms = dict[str, Frame](), clock_ms(self._instants[number].time_s)
-        for past in self._instants.values():
-            if 0 < now_ms - clock_ms(past.time_s) <= clock_ms(MEMORY_S):
-                frames |= past.frames
+        frames = {k: own for _, past in self._recent(number) for k, own in past.frames.items()}
         frames |= self._instants[number].frames
         return {name: frames[name] for name in self._rows if name in frames}
+
+    def _recent(self, number: int) -> list[tuple[float, Instant]]:
+        """The earlier instants that members remember, oldest first, each with its age in s."""
+        now_ms, instants = clock_ms(self._instants[number].time_s), self._instants.values()
+        aged = (((now_ms - clock_ms(past.time_s)) / 1000, past) for past in instants)
+        return [(age_s, past) for age_s, past in aged if 0 < age_s <= MEMORY_S]
 
     def _observe(self, number: int, member: str) -> Observation:
         frame, now_s = self._frame(number, member), self._instants[number].time_s or 0.0
         lidar_from_world, earlier = _pose(frame).inverse(), []
-        for past in reversed([*self._instants.values()]):
-            age_s = (clock_ms(now_s) - clock_ms(past.time_s)) / 1000
-            if 0 < age_s <= MEMORY_S and (then := past.frames.get(member)):
+        for age_s, past in reversed(self._recent(number)):
+            if then := past.frames.get(member):
                 found = self._found[member, then.id]
                 earlier.append(Earlier(age_s, lidar_from_world @ _pose(then), found))
         found, detect = self._found[member, frame.id], self._detectors[member]
