@@ -7,7 +7,7 @@ from pathlib import Path
 from v2x_fl.common.files import dump_record, write_whole
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.conventions import DatasetOptions
-from v2x_fl.kitti.folder import KittiFolder, open_fleet
+from v2x_fl.kitti.folder import KittiFolder, log_conventions, open_fleet
 from v2x_fl.kitti.layout import VEHICLE_FILE
 from v2x_fl.kitti.splitting import split_dataset
 
@@ -80,6 +80,7 @@ def _open_kitti(data: Path, dataset: DatasetOptions, hint: str) -> KittiFolder:
     except UserError as error:
         raise UserError(f"{error}{hint}") from None
     _require_one(data, len(fleet))
+    log_conventions(fleet)
     return fleet[0]
 
 

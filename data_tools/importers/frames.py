@@ -8,7 +8,7 @@ from pathlib import Path
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import KITTI_IMAGE_PX, read_calibration
 from v2x_fl.kitti.labels import DONT_CARE, NO_LABELS, parse_labels
-from v2x_fl.kitti.split_lists import find_lists
+from v2x_fl.kitti.split_lists import cut_last_fifth, find_lists, unlisted
 from v2x_fl.kitti.text import read_ids
 from v2x_fl.kitti.writer import Contents, write_frame, write_splits
 
@@ -61,15 +61,10 @@ def write_dataset(source: Source, dataset: Dataset, out: Path) -> Iterator[None]
         write_splits(out, dataset.splits)
 
 
-def cut_last_fifth[Item](items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
-    """Train and val. Val is rounded down, but has at least one."""
-    cut = max(len(items) - max(len(items) // 5, 1), 0)
-    return list(items[:cut]), list(items[cut:])
-
-
 def listed_splits(source: Source, root: Path, known: Sequence[str], unit: str) -> Splits:
     """The frames or sequences in ImageSets. A split without a list gets those in no list."""
-    splits, present, lists = Splits(), set(known), find_lists([root, root / "training"])
+    above = [folder for folder in root.parents if folder.is_relative_to(source.root)]
+    splits, present, lists = Splits(), set(known), find_lists([root, root / "training", *above])
     for split in ("train", "val"):
         if path := lists.get(split):
             splits[split] = read_ids(source.use(path))
@@ -78,17 +73,12 @@ def listed_splits(source: Source, root: Path, known: Sequence[str], unit: str) -
                     f"{path} lists {unit}s that have no scan: {some_of(absent)}. "
                     f"Write each {unit} on a line, as in {known[0]}."
                 )
-    listed = {name for names in splits.values() for name in names}
-    rest = [name for name in known if name not in listed]
-    if test := lists.get("test"):
-        held_out = set(read_ids(source.use(test)))
-        # KITTI's own test.txt numbers other frames, in testing/, with the same ids.
-        if held_out < set(rest):
-            rest = [name for name in rest if name not in held_out]
-            if held_out and not splits:
-                splits["val"] = cut_last_fifth(rest)[1]
-                rest = rest[: -len(splits["val"])]
-    splits = {"train": rest, "val": rest} | splits if splits else {}
+    test = read_ids(source.use(lists["test"])) if "test" in lists else []
+    rest = unlisted(known, splits | {"test": test})
+    if splits:
+        splits = {"train": rest, "val": rest} | splits
+    elif len(rest) < len(known):
+        splits["train"], splits["val"] = cut_last_fifth(rest)
     used = {name for names in splits.values() for name in names}
     if splits and (unused := [name for name in known if name not in used]):
         log.warning("Converted, but in neither train nor val, so unused: %s.", some_of(unused))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from v2x_fl.errors import UserError
+from v2x_fl.kitti.discovery import by_vehicle, require_trained
 
 from .frames import SCAN_SUFFIXES, Dataset
 from .listing import child, files_by_stem, subfolders
@@ -39,10 +40,26 @@ def find_vehicles(data: Path) -> dict[Path, list[Part]]:
     """The folder itself, or those under it. Loose scans count only where nothing else is found."""
     for loose in (False, True):
         if found := _vehicles_under(data, loose, 1 if loose else _MOST_DEPTH):
+            found = _with_splits(found, data)
             if len({root.name for root in found}) < len(found):
                 raise UserError(f"Two vehicles in {data} have the same name. Rename a folder.")
             return found
     return {}
+
+
+def _with_splits(found: dict[Path, list[Part]], data: Path) -> dict[Path, list[Part]]:
+    """train/NAME and val/NAME are one vehicle's splits, and test/NAME is left out."""
+    vehicles = [own for own in by_vehicle(list(found), data).values() if own.keys() != {"test"}]
+    require_trained(vehicles)
+    joined = {}
+    for folders in vehicles:
+        if {"train", "val"} <= folders.keys():
+            splits = [(split, part) for split in SPLIT_FOLDERS for part in found[folders[split]]]
+            joined[folders["train"]] = [replace(part, split=split) for split, part in splits]
+        else:
+            root = folders.get("train") or folders["val"]
+            joined[root] = found[root]
+    return joined or found
 
 
 def _vehicles_under(folder: Path, loose: bool, depth: int) -> dict[Path, list[Part]]:

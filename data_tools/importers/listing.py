@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.text import MOST_FRAMES
+from v2x_fl.kitti.text import MOST_FRAMES, numeric_order
 
 
 def entries(folder: Path | None) -> list[Path]:
@@ -12,7 +12,7 @@ def entries(folder: Path | None) -> list[Path]:
     if folder is None or not folder.is_dir():
         return []
     paths = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return sorted(paths, key=lambda path: (len(bare := path.stem.lstrip("0")), bare, path.name))
+    return sorted(paths, key=lambda path: (numeric_order(path.stem), path.name))
 
 
 def child(folder: Path | None, *names: str) -> Path | None:

@@ -18,13 +18,13 @@ from scipy.spatial.transform import Rotation
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.errors import UserError
 from v2x_fl.geometry.pose import Pose
+from v2x_fl.kitti.split_lists import cut_last_fifth
 from v2x_fl.kitti.world import Bodies
 from v2x_fl.kitti.writer import KittiWriter
 
 from ..labelling import label
 from ..simulator import Scan
 from .cloud_files import READERS
-from .frames import cut_last_fifth
 from .layouts import SPLIT_FOLDERS
 from .listing import child, files_by_stem, subfolders
 from .numpy_yaml import read_yaml

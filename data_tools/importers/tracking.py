@@ -11,6 +11,7 @@ from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import Calibration
 from v2x_fl.kitti.labels import DONT_CARE
+from v2x_fl.kitti.split_lists import cut_last_fifth
 from v2x_fl.kitti.text import numbered_lines
 from v2x_fl.kitti.writer import Contents, camera_files
 
@@ -23,7 +24,6 @@ from .frames import (
     Row,
     Splits,
     checked_calibration,
-    cut_last_fifth,
     label_text,
     listed_splits,
 )

@@ -1,5 +1,7 @@
 """`convert` on other tools' layouts, each rebuilt here."""
 
+import shutil
+
 import numpy as np
 import pytest
 import yaml
@@ -7,6 +9,8 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from support import state, succeed
 
+import v2x_fl
+from v2x_fl import UserError
 from v2x_fl.cli.main import main
 from v2x_fl.geometry.boxes import contain, enlarged
 from v2x_fl.kitti.calibration import read_calibration
@@ -155,6 +159,21 @@ def test_frames_listed_for_testing_join_no_split(has_val_list, val, custom, conv
     assert sorted(map(int, folder.ids("all"))) == [0, 1, 2, 3, 4]
     assert list(map(int, folder.ids("val"))) == val
     assert "so unused: 000005" in told
+
+
+def test_recordings_keep_the_split_of_the_folder_or_the_lists_above_them(custom, convert, tmp_path):
+    lists = shutil.move(custom / "imagesets", tmp_path / "imagesets")
+    for place in ("train/a", "val/a", "train/b", "test/c"):
+        shutil.copytree(custom, tmp_path / "drives" / place)
+    fleet, told = convert(tmp_path / "drives")
+    assert [(own.name, len(own.ids("val"))) for own in fleet] == [("a", 6), ("b", 1)]
+    assert "Not read: test/" in told
+    shutil.copytree(lists, tmp_path / "drives/train/ImageSets")
+    fleet, _ = convert(tmp_path / "drives/train")
+    assert [own.ids("val") for own in fleet] == [["000000", "000003"]] * 2
+    shutil.rmtree(tmp_path / "drives/train/a")
+    with pytest.raises(UserError, match="val/a holds val frames"):
+        v2x_fl.convert(data=tmp_path / "drives", out=tmp_path / "no")
 
 
 def test_classes_are_renamed_and_frames_dealt_out_on_request(custom, convert):

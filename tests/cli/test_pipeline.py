@@ -155,7 +155,7 @@ def test_a_users_solver_needs_one_function_and_one_file(smoke_data, tmp_path, mo
 
 
 def test_frames_without_labels_get_detections_and_no_ap(smoke_run, tmp_path, capsys):
-    data = shutil.copytree(smoke_run / "data/vehicle_0/training", tmp_path / "testing")
+    data = shutil.copytree(smoke_run / "data/vehicle_0/training", tmp_path / "frames")
     (data / "label_2/000013.txt").unlink()
     succeed("evaluate", f"run={smoke_run}", f"data={data}", f"out={tmp_path}/some")
     assert "1 frames have no label file" in capsys.readouterr().err

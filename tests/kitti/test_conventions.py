@@ -280,6 +280,53 @@ def test_val_folders_are_never_trained_on(root):
         folder_of(root)
 
 
+def test_a_test_folder_is_scored_whole_and_never_trained_on(root):
+    shutil.copytree(root / "training", root / "testing")
+    assert len(folder_of(root / "testing").ids("val")) == 14
+    for split in ("train", "test"):
+        shutil.move(root / f"{split}ing", root.parent / f"pair/kitti_{split}")
+    assert folder_of(root.parent / "pair").layout.frames_dir.name == "kitti_train"
+
+
+@pytest.mark.parametrize(
+    ("lists", "train", "val"),
+    [
+        ({"val": range(8, 10), "test": range(8, 14)}, range(8), range(8, 10)),
+        ({"val": range(8, 10), "test": range(10, 15)}, range(8), range(8, 10)),
+        ({"val": range(8, 14), "test": range(20)}, range(8), range(8, 14)),  # KITTI's own
+        ({"train": range(10), "test": range(10, 14)}, range(10), range(10, 14)),
+    ],
+)
+def test_frames_listed_for_testing_are_not_trained_on(lists, train, val, root):
+    for path in (root / "ImageSets").iterdir():
+        path.unlink()
+    for split, numbers in lists.items():
+        (root / f"ImageSets/{split}.txt").write_text("".join(f"{i:06d}\n" for i in numbers))
+    folder = folder_of(root)
+    assert [list(map(int, folder.ids(own))) for own in ("train", "val")] == [[*train], [*val]]
+
+
+def test_times_as_ids_are_cut_by_time(root):
+    shutil.rmtree(root / "ImageSets")
+    for path in list(root.glob("training/*/*")):
+        path.rename(path.with_stem(str(round(1700000000 + 0.05 * int(path.stem), 2))))
+    assert folder_of(root).ids("val") == ["1700000000.6", "1700000000.65"]
+
+
+def test_score_takes_the_scans_and_the_view_of_its_labels(root, smoke_run, tmp_path):
+    into_split_folders(root)
+    for path in list(root.glob("train/*/00000[0-5].*")):
+        path.rename(path.with_stem(f"{int(path.stem) + 8:06d}"))
+    (tmp_path / "ids.txt").write_text("\n".join(VAL))
+    given = {"detections": smoke_run / "detections/vehicle_0", "ids": tmp_path / "ids.txt"}
+    with pytest.raises(UserError, match="seem to be of other frames"):
+        v2x_fl.score(labels=root / "train/label_2", data=root, out=tmp_path / "a", **given)
+    (root / "vehicle.json").write_text('{"format_version": 1, "labelled_fov_deg": 40}')
+    given["labels"] = root / "val/label_2"
+    whole = v2x_fl.score(data=root, out=tmp_path / "b", **given)
+    assert v2x_fl.score(out=tmp_path / "c", **given).ap.equals(whole.ap)
+
+
 def test_a_view_wider_than_the_cameras_is_found(root):
     turn = Pose.upright(0, 0, 0, np.radians(25))
     for frame in v2x_fl.open_dataset(root).frames("car"):

@@ -6,6 +6,7 @@ from v2x_fl.errors import UserError
 from v2x_fl.kitti.calibration import CAMERA_AXES, Calibration, read_calibration
 from v2x_fl.kitti.labels import Labels, read_labels
 from v2x_fl.kitti.scans import read_scan
+from v2x_fl.kitti.text import in_drive_order
 
 CAMERA = Calibration.virtual()
 LINE = "Car 0.00 1 -1.57 590 190 650 240 1.50 1.80 4.00 2.00 1.70 20.00 -1.57"
@@ -108,3 +109,8 @@ def test_scans_lose_nan_points_and_are_refused_when_cut(tmp_path):
     (tmp_path / "0.bin").write_bytes(data[:-4])
     with pytest.raises(UserError, match="cut off"):
         read_scan(tmp_path / "0.bin")
+
+
+def test_numbered_frames_are_in_drive_order_however_they_were_listed():
+    assert in_drive_order(["10", "9.5", "9.25"]) == ["9.25", "9.5", "10"]
+    assert in_drive_order(["f3a", "0c1"]) == ["f3a", "0c1"]

@@ -18,6 +18,7 @@ from support import succeed
 
 import v2x_fl
 from v2x_fl.cli.main import main
+from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.runs import components
 
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
@@ -97,6 +98,8 @@ def test_a_detector_carries_on_with_its_own_range_frame_and_algorithm():
     assert record.setting("algorithm") == {"_component_": "fedprox", "mu": 0.1}
     assert record.setting("training.align_road") is False
     assert len(v2x_fl.open_run("detector/earlier/rounds-2").rounds) == 2
+    run, narrow = v2x_fl.open_run("detector"), DatasetOptions(labelled_fov_deg=60)
+    assert not run.aligns_road(run.dataset(options=narrow).folders, narrow)
 
 
 def test_the_command_that_began_a_detector_keeps_its_network_and_recipe():

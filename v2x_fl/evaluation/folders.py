@@ -3,6 +3,8 @@
 import logging
 from pathlib import Path
 
+import numpy as np
+
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import MIN_IOU
 from v2x_fl.evaluation.frames import Comparison, LidarView, ScoredFrame
@@ -11,7 +13,7 @@ from v2x_fl.kitti.folder import KittiFolder
 from v2x_fl.kitti.label_checks import label_faults
 from v2x_fl.kitti.labels import read_labels
 from v2x_fl.kitti.region import Region
-from v2x_fl.kitti.text import files_in, ids_in, read_ids
+from v2x_fl.kitti.text import files_in, ids_in, in_drive_order, read_ids
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ def score_folders(
 
     Args:
         ids_file: lists the frames to score. None is all of them.
-        check: refuse implausible angles, sizes and locations.
+        check: refuse implausible angles, sizes and locations, and the scans of other frames.
         scans: the folder that holds these frames' scans, and a region. They add difficulty `all`.
     """
     for key, folder in (("labels", labels), ("detections", detections)):
@@ -39,7 +41,8 @@ def score_folders(
     if not ids:
         raise UserError(f"ids={ids_file} lists no frames. Write one id on each line.")
     frames, names = [], {folder: files_in(folder, (".txt",)) for folder in (labels, detections)}
-    for frame_id in dict.fromkeys(ids):
+    unlike = 0
+    for frame_id in dict.fromkeys(in_drive_order(ids)):
         truth_path, detected_path = (
             folder / names[folder].get(frame_id, f"{frame_id}.txt")
             for folder in (labels, detections)
@@ -55,7 +58,15 @@ def score_folders(
         rows, view = (read_labels(truth_path), read_labels(detected_path, scored=True)), None
         if scans and scans[0].layout.has("velodyne", frame_id):
             view = LidarView.of(scans[0], frame_id, scans[0].scan(frame_id), rows, scans[1])
+            if scans[0].layout.has("label_2", frame_id):
+                own_labels = read_labels(scans[0].path("label_2", frame_id))
+                unlike += not np.array_equal(own_labels.camera_boxes, rows[0].camera_boxes)
         frames.append(ScoredFrame(*rows, view))
+    if scans and check and unlike > len(frames) / 2:
+        raise UserError(
+            f"{scans[0].root} has other labels than {labels} under these ids, so its scans seem to "
+            "be of other frames. Name their folder as data=DIR, or pass check_data=false."
+        )
     if scans and (lacking := sum(frame.lidar_view is None for frame in frames)):
         log.warning("%d frames have no scan, so difficulty `all` is left out.", lacking)
     if scans and (made := len(scans[0].model_labelled.intersection(ids))):

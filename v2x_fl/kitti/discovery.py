@@ -5,7 +5,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.layout import FRAME_FOLDERS, SCAN_SUFFIXES, STAGING, Layout, is_split
+from v2x_fl.kitti.layout import (
+    FRAME_FOLDERS,
+    SCAN_SUFFIXES,
+    STAGING,
+    VEHICLE_FILE,
+    Layout,
+    is_split,
+)
 from v2x_fl.kitti.split_lists import SPLIT_NAMES, splits_named, words_of
 from v2x_fl.kitti.text import entries_of, require_target
 
@@ -29,7 +36,7 @@ def find_fleet(data: Path) -> dict[str, Layout]:
     if any((data / STAGING).glob("*")):
         raise UserError(f"`v2x-fl convert` or `label` was cut short in {data}. Run it again.")
     found = dict(_walk(data))
-    if not (vehicles := _by_vehicle([path for path in found if found[path]], data)):
+    if not (vehicles := by_vehicle([path for path in found if found[path]], data)):
         raise UserError(
             f"data={data} holds no KITTI folder. Expected training/velodyne, training/label_2 and "
             "training/calib in it, or in a folder for each vehicle inside it. For PCD, PLY or "
@@ -38,19 +45,7 @@ def find_fleet(data: Path) -> dict[str, Layout]:
     # A KITTI root may hold other things, such as runs with data of their own.
     trained = [key for key, folders in vehicles.items() if set(folders) != {"test"}]
     kept = [()] if () in trained else trained or list(vehicles)
-    if (
-        len(kept) > 1
-        and (
-            lone := next(
-                (k for k in kept if "train" not in vehicles[k] and "val" in vehicles[k]), None
-            )
-        )
-        is not None
-    ):
-        raise UserError(
-            f"{vehicles[lone]['val']} holds val frames, but no train folder has its name. "
-            "Give each vehicle both splits, or put all the frames of a split into one folder."
-        )
+    require_trained([vehicles[key] for key in kept])
     fleet = {
         name: Layout(name, _root(vehicles[key]), vehicles[key], data)
         for key, name in zip(kept, _names(kept, _root(vehicles[kept[0]]), data), strict=True)
@@ -64,6 +59,16 @@ def find_fleet(data: Path) -> dict[str, Layout]:
         if not any(layout.root in path.parents for layout in fleet.values()):
             notes.append(f"{path} is left out: its scans are in no velodyne folder.")
     return fleet
+
+
+def require_trained(vehicles: Sequence[dict[str, Path]]) -> None:
+    """Among several, a vehicle with only val frames would be trained on them."""
+    for folders in vehicles if len(vehicles) > 1 else ():
+        if "val" in folders and "train" not in folders:
+            raise UserError(
+                f"{folders['val']} holds val frames, but no train folder has its name. "
+                "Give each vehicle both splits, or put all the frames of a split into one folder."
+            )
 
 
 def _walk(data: Path) -> Iterator[tuple[Path, bool]]:
@@ -102,10 +107,10 @@ def _split_folders(folder: Path) -> list[Path]:
     return [path for path in entries_of(folder).values() if is_split(path)]
 
 
-def _by_vehicle(frames_dirs: Sequence[Path], data: Path) -> dict[_Key, dict[str, Path]]:
+def by_vehicle(frames_dirs: Sequence[Path], data: Path) -> dict[_Key, dict[str, Path]]:
     """Each vehicle's folders by split."""
     paths = {path: path.relative_to(data).parts for path in frames_dirs}
-    # mini_train is a split only beside a mini_val. Alone, it may be a vehicle's name.
+    # mini_train is a split only beside a mini_val or mini_test. Alone, it may be a vehicle's name.
     named: dict[str, set[str]] = defaultdict(set)
     for part in {part for parts in paths.values() for part in parts}:
         named[_without_split(part)] |= splits_named(part)
@@ -114,7 +119,7 @@ def _by_vehicle(frames_dirs: Sequence[Path], data: Path) -> dict[_Key, dict[str,
         key, splits = list[str](), list[str]()
         for part in parts:
             rest, own = _without_split(part), splits_named(part)
-            is_split_name = len(own) == 1 and (not rest or named[rest] >= {"train", "val"})
+            is_split_name = len(own) == 1 and (not rest or named[rest] > {"train"})
             splits += own if is_split_name else ()
             key += filter(None, [rest if is_split_name else part])
         # In val/CAR/training, the outer name is the split.
@@ -139,5 +144,6 @@ def _names(keys: Sequence[_Key], first_root: Path, data: Path) -> list[str]:
 
 def _root(folders: dict[str, Path]) -> Path:
     path = folders.get("train") or next(iter(folders.values()))
-    is_part = path.name.lower() == "training" or (is_split(path) and len(folders) > 1)
+    has_more = len(folders) > 1 or (path.parent / VEHICLE_FILE).exists()
+    is_part = path.name.lower() == "training" or (is_split(path) and has_more)
     return path.parent if is_part else path

@@ -159,9 +159,15 @@ class KittiFolder:
         """Outside the labelled view, cars would be taught as background."""
         return scan.compress(self.labelled(frame_id, scan), axis=0)
 
-    def fingerprint(self) -> str:
-        """Of the splits, the labels, the calibrations, and each scan's size and first points."""
-        digest = hashlib.sha256(json.dumps([self._ids, self.labelled_fov_deg]).encode())
+    def fingerprint(self, view: float | str | None = None) -> str:
+        """Of the splits, the labels, the calibrations, and each scan's size and first points.
+
+        Args:
+            view: a `labelled_fov_deg` to take in place of its own.
+        """
+        view = view or self.conventions.labelled_fov_deg
+        fov_deg = None if view == "camera" else view
+        digest = hashlib.sha256(json.dumps([self._ids, fov_deg]).encode())
         for frame_id in self.annotations:
             for kind in ("calib", "label_2", "velodyne"):
                 if (path := self.path(kind, frame_id)).exists():

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from v2x_fl.errors import UserError
-from v2x_fl.kitti.split_lists import SPLIT_NAMES, find_lists
+from v2x_fl.kitti.split_lists import SPLIT_NAMES, cut_last_fifth, find_lists, unlisted
 from v2x_fl.kitti.text import entries_of, files_in, read_ids
 
 Split = Literal["train", "val", "all"]
@@ -108,25 +108,19 @@ class Layout:
     @cached_property
     def ids(self) -> dict[Split, list[str]]:
         """Without lists, the last fifth by id is val. With one list, the rest is the other."""
-        lists = self._lists()
-        train, val = (self._read_list(lists.get(split), split) for split in ("train", "val"))
+        lists = {split: self._read_list(path, split) for split, path in self._lists().items()}
         scanned = list(self._files["train"].names["velodyne"])
+        rest, count = unlisted(scanned, lists), len(scanned)
         if self._val_dir != self.frames_dir:
-            val = list(self._files["val"].names["velodyne"]) if val is None else val
-            train = [self._train_prefix + i for i in (scanned if train is None else train)]
-            count = len(scanned) + len(self._files["val"].names["velodyne"])
+            val = lists.get("val", list(self._files["val"].names["velodyne"]))
+            train = [self._train_prefix + i for i in lists.get("train", scanned)]
+            count += len(self._files["val"].names["velodyne"])
+        elif lists.keys() & {"train", "val"}:
+            train, val = lists.get("train", rest), lists.get("val", rest)
+        elif self._is_held_out or not self._files["val"].folders["label_2"].is_dir():
+            train, val = [], scanned if self._is_held_out else rest
         else:
-            listed = {*(train or ()), *(val or ())}
-            rest, count = [i for i in scanned if i not in listed], len(scanned)
-            # KITTI's own test.txt numbers other frames, in testing/, with the same ids.
-            test = set(read_ids(lists["test"])) if "test" in lists else set()
-            rest = [i for i in rest if i not in test] if test < set(rest) else rest
-            if train is None and val is None:
-                cut = (
-                    -max(len(rest) // 5, 1) if self._files["val"].folders["label_2"].is_dir() else 0
-                )
-                train, val = rest[:cut], rest[cut:]
-            train, val = rest if train is None else train, rest if val is None else val
+            train, val = cut_last_fifth(rest)
         everything = list(dict.fromkeys(train + val))
         if count > len(everything):
             self.notes.append(
@@ -163,15 +157,22 @@ class Layout:
         train, val = (files.names["velodyne"].keys() for files in self._files.values())
         return "train_" * (self._val_dir != self.frames_dir and not train.isdisjoint(val))
 
+    @property
+    def _is_held_out(self) -> bool:
+        """Whether all its frames lie in a folder that is named for val or test."""
+        return SPLIT_NAMES.get(self.frames_dir.name.lower(), "train") != "train"
+
     def _lists(self) -> dict[str, Path]:
         """From the root, the frames, a link's target, or a folder between the root and `data`."""
+        if self._is_held_out:  # the lists above it number the training frames
+            return find_lists([self.frames_dir])
         linked = self.frames_dir.resolve()
         above = [folder for folder in self.root.parents if folder.is_relative_to(self._data)]
         return find_lists([self.root, self.frames_dir, *[linked.parent] * is_split(linked), *above])
 
-    def _read_list(self, path: Path | None, split: str) -> list[str] | None:
-        if path is None:
-            return None
+    def _read_list(self, path: Path, split: str) -> list[str]:
+        if split == "test":
+            return read_ids(path)
         ids, files = read_ids(path), self._files[split]
         if absent := next((i for i in ids if i not in files.names["velodyne"]), None):
             raise UserError(

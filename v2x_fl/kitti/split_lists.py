@@ -1,7 +1,7 @@
 """Find the files that list a dataset's train, val and test frames."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from v2x_fl.errors import UserError
@@ -41,6 +41,22 @@ def find_lists(bases: Sequence[Path]) -> dict[str, Path]:
         if len(lacking) < 2:
             break
     return lists
+
+
+def unlisted(known: Sequence[str], lists: Mapping[str, Sequence[str]]) -> list[str]:
+    """The ids for a split that has no list. Those of test serve as val where none else is left."""
+    listed, test = {*lists.get("train", ()), *lists.get("val", ())}, set(lists.get("test", ()))
+    rest = [i for i in known if i not in listed]
+    if test.issuperset(known):  # KITTI's own test.txt numbers other frames, with the same ids
+        return rest
+    kept = [i for i in rest if i not in test]
+    return rest if "train" in lists and not kept else kept
+
+
+def cut_last_fifth[Item](items: Sequence[Item]) -> tuple[list[Item], list[Item]]:
+    """Train and val. Val is rounded down, but has at least one."""
+    cut = max(len(items) - max(len(items) // 5, 1), 0)
+    return list(items[:cut]), list(items[cut:])
 
 
 def splits_named(name: str) -> set[str]:

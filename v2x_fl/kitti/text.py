@@ -73,8 +73,20 @@ def files_in(folder: Path, suffixes: Sequence[str], strict: bool = True) -> dict
                 raise UserError(f"{folder} has {names[stem]} and {entry.name}. Keep one.")
             if len(names) > MOST_FRAMES:
                 raise UserError(f"{folder} has over {MOST_FRAMES:,} frames, the limit. Split it.")
-    ids = sorted(names, key=lambda frame_id: (len(bare := frame_id.lstrip("0")), bare, frame_id))
-    return {frame_id: names[frame_id] for frame_id in ids}
+    return {frame_id: names[frame_id] for frame_id in sorted(names, key=numeric_order)}
+
+
+def numeric_order(frame_id: str) -> tuple[int, str, str]:
+    """A key for sorting. An id may be a time in seconds, with any number of decimals."""
+    whole = frame_id.partition(".")[0]
+    bare = (whole if whole.isdigit() else frame_id).lstrip("0")
+    return len(bare), bare, frame_id
+
+
+def in_drive_order(ids: Sequence[str]) -> list[str]:
+    """Numbers give it, however they were listed. Other ids are taken to be listed in it."""
+    are_numbers = all(re.fullmatch(r"[\d._]+", frame_id) for frame_id in ids)
+    return sorted(ids, key=numeric_order) if are_numbers else list(ids)
 
 
 def entries_of(folder: Path) -> dict[str, Path]:

@@ -25,6 +25,7 @@ from v2x_fl.kitti.diagnosis import check_folder
 from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, fleet_fingerprint, log_conventions
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import scan_digest
+from v2x_fl.kitti.text import in_drive_order
 from v2x_fl.pipeline.adaptation import write_adaptation
 from v2x_fl.pipeline.evaluate_fusion import evaluate_fusion
 from v2x_fl.pipeline.evaluate_options import EvaluateOptions
@@ -87,6 +88,9 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         log.warning(
             "%d frames have no label file. They get detections, and count in no AP.", unlabelled
         )
+    chosen, held = (sum(len(f.ids(split)) for f in fleet) for split in (options.split, "all"))
+    if options.data and chosen < held:
+        log.info("split=%s has %d of the %d frames in split=all.", options.split, chosen, held)
     described = scoring | origin
     with replacing(out, described) as staging:
         job = _Job(
@@ -208,7 +212,7 @@ class _Job:
             (vehicle, folder.name, ids[start : start + _FRAMES_A_JOB])
             for vehicle, own in self.folders.items()
             for folder in own
-            for ids in [folder.ids(self.options.split)]
+            for ids in [in_drive_order(folder.ids(self.options.split))]
             for start in range(0, len(ids), _FRAMES_A_JOB)
         ]
         jobs = ((self.load(vehicle), folder, ids) for vehicle, folder, ids in plan)

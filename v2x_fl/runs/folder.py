@@ -27,7 +27,7 @@ from v2x_fl.errors import DamagedError, UserError
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.dataset import Dataset
 from v2x_fl.kitti.discovery import resolve_data
-from v2x_fl.kitti.folder import KittiFolder, fleet_fingerprint, open_fleet
+from v2x_fl.kitti.folder import KittiFolder, open_fleet
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.runs.results import Evaluation, as_table
@@ -144,11 +144,11 @@ class Run(Evaluation):
 
     def aligns_road(self, fleet: Sequence[KittiFolder], options: DatasetOptions) -> bool:
         """Whether these scans are lifted. Those that it learned from as they are stay so."""
-        return bool(
-            self.record.setting("training.align_road")
-            or options.sensor_height_m is not None
-            or fleet_fingerprint(fleet) != self.record.fingerprint
-        )
+        record = self.record
+        if record.setting("training.align_road") or options.sensor_height_m is not None:
+            return True
+        views = {name: own["labelled_fov_deg"] for name, own in (record.conventions or {}).items()}
+        return record.fingerprint != {f.name: f.fingerprint(views.get(f.name)) for f in fleet}
 
     def detections_folder(self, vehicle: str) -> Path:
         """Where the detections on one vehicle's val frames are. A pooled run has one model."""
