@@ -12,6 +12,9 @@ import v2x_fl
 from v2x_fl.cli.main import main
 from v2x_fl.data_tools.dataset import DatasetWriter
 from v2x_fl.kitti.world import read_surfaces
+from v2x_fl.pipeline.config import Request
+from v2x_fl.pipeline.controls import _control, run_options
+from v2x_fl.runs.compare import read_outcome
 from v2x_fl.runs.places import read_cells
 
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
@@ -124,6 +127,14 @@ def test_controls_of_a_sampled_fleet_that_trains_by_epochs(smoke_data, tmp_path)
     assert [cell.frames_of for cell in read_cells(runs[1].path, 0.5)] == list(
         runs[0].headline.index
     )
+    by_vehicle = {cell.frames_of: cell.ap for cell in read_cells(runs[1].path, 0.5)}
+    assert read_outcome(runs[1].path).values == by_vehicle
+
+
+def test_alone_each_vehicle_has_the_steps_of_a_fleet_with_unequal_epochs():
+    passed = Request("run", ("training.steps=null", "training.batch_size=2", "rounds=30"))
+    _, own = _control("alone", passed, run_options(passed), [49, 1000, 1000])
+    assert (own["training.steps"], own.get("rounds", 30)) == (25 + 500 + 500, 30)
 
 
 def test_carla_takes_its_own_towns():

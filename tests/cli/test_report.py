@@ -17,6 +17,7 @@ from scipy.stats import ttest_rel
 from support import headline, oracle, program, read_csv, succeed
 
 from v2x_fl.cli.main import main
+from v2x_fl.report.lost_ap import lost_ap_tables
 from v2x_fl.report.scenes import fleet_colour
 from v2x_fl.runs.compare import differing_keys, read_outcomes
 
@@ -166,6 +167,28 @@ def test_other_code_or_data_is_no_mere_seed(change, key, smoke_run, tmp_path):
     change(record)
     (tmp_path / "1/run.json").write_text(json.dumps(record))
     assert differing_keys(read_outcomes([tmp_path / "0", tmp_path / "1"])) == [key]
+
+
+def test_an_option_that_is_stored_only_when_set_shows_beside_another(smoke_run, tmp_path):
+    scored_like(smoke_run, tmp_path / "0", 0, 50.0)
+    scored_like(smoke_run, tmp_path / "1", 0, 40.0, power_dbm=-40)
+    record = json.loads((tmp_path / "1/run.json").read_text())
+    record["collected"]["scenario"]["optics"] = {"weather": "fog"}
+    record["settings"]["keep_labels"] = 2
+    record["settings"]["dataset"]["sensor_height_m"] = 2
+    record["settings"]["solver"] = {"_component_": "other", "its_own": 1}
+    (tmp_path / "1/run.json").write_text(json.dumps(record))
+    assert set(differing_keys(read_outcomes([tmp_path / "0", tmp_path / "1"]))) == {
+        *("link.power_dbm", "scenario.optics.weather", "keep_labels"),
+        *("dataset.sensor_height_m", "solver"),
+    }
+
+
+def test_a_gain_is_the_mean_of_all_vehicles_though_one_has_nothing_in_a_band(tmp_path):
+    rows = ["vehicle,class,iou,group,kind,count,out_of,mean,unit,gain"]
+    rows += [f"{v},Car,0.5,missed,{band},1,2,,,6" for v, band in ("an", "af", "bn")]
+    (tmp_path / "errors.csv").write_text("\n".join([*rows, ""]))
+    assert [row["gain at 0.5"] for row in lost_ap_tables(tmp_path)["Car"]] == ["+6.0", "+3.0"]
 
 
 def test_view_saves_a_picture_without_a_display(smoke_run, tmp_path, monkeypatch, capsys):

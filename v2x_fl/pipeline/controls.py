@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -81,19 +82,19 @@ def _control(
     name: str, passed: Request, federated: TrainOptions, samples: Sequence[float]
 ) -> tuple[Request, dict[str, object]]:
     """The experiment's options that it takes, and its own. Each has the fleet's steps in all."""
-    working, steps = federated.vehicles_per_round or len(samples), federated.training.steps
+    working = federated.vehicles_per_round or len(samples)
+    epochs = (math.ceil(frames / federated.training.batch_size) for frames in samples)
+    steps = federated.training.steps or fmean(epochs)  # of the mean vehicle, in a round
     if name == "few_frames":
-        frames = sum(samples) / len(samples)
-        steps = steps or math.ceil(frames / federated.training.batch_size)  # an epoch of all
-        return passed, {"keep_labels": max(round(_FEW * frames), 1), "training.steps": steps}
+        kept = max(round(_FEW * fmean(samples)), 1)
+        return passed, {"keep_labels": kept, "training.steps": round(steps)}
     own: dict[str, object] = {"aggregator": "none", "local_rounds": 0, "vehicles_per_round": "null"}
     own |= {"local_norm": "false", "training.proximal_mu": 0, "training.fleet_rate_factor": "null"}
     if name == "pooled":  # which takes every vehicle's steps in each round
         rounds = max(round(federated.rounds * working / len(samples)), 1)
         own |= {"training.pooled": "true", "rounds": rounds}
     else:
-        own |= {"training.steps": steps * working} if steps else {}
-        own |= {} if steps else {"rounds": federated.rounds * working}
+        own |= {"training.steps": round(steps * working)}
     taken = part_of(passed, _OF_FEDERATING, wanted=False)
     plain = {"algorithm": {"_target_": TARGETS["fedavg"]}}  # an experiment's file may name another
     return replace(taken, values={**taken.values, **plain}), own

@@ -72,6 +72,8 @@ def write_comparison(
     origin = f"{name}, mean over vehicles; {'; '.join(sorted({o.origin for o in outcomes}))}"
     if x == "bytes" and any(outcome.totals.get("analog_uses") for outcome in outcomes):
         notes = [*notes, "Analog values are no bytes. Compare those schemes by x=airtime_s."]
+    if len({"pooled" in outcome.values for outcome in outcomes}) > 1:
+        notes = [*notes, "A pooled run has one AP over all frames, which is no mean over vehicles."]
     origin = ". ".join([origin, *(note.removesuffix(".") for note in notes)])
     write_whole(out / "table.tex", _latex(shown, origin))
 

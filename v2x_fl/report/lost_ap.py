@@ -19,16 +19,18 @@ def lost_ap_tables(folder: Path) -> dict[str, list[dict[str, str]]]:
     kinds: dict[tuple[str, ...], dict[str, list[dict[str, str]]]] = defaultdict(
         lambda: defaultdict(list)
     )
-    tables = defaultdict(list)
+    tables, scored = defaultdict(list), defaultdict(set)
     try:
         for row in read_csv(path) if path.exists() else ():
             kinds[row["class"], row["group"], row["kind"]][row["iou"]].append(row)
+            if row["gain"]:  # a vehicle with no object in a band has no row there, and gains 0
+                scored[row["class"]].add(row["vehicle"])
         for (name, group, kind), by_iou in kinds.items():
             line = {"error": f"{group}: {kind}"}
             for iou, rows in by_iou.items():
                 gains = [float(row["gain"]) for row in rows if row["gain"]]
                 line[f"at IoU {iou}"] = _extent(rows)
-                line[f"gain at {iou}"] = f"{fmean(gains):+.1f}" if gains else ""
+                line[f"gain at {iou}"] = f"{sum(gains) / len(scored[name]):+.1f}" if gains else ""
             tables[name].append(line)
     except (KeyError, ValueError):
         raise DamagedError(f"{path} is damaged. Score the run again.") from None

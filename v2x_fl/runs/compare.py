@@ -4,14 +4,14 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import accumulate, combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from v2x_fl.common.files import RUN_FILE, digest, read_record
+from v2x_fl.common.files import REGIONS_FILE, RUN_FILE, digest, read_csv, read_record
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import HEADLINE, read_ap_cells
 from v2x_fl.kitti.layout import DATASET_FILE
@@ -84,7 +84,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
         cells = {
             row["vehicle"]: row[metric] for row in rounds if row["round"] == str(record.rounds)
         }
-    if set(cells) != set(record.vehicles) or not all(cells.values()):
+    if set(cells) not in (set(record.vehicles), set(record.fingerprint)) or not all(cells.values()):
         raise UserError(
             f"{path} has no {'Car AP' if metric == 'ap' else metric} for some vehicle, so it has "
             "no mean. Leave it out."
@@ -95,7 +95,7 @@ def read_outcome(path: Path, metric: str | None = None) -> Outcome:
     content = digest(record.fingerprint)
     data = _collection(path, record) or ({"data": content} if record.data else {})
     used = {key: value for key, value in record.settings.items() if key not in record.unused}
-    used.setdefault("labels", "given")
+    used |= {"labels": used.get("labels", "given"), "keep_labels": used.get("keep_labels")}
     facts = record.model_dump(include={"device", "precision", "init"})
     flat = dict(flattened(used | data | facts | {"sources": record.sources or {}}))
     flat.pop("channel.cache", None)
@@ -147,11 +147,20 @@ def differing_keys(outcomes: Sequence[Outcome]) -> list[str]:
         for key, value in outcome.settings.items():
             values[key].add(json.dumps(value))
     keys = [key for key, seen in values.items() if len(seen) > 1 or key == "scheduled_rounds"]
-    # Two runs may be alike but for a key that one lacks, such as an option of a plug-in.
     for first, second in combinations(outcomes, 2):
+        lone = sorted(first.settings.keys() ^ second.settings.keys())
+        keys += [k for k in lone if k not in keys and _is_of_same_part(k, first, second)]
         if label_of(first, keys) == label_of(second, keys):
-            keys += sorted(first.settings.keys() ^ second.settings.keys(), key="data".__ne__)[:1]
+            keys += sorted(lone, key="data".__ne__)[:1]
     return keys
+
+
+def _is_of_same_part(key: str, first: Outcome, second: Outcome) -> bool:
+    """Whether no choice by name, such as of another aggregator, explains that one run lacks it."""
+    parts = list(accumulate(key.split(".")[:-1], "{}.{}".format))
+    names = [*parts, *(f"{part}.name" for part in parts)]
+    ours, theirs = ([own.settings.get(name) for name in names] for own in (first, second))
+    return any(ours) and ours == theirs
 
 
 def label_of(outcome: Outcome, keys: Sequence[str]) -> str:
@@ -203,7 +212,13 @@ def _ap_cells(run: Path, metric: str) -> dict[str, str]:
         if value not in columns:
             raise UserError(f"{run}/ap.csv has no {value}. It has {', '.join(sorted(columns))}.")
         wanted[columns[value]] = value
-    return {row["vehicle"]: row["ap"] for row in rows if wanted.items() <= row.items()}
+    cells = {row["vehicle"]: row["ap"] for row in rows if wanted.items() <= row.items()}
+    if cells.keys() == {"pooled"} and (run / REGIONS_FILE).exists():
+        # One AP over all the frames is not the mean of the vehicles' APs, which others have.
+        places = [row for row in read_csv(run / REGIONS_FILE) if wanted.items() <= row.items()]
+        if 0 < len(by_vehicle := {row["frames_of"]: row["ap"] for row in places}) == len(places):
+            return by_vehicle
+    return cells
 
 
 def _collection(run: Path, record: RunRecord) -> dict[str, Any]:

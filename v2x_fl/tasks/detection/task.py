@@ -226,7 +226,8 @@ class DetectionTask:
             )
             if detected.frame
         ]
-        rows = average_precision(vehicle, Comparison(frames), ["Car"]) if frames else []
+        has_cars = frames and "Car" in detector.config.classes
+        rows = average_precision(vehicle, Comparison(frames), ["Car"]) if has_cars else []
         return {"ap": next((row.ap_percent for row in rows if row.is_headline), None)}
 
     def save(self, model: nn.Module, path: Path) -> None:
