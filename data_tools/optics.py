@@ -3,6 +3,7 @@
 The weather is that of LISA (Kilic et al., arXiv:2107.07004).
 """
 
+import logging
 import math
 from typing import Annotated, Literal, NamedTuple, Self
 
@@ -11,6 +12,8 @@ from pydantic import Field, model_validator
 
 from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.common.settings import Real, Settings, Share
+
+log = logging.getLogger(__name__)
 
 # The HDL-64E's data sheet gives 120 m on cars and foliage, and takes these two reflectances.
 BRIGHT, PAVEMENT = 0.8, 0.1
@@ -51,6 +54,10 @@ class Optics(Settings):
     def _check_use(self) -> Self:
         if self.weather is None and (idle := self.model_dump(exclude_defaults=True)):
             raise ValueError(f"{min(idle)} does nothing without weather=clear, rain, snow or fog")
+        unread = {"rate_mm_h": ("clear", "fog"), "visibility_m": ("clear", "rain", "snow")}
+        for key in self.model_dump(exclude_defaults=True).keys() & unread.keys():
+            if self.weather in unread[key]:
+                log.warning("scenario.optics.%s does nothing under weather=%s.", key, self.weather)
         return self
 
     def in_episode(self, index: int) -> Self:

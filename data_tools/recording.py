@@ -25,6 +25,12 @@ class Episode:
     ticks_before: int = 0  # in earlier episodes, as are the frames
     frames_before: int = 0
     region: str = ""  # of a scenario with several
+    is_for_testing: bool = False  # in a dataset without train episodes
+
+    @property
+    def stream(self) -> int:
+        """Keys its random draws. A test drive must not repeat the train episodes of its seed."""
+        return self.index + _MOST_EPISODES * self.is_for_testing
 
     def time_s(self, tick: int) -> float:
         """The time of a tick, on one clock for the whole dataset."""
@@ -83,6 +89,9 @@ class Recording(Settings):
                 ticks = range(
                     warm_up, warm_up + min(longest, total - start), _ticks(self.interval_s)
                 )
-                episodes.append(Episode(len(episodes), split, ticks, ticks_before, frames_before))
+                before = ticks_before, frames_before
+                episodes.append(
+                    Episode(len(episodes), split, ticks, *before, is_for_testing=not self.train_s)
+                )
                 ticks_before, frames_before = ticks_before + ticks.stop, frames_before + len(ticks)
         return episodes

@@ -56,8 +56,8 @@ class _EpisodeRun:
         self._optics = (
             scenario.optics.in_episode(episode.index) if scenario.optics.weather else None
         )
-        self._weather_rng = generator(scenario.seed, "weather", episode.index)
-        rng, traffic = generator(scenario.seed, "carla", episode.index), scenario.traffic
+        self._weather_rng = generator(scenario.seed, "weather", episode.stream)
+        rng, traffic = generator(scenario.seed, "carla", episode.stream), scenario.traffic
         spawner = Spawner(server, world, rng)  # first, so that it is destroyed last
         self._traffic_manager = TrafficManager(server, int(rng.integers(2**31)))
         world.set_pedestrians_seed(int(rng.integers(2**31)))

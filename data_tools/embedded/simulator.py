@@ -52,6 +52,11 @@ class Embedded(Settings):
                         rng = generator(scenario.seed, "lidar", frame, index)
                         points = episode_world.scan(snapshot, pose, lidar, rng)
                         in_sight = world.line_of_sight(pose.translation_m, roadside_unit_m)
-                        scans[name] = Scan(object_id, points, pose, speed_mps, in_sight)
+                        velocity_mps = speed_mps * pose.forward
+                        if speed_mps:
+                            velocity_mps[2] += speed_mps * snapshot.grades[index]
+                        scans[name] = Scan(
+                            object_id, points, pose, speed_mps, in_sight, velocity_mps=velocity_mps
+                        )
                     bodies, surfaces = episode_world.bodies(snapshot), episode_world.surfaces
                     yield Tick(episode, snapshot.tick, bodies, roadside_unit_m, scans, surfaces)

@@ -47,6 +47,8 @@ def drive_traffic(
         "--collision.action=none",
         # A jump would show on a small map, where a queue can last and all are in view.
         f"--time-to-teleport={-1 if network.is_imported else 60}",
+        # SUMO changes lanes in one step, and frames this close would show the jump.
+        *["--lanechange.duration=3"] * (episode.ticks.step * TICK_S < 1),
         "--eager-insert",
         "--no-step-log",
         "--fcd-output=traffic.fcd.xml",
@@ -89,6 +91,7 @@ def _add_driver(
         tau=0.8,
         impatience=1,
         jmTimegapMinor=0.2,
+        lcSpeedGain=0 if drive else 1,  # or a platoon would overtake its leader
     )
     roads, distance_m = network.roads, speed_mps * (episode.ticks.stop * TICK_S)
     # SUMO's random draws depend on the id.

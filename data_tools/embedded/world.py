@@ -1,6 +1,7 @@
 """The embedded world: what is where at each tick."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -49,6 +50,9 @@ class World:
             *(network.carriageway, self.roads.left_hand, network.roadside, scenario.vegetation),
             generator(scenario.seed, "scenery"),
         )
+        if scenario.roadside_lidar:  # or it may hang inside a tree
+            unit_m = scenario.locate_roadside_unit_m(self.roads)[:2]
+            scenery.props = [own for own in scenery.props if math.dist(own[1][:2], unit_m) > 4]
         meshes, placements = zip(*scenery.buildings, *scenery.props, strict=True)
         self.world_from_static = mesh_poses(np.array([*placements, Placement(0, 0, 0, 0)]))
         self.static_meshes = [*meshes, scenery.ground(self.terrain)]
@@ -239,7 +243,7 @@ class EpisodeWorld:
         return reflectances, np.pad(glass, (len(reflectances) - len(glass), 0))
 
     def _rng(self, purpose: str) -> np.random.Generator:
-        return generator(self._world.scenario.seed, purpose, self._episode.index)
+        return generator(self._world.scenario.seed, purpose, self._episode.stream)
 
     def _park(self, rng: np.random.Generator) -> tuple[list[Actor], FloatArray]:
         places = [

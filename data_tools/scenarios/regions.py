@@ -1,6 +1,7 @@
 """A fleet whose vehicles live in different towns."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Annotated, Any, Self
 
 from pydantic import ConfigDict, Field, StrictBool, model_validator
@@ -64,9 +65,8 @@ class Regions(Town):
         for split, name, vehicles in visits:
             episodes = list[Episode]()
             for own in (own for own in plan if own.split == split):
-                episodes.append(
-                    Episode(index, split, own.ticks, own.ticks_before + later, frames, name)
-                )
+                here = replace(own, index=index, region=name, frames_before=frames)
+                episodes.append(replace(here, ticks_before=own.ticks_before + later))
                 index, frames = index + 1, frames + len(own.ticks)
             later += sum(own.ticks.stop for own in episodes if split == "val")
             town = self._town(name, vehicles, simulator)

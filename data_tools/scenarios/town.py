@@ -173,7 +173,7 @@ class Town(Settings):
     def plan(self, roads: Roads, episode: Episode) -> Sequence[Drive | None]:
         """The episode's `drives`, drawn from the scenario's seed."""
         distance_m = TOP_SPEED_MPS * TICK_S * episode.ticks.stop
-        return self.drives(roads, distance_m, generator(self.seed, "plan", episode.index))
+        return self.drives(roads, distance_m, generator(self.seed, "plan", episode.stream))
 
     def locate_roadside_unit_m(self, roads: Roads) -> FloatArray:
         """(3,) position of the antenna: as set, or above the kerb nearest to `landmark_m`."""

@@ -88,6 +88,35 @@ def test_a_platoon_starts_in_order_and_stays_on_its_leaders_track(tmp_path):
     assert shapely.distance(track, shapely.points(cars[40:, 1:4, :2])).max() < 2
 
 
+def test_on_a_highway_nobody_jumps_lanes_and_a_platoon_stays_behind_its_leader(tmp_path):
+    _, cars = drive(tmp_path, "scenario=platoon", "scenario.map=highway")
+    steps_m, headings = np.diff(cars[..., :2], axis=0), cars[1:, :, 6]
+    aside_m = steps_m[..., 1] * np.cos(headings) - steps_m[..., 0] * np.sin(headings)
+    assert np.nanmax(np.abs(aside_m)) < 2.5  # in 0.5 s; a lane is over 3 m wide
+    driven_m = np.linalg.norm(steps_m[:, :4], axis=2).sum(axis=0)
+    assert (driven_m[1:] - driven_m[0] < np.linalg.norm(cars[0, 1:4] - cars[0, 0], axis=1)).all()
+
+
+def test_a_test_drive_has_none_of_the_cars_that_its_seed_trains_on(tmp_path):
+    world = World(build("scenario"), tmp_path)
+    train, test = (
+        {tuple(actor.size_m) for actor in EpisodeWorld(world, recording.episodes[0]).parked}
+        for recording in (build("recording"), build("recording", "recording=cooperation"))
+    )
+    assert len(train) > 100
+    assert not train & test
+
+
+def test_no_tree_stands_round_a_roadside_lidar(tmp_path):
+    words = "seed=3", "scenario=intersection", "scenario.roadside_lidar=true"
+    world = World(scenario := build("scenario", *words), tmp_path)
+    pose = scenario.roadside_lidar_pose(world.roads, scenario.locate_roadside_unit_m(world.roads))
+    town = EpisodeWorld(world, EPISODE)
+    snapshot, lidar = next(town.snapshots(range(100, 101), 0)), scenario.lidars["roadside_0"]
+    points = town.scan(snapshot, pose, lidar, np.random.default_rng(0))
+    assert np.median(np.linalg.norm(points[:, :3], axis=1)) > 5
+
+
 def test_the_fleet_meets_at_one_junction_from_different_arms_again_and_again(tmp_path):
     world, cars = drive(tmp_path, "scenario=intersection")
     distance_m = np.linalg.norm(cars[:, :4, :2] - world.scenario.landmark_m(world.roads), axis=2)
