@@ -327,6 +327,16 @@ def test_score_takes_the_scans_and_the_view_of_its_labels(root, smoke_run, tmp_p
     assert v2x_fl.score(out=tmp_path / "c", **given).ap.equals(whole.ap)
 
 
+def test_a_model_without_cars_finds_the_road_under_its_own_class(root, tmp_path):
+    change_scans(root, lambda p: p - [0, 0, 2.8, 0])
+    change_numbers(root, lambda f: f + np.array([0, 0, 0, 0, 2.8, 0, 0]))
+    words = ["experiment=smoke", "rounds=1", "training.align_road=false", "model.z_m=[-6,-2]"]
+    words += ["model.classes=[Pedestrian]", "eval_every=1", "device=cpu"]
+    run = v2x_fl.train(*words, data=root, out=tmp_path / "run")
+    assert run.detector("car").road_z_m == pytest.approx(-4.5, abs=0.2)
+    assert run.rounds["ap"].isna().all()
+
+
 def test_a_view_wider_than_the_cameras_is_found(root):
     turn = Pose.upright(0, 0, 0, np.radians(25))
     for frame in v2x_fl.open_dataset(root).frames("car"):

@@ -188,3 +188,14 @@ def test_another_sensor_height_gives_the_same_boxes(data, federated, moved):
         overlaps += iou(expected, detector.detect(new.points).boxes)[1].max(axis=1).tolist()
     assert len(overlaps) > 10
     assert np.mean(overlaps) > 0.8  # at the height that each scan gives, which sways
+
+
+@pytest.mark.parametrize("moved", [0.0], indirect=True)
+def test_a_levelled_model_keeps_its_boxes_when_it_goes_on_from_unlifted_scans(
+    federated, moved, tmp_path
+):
+    still = {"align_road": False, "steps": 1, "learning_rate": 1e-12}
+    given = {"data": moved[0], "region": REGION, "model": REGION | SMALL_NETWORK, "rounds": 1}
+    run = v2x_fl.train(init=federated, training=still, out=tmp_path, **given, **COMPUTE)
+    at_start = run.rounds.query("round == 0")["ap"]
+    assert at_start.mean() == pytest.approx(federated.headline.mean(), abs=5)

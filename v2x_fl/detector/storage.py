@@ -91,6 +91,18 @@ def models_digest(source: Path, vehicles: Sequence[str]) -> str:
     return digest(list(map(file_digest, model_files(source, vehicles).values())))
 
 
+def warn_of_moved_anchors(path: Path, config: DetectorConfig) -> None:
+    """The published networks spread their anchors from end to end of the range."""
+    if path.suffix == ".safetensors" and not getattr(config, "shift_invariant", True):
+        stored = load_detector(path).config
+        if (stored.x_m, stored.y_m) != (config.x_m, config.y_m):
+            log.warning(
+                "%s learned with model.x_m=%s and model.y_m=%s. In this range its boxes start up "
+                "to half a cell aside, which lowers the AP before training.",
+                *(path, list(stored.x_m), list(stored.y_m)),
+            )
+
+
 def load_initial(path: Path, config: DetectorConfig) -> Detector:
     """A detector of this config, from one of our models or from an OpenPCDet checkpoint."""
     if path.suffix != ".safetensors":

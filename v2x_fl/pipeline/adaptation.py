@@ -17,8 +17,8 @@ from v2x_fl.runs.folder import Run, run_of_model
 log = logging.getLogger(__name__)
 
 Load = Callable[[str], Detector]
-# Each vehicle's scores on the val frames of these folders.
-Score = Callable[[Load, Sequence[KittiFolder], Region], Sequence[Scores]]
+# Each vehicle's scores on the val frames of these folders, for the models of that run.
+Score = Callable[[Load, Run | None, Sequence[KittiFolder], Region], Sequence[Scores]]
 
 
 def write_adaptation(
@@ -47,14 +47,15 @@ def write_adaptation(
     def before(vehicle: str) -> Detector:
         return load_initial(files[vehicle], config)
 
-    scores = {("new", "before"): score(before, fleet, record.region), ("new", "after"): own}
-    if (old := run_of_model(init)) and old.record.fingerprint != record.fingerprint:
+    old = run_of_model(init)
+    scores = {("new", "before"): score(before, old, fleet, record.region), ("new", "after"): own}
+    if old and old.record.fingerprint != record.fingerprint:
         try:
             if fleet_fingerprint(folders := old.dataset().folders) != old.record.fingerprint:
                 raise UserError(f"The data of {old.path} has changed.")
             config.require_seeing(old.record.region)
-            for name, load in (("before", before), ("after", after)):
-                scores["old", name] = score(load, folders, old.record.region)
+            for name, load, learner in (("before", before, old), ("after", after, run)):
+                scores["old", name] = score(load, learner, folders, old.record.region)
         except UserError as error:
             log.warning("The old data is not scored: %s", error)
     if rows := [

@@ -197,14 +197,20 @@ class _Job:
         self,
         progress: Progress,
         load: Callable[[str], Detector],
+        learner: Run | None,
         fleet: Sequence[KittiFolder],
         region: Region,
     ) -> list[Scores]:
         """The scores of other models, or on other frames. No detections are kept."""
-        evaluator = replace(self.evaluator, folders={own.name: own for own in fleet}, region=region)
+        evaluator = replace(
+            self.evaluator,
+            folders={own.name: own for own in fleet},
+            region=region,
+            align_road=not learner or learner.aligns_road(fleet, DatasetOptions()),
+        )
         folders = _paired(list(self.folders), fleet)
         job = replace(self, load=lru_cache(1)(load), folders=folders, evaluator=evaluator)
-        return job.score(None, set(), progress)
+        return job.score(None, (learner and learner.trained_scans()) or set(), progress)
 
     def score(self, out: Path | None, trained: set[int], progress: Progress) -> list[Scores]:
         """Detections go to out/VEHICLE/ID.txt, or to out/VEHICLE/FOLDER/ID.txt where ids clash."""

@@ -21,6 +21,7 @@ from v2x_fl.detector.storage import (
     road_under,
     save_detector,
     warn_of_borrowed_models,
+    warn_of_moved_anchors,
 )
 from v2x_fl.errors import UserError
 from v2x_fl.evaluation.ap import average_precision
@@ -116,6 +117,8 @@ class DetectionTask:
             warn_of_borrowed_models(settings.init, list(owners))
         first = next(iter(self._initial_files.values()), None)
         self._initial = load_initial(first, config) if first else None
+        if first:
+            warn_of_moved_anchors(first, config)
         for folder in shown:
             if settings.check_data:
                 check_folder(folder, region)
@@ -133,7 +136,9 @@ class DetectionTask:
         self._shapes = fit_anchor_shapes(list(self._frames.values()), config, known)
         self.samples = {name: len(frames) for name, frames in self._frames.items()}
         self.fingerprint = fleet_fingerprint(fleet)
-        self._road_z_m = road_under(self._shapes) if road_z_m is None else road_z_m
+        if self._initial and getattr(config, "level_road", False):
+            road_z_m = self._initial.road_z_m  # its weights have learned scans levelled to that
+        self._road_z_m = self._road_under_labels() if road_z_m is None else road_z_m
         self.facts = DataFacts(
             scans={
                 "train": {folder.name: folder.scan_checksum(training.split) for folder in fleet},
@@ -155,6 +160,12 @@ class DetectionTask:
             frames[name] = TrainingFrames(own, self._config.classes, self._lifted_road_z_m)
             check_teachable(name, frames[name], self._config)
         return frames
+
+    def _road_under_labels(self) -> float:
+        """A class without labels has only its published height."""
+        frames = self._frames.values()
+        labelled = [n for n in self._config.classes if any(own.cutouts[n] for own in frames)]
+        return road_under({name: self._shapes[name] for name in labelled} or self._shapes)
 
     def _in_cycle(self, progress: float) -> float:
         """How far the learning rate's cycle has come, at this share of the run."""
