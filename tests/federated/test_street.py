@@ -1,6 +1,8 @@
 """Aggregation for a moving fleet: the digital downlink, missed rounds and lost messages."""
 
 import copy
+import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +15,8 @@ from v2x_fl.coding.quantiser import decode, draw_dither
 from v2x_fl.common import generator
 from v2x_fl.federated import Exchange, Round, Segment, downlink
 from v2x_fl.federated.aggregators import AirComp
-from v2x_fl.wireless import Multipath, Paths, RecordedTrajectory, Urban
+from v2x_fl.pipeline.config import Request
+from v2x_fl.wireless import Link, Multipath, Paths, RecordedTrajectory, Urban
 from v2x_fl.wireless.channels import Places
 
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
@@ -113,6 +116,46 @@ def test_the_broadcasts_bytes_and_a_vehicles_own_copy_give_the_model(monkeypatch
     fractions = INITIAL[:5900] / step + draw_dither(5900, generator(0, "downlink dither", 1))
     np.testing.assert_allclose(np.exp(2j * np.pi * (fractions - dither)), 1, atol=0.01)
     assert result.costs["downlink_bits"][0] > 8 * sum(len(own) for own, _ in sent)
+
+
+def test_a_vehicle_that_joins_late_is_sent_the_first_model_then():
+    channel = in_reach(lambda index: (np.arange(4) > 0) | (index >= 3))
+    aggregator, bits = street(channel=channel), []
+    for is_known in (True, False):
+        models, state = np.tile(INITIAL, (4, 1)), {}
+        for index in range(1, 5):
+            given = index, 0, list("abcd"), np.full(4, 0.25), LAYOUT, state, INITIAL, lambda _: None
+            result = aggregator(wander(models, index), Round(*given, is_initial_known=is_known))
+            models = result.models
+            bits.append(np.nanmax(result.costs["downlink_bits"]))
+    more = (np.array(bits[4:]) - bits[:4]) / (32 * SIZE)
+    assert more == pytest.approx([1, 0, 1, 0], abs=0.05)
+
+
+def test_a_links_own_server_power_holds_on_a_street(tmp_path):
+    (tmp_path / "link").mkdir()
+    (tmp_path / "link/quiet.yaml").write_text("defaults: [street, _self_]\nserver_power_dbm: 10\n")
+    for word, dbm in (("link=quiet", 10), ("link=paper", 30), ("link.server_power_dbm=null", None)):
+        config = Request("train", [word, "channel=urban_flat"], config_dir=tmp_path).compose()
+        assert config.link.server_power_dbm == dbm
+
+
+def test_other_speeds_or_channels_do_not_get_an_earlier_runs_results(smoke_data, tmp_path):
+    words = "task=regression", "task.vehicles=4", "rounds=2"
+    drive = shutil.copytree(smoke_data, tmp_path / "drive")
+    aged = {"drive": drive, "channel.delay_s": 1e-3, "out": tmp_path / "aged"}
+    own = {"aggregator": AirComp(link=Link(antennas=8)), "channel": "urban_flat"}
+    own |= {"drive": drive, "out": tmp_path / "own"}
+    for options in (aged, own):
+        v2x_fl.train(*words, **options)
+    for path in drive.glob("*/training/state/*.json"):
+        state = json.loads(path.read_text())
+        state["speed_mps"] += 5
+        state["roadside_unit_m"][0] += 30
+        path.write_text(json.dumps(state))
+    for options, key in ((aged, "ageing"), (own, "channels")):
+        with pytest.raises(v2x_fl.UserError, match=key):
+            v2x_fl.train(*words, **options)
 
 
 def test_a_lost_message_voids_the_round_and_its_airtime_is_still_billed():

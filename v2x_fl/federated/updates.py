@@ -38,7 +38,10 @@ class Changes:
             context.state["reference"] = np.tile(context.initial, (len(sending), 1))
             context.state["server"] = context.initial.copy()
             if not context.is_initial_known:
-                link_round.broadcast(32 * len(context.initial))
+                context.state["lacks first"] = np.ones(len(sending))
+        if (due := context.state.get("lacks first", 0) * link_round.connected > 0).any():
+            link_round.broadcast(32 * len(context.initial), due)
+            context.state["lacks first"] = context.state["lacks first"] * ~due
         self._state, self._sending = context.state, sending
         # An absent vehicle may send its change later, so the others' do not stand in for it.
         self._share = float(context.weights[sending].sum() / context.weights.sum())

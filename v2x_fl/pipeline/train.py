@@ -20,7 +20,7 @@ from v2x_fl.pipeline.round_loop import resume, run_rounds
 from v2x_fl.pipeline.train_options import CHANNEL_PATHS, TrainOptions
 from v2x_fl.runs.folder import Run, run_of_model
 from v2x_fl.runs.plugins import plugin_sources
-from v2x_fl.runs.provenance import channels_digest, collection_settings, machine, require_unchanged
+from v2x_fl.runs.provenance import channel_digests, collection_settings, machine, require_unchanged
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.tasks.detection.recipe import TAIL_SHARE
 from v2x_fl.tasks.interface import DataFacts, Task
@@ -142,6 +142,9 @@ def _record(
     for group, key in ((settings, "drive"), *((settings["channel"], k) for k in CHANNEL_PATHS)):
         if path := group.get(key):  # so that `resume` finds it from any folder
             group[key] = str(Path(path).absolute())
+    channels = ageing = None
+    if radio := options.radio:
+        channels, ageing = channel_digests(*radio, server, options.rounds, federation.rounds)
     return RunRecord(
         id=digest([settings, task.fingerprint]),
         complete=False,
@@ -166,11 +169,8 @@ def _record(
         conventions=facts.conventions,
         init=models_digest(options.init, list(task.samples)) if options.init else None,
         sources=plugin_sources(settings),
-        channels=channels_digest(
-            options.link, options.channel, server, options.rounds, federation.rounds
-        )
-        if options.has_radio
-        else None,
+        channels=channels,
+        ageing=ageing,
         device=compute.device,
         precision=compute.precision,
         **machine(),
@@ -233,4 +233,6 @@ def _schedule_note(options: TrainOptions, scheduled: int) -> str:
         rate = TAIL_SHARE * options.training.peak_rate
         note += f" Later rounds use a tail learning rate of {rate:g}, {TAIL_SHARE:.0%} of the peak."
         note += f" That does not equal a run begun with rounds={options.rounds}."
+    if options.local_rounds and options.rounds > scheduled:
+        note += " The local rounds stay at its end, and later rounds are aggregated again."
     return note

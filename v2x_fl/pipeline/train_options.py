@@ -20,6 +20,7 @@ from v2x_fl.common.settings import (
 from v2x_fl.cooperation.labelling.options import Labelling
 from v2x_fl.detector.base_config import DetectorConfig
 from v2x_fl.errors import UserError
+from v2x_fl.federated.aggregators.over_the_link import OverTheLink
 from v2x_fl.federated.algorithms import Algorithm
 from v2x_fl.federated.executors.interface import Executor
 from v2x_fl.federated.interface import Aggregator
@@ -156,6 +157,15 @@ class TrainOptions(Options):
     def has_radio(self) -> bool:
         """Whether anything takes both `link` and `channel`."""
         return not {"link", "channel"} & set(self.unused)
+
+    @property
+    def radio(self) -> tuple[Link, Channel] | None:
+        """The run's link and channel, or else those that the aggregator was given."""
+        if self.has_radio:
+            return self.link, self.channel
+        if isinstance(self.aggregator, OverTheLink):
+            return self.aggregator.link, self.aggregator.channel
+        return None
 
     @property
     def trains_detector(self) -> bool:

@@ -60,14 +60,15 @@ def require_unchanged(earlier: RunRecord, now: RunRecord, folder: Path) -> None:
         )
 
 
-def channels_digest(
+def channel_digests(
     link: Link, channel: Channel, server: Server, rounds: int, scheduled_rounds: int
-) -> str:
+) -> tuple[str, str | None]:
     """Draw every round's channels now, so that a fault stops the run before it starts.
 
-    The digest is of their gains as measured, before any ageing. It notices changed poses.
+    One digest is of their gains as measured, and notices changed poses. The other is of the aged
+    gains, and notices changed speeds.
     """
-    digest, radio = hashlib.sha256(), AirComp(link=link, channel=channel)
+    digest, aged, radio = hashlib.sha256(), hashlib.sha256(), AirComp(link=link, channel=channel)
     unaged = radio
     if isinstance(channel, Fading) and (channel.correlation < 1 or channel.delay_s):
         exact = channel.model_copy(update={"correlation": 1.0, "delay_s": 0.0})
@@ -76,11 +77,16 @@ def channels_digest(
         if not isinstance(channels := radio.channels(context), Multipath):
             link.problem(channels.h, channels.g)
         if context.index <= scheduled_rounds:
-            amplitudes = _amplitudes(channels if unaged is radio else unaged.channels(context))
-            digest.update(np.round(100 * (20 * np.log10(amplitudes))).astype("<i8").tobytes())
+            digest.update(_gains(channels if unaged is radio else unaged.channels(context)))
+            aged.update(_gains(channels))
     if isinstance(channel, Replay):
         digest.update(file_digest(channel.file).encode())
-    return digest.hexdigest()[:16]
+    return digest.hexdigest()[:16], None if unaged is radio else aged.hexdigest()[:16]
+
+
+def _gains(channels: Channels | Multipath) -> bytes:
+    """To 0.01 dB, so that another CPU gives the same."""
+    return np.round(100 * (20 * np.log10(_amplitudes(channels)))).astype("<i8").tobytes()
 
 
 def _amplitudes(channels: Channels | Multipath) -> FloatArray:

@@ -19,6 +19,7 @@ class Provenance(Settings):
         init: a digest of the model that it started from.
         sources: a digest of each module of the user's own plug-ins.
         channels: a digest of the channels of every round.
+        ageing: the same after their ageing, where they have any.
     """
 
     fingerprint: dict[str, str]
@@ -27,6 +28,7 @@ class Provenance(Settings):
     init: str | None
     sources: dict[str, str] | None = None
     channels: str | None = None
+    ageing: str | None = None
     device: Device
     precision: Precision
 

@@ -33,9 +33,11 @@ from v2x_fl.pipeline.config.sources import (
     read_yaml,
     register_sources,
 )
+from v2x_fl.runs.components import TARGETS
 from v2x_fl.runs.folder import open_run
 
 _CONFIGS = dict.fromkeys(("run", "collect", "train"), "pipeline")  # the others have their own
+_STREETS = [TARGETS[name] for name in ("urban", "urban_flat", "raytraced")]
 _COMPOSING = threading.RLock()  # Hydra keeps its registries in globals
 
 
@@ -133,7 +135,19 @@ class Request:
             parsed = OverridesParser.create().parse_overrides(later)
             ConfigLoaderImpl._apply_overrides_to_config(parsed, config)
             self._refuse_unknown_keys(config)
+            self._limit_roadside_unit(config)
         return config
+
+    def _limit_roadside_unit(self, config: DictConfig) -> None:
+        """On a street the server has 30 dBm, unless the user or the link says otherwise."""
+        key = "link.server_power_dbm"
+        if (
+            OmegaConf.select(config, "channel._target_") in _STREETS
+            and OmegaConf.select(config, key) is None
+            and key not in (*self.keys, *self.keys_in_experiment)
+            and not self._stored()
+        ):
+            OmegaConf.update(config, key, 30, force_add=True)
 
     def _stored(self) -> Path | None:
         """The run that is resumed, or the stored config that is started from."""
