@@ -8,3 +8,6 @@ channel:
   bounces: 3
   rays: 300000 # more find more of the weak paths
   cache: null # the folder of traced paths; null is world/paths in the dataset
+
+link:
+  server_power_dbm: 30

@@ -6,3 +6,6 @@ channel:
   carrier_ghz: 5.9
   round_s: null # of the recorded drive between rounds; null spreads them over 420 s
   scatterer_speed_mps: 0.0 # the top speed of what the paths bounce off
+
+link:
+  server_power_dbm: 30

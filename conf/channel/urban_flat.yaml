@@ -7,3 +7,6 @@ defaults:
 channel:
   _target_: v2x_fl.wireless.channels.UrbanFlat
   k_factor_db: 9 # in line of sight
+
+link:
+  server_power_dbm: 30

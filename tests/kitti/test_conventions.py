@@ -321,6 +321,8 @@ def test_score_takes_the_scans_and_the_view_of_its_labels(root, smoke_run, tmp_p
     given = {"detections": smoke_run / "detections/vehicle_0", "ids": tmp_path / "ids.txt"}
     with pytest.raises(UserError, match="seem to be of other frames"):
         v2x_fl.score(labels=root / "train/label_2", data=root, out=tmp_path / "a", **given)
+    mended = shutil.copytree(root / "train/label_2", root / "val/mended")
+    assert not v2x_fl.score(labels=mended, out=tmp_path / "mended", **given).ap.empty
     (root / "vehicle.json").write_text('{"format_version": 1, "labelled_fov_deg": 40}')
     given["labels"] = root / "val/label_2"
     whole = v2x_fl.score(data=root, out=tmp_path / "b", **given)

@@ -113,4 +113,5 @@ def test_scans_lose_nan_points_and_are_refused_when_cut(tmp_path):
 
 def test_numbered_frames_are_in_drive_order_however_they_were_listed():
     assert in_drive_order(["10", "9.5", "9.25"]) == ["9.25", "9.5", "10"]
-    assert in_drive_order(["f3a", "0c1"]) == ["f3a", "0c1"]
+    for listed in (["f3a", "0c1"], ["1_9", "1_10", "2_1"]):
+        assert in_drive_order(listed) == listed

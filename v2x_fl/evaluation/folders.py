@@ -58,7 +58,8 @@ def score_folders(
         rows, view = (read_labels(truth_path), read_labels(detected_path, scored=True)), None
         if scans and scans[0].layout.has("velodyne", frame_id):
             view = LidarView.of(scans[0], frame_id, scans[0].scan(frame_id), rows, scans[1])
-            if scans[0].layout.has("label_2", frame_id):
+            is_beside = scans[0].path("velodyne", frame_id).parents[1].samefile(labels.parent)
+            if not is_beside and scans[0].layout.has("label_2", frame_id):
                 own_labels = read_labels(scans[0].path("label_2", frame_id))
                 unlike += not np.array_equal(own_labels.camera_boxes, rows[0].camera_boxes)
         frames.append(ScoredFrame(*rows, view))

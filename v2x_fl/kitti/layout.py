@@ -97,7 +97,7 @@ class Layout:
         self.frames_dir = folders.get("train") or next(iter(folders.values()))
         self._val_dir = folders.get("val", self.frames_dir)
         if folders.get("test", self.frames_dir) != self.frames_dir:
-            self.notes.append(f"{folders['test']} is left out. Name it as data=DIR to score it.")
+            self.notes.append(f"{folders['test']} is left out. Score it with data=DIR split=all.")
 
     @cached_property
     def _files(self) -> dict[str, FrameFiles]:

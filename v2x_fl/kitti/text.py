@@ -85,7 +85,7 @@ def numeric_order(frame_id: str) -> tuple[int, str, str]:
 
 def in_drive_order(ids: Sequence[str]) -> list[str]:
     """Numbers give it, however they were listed. Other ids are taken to be listed in it."""
-    are_numbers = all(re.fullmatch(r"[\d._]+", frame_id) for frame_id in ids)
+    are_numbers = all(re.fullmatch(r"\d+(\.\d+)?", frame_id) for frame_id in ids)
     return sorted(ids, key=numeric_order) if are_numbers else list(ids)
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import yaml
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
@@ -33,11 +33,9 @@ from v2x_fl.pipeline.config.sources import (
     read_yaml,
     register_sources,
 )
-from v2x_fl.runs.components import TARGETS
 from v2x_fl.runs.folder import open_run
 
 _CONFIGS = dict.fromkeys(("run", "collect", "train"), "pipeline")  # the others have their own
-_STREETS = [TARGETS[name] for name in ("urban", "urban_flat", "raytraced")]
 _COMPOSING = threading.RLock()  # Hydra keeps its registries in globals
 
 
@@ -70,19 +68,19 @@ class Request:
     def keys_in_experiment(self) -> list[str]:
         """The options that the user's own experiment file sets, if it names one."""
         chosen = dict(word.partition("=")[::2] for word in self.words).get("experiment")
-        paths = (
-            Path(f, "experiment", f"{chosen}.yaml")
-            for f in (self.config_path, self.config_dir)
-            if f
-        )
-        if not (path := next((path for path in paths if path.is_file()), None)):
-            return []
-        own: Any = OmegaConf.to_container(read_yaml(path))
+        own = self._own_file("experiment", chosen)
         entries = (entry for entry in own.pop("defaults", ()) if isinstance(entry, dict))
         keys = [key.rpartition("/")[2] for entry in entries for key in entry]
         for key, value in own.items():
             keys += [f"{key}.{name}" for name in value] if isinstance(value, dict) else [key]
         return keys
+
+    def _own_file(self, group: str, option: str | None) -> dict[str, Any]:
+        """What the user's file for this option holds. It is empty for one of ours."""
+        folders = filter(None, (self.config_path, self.config_dir))
+        paths = (Path(folder, group, f"{option}.yaml") for folder in folders)
+        path = next(filter(Path.is_file, paths), None)
+        return cast(dict[str, Any], OmegaConf.to_container(read_yaml(path))) if path else {}
 
     def with_paths_as_given(self, words: Sequence[str]) -> list[str]:
         """Hydra's words for one job of a sweep, with this request's own for the paths."""
@@ -127,6 +125,7 @@ class Request:
             first = [word for word in words if word not in later]
             config = hydra.config_loader.load_configuration(name, first, RunMode.RUN)
             self._refuse_hidden_files(config.hydra.runtime.choices)
+            self._keep_own_server_power(config)
             with open_dict(config):
                 del config["hydra"]
                 for key in sorted(self.values, key=lambda key: key not in own):
@@ -135,19 +134,14 @@ class Request:
             parsed = OverridesParser.create().parse_overrides(later)
             ConfigLoaderImpl._apply_overrides_to_config(parsed, config)
             self._refuse_unknown_keys(config)
-            self._limit_roadside_unit(config)
         return config
 
-    def _limit_roadside_unit(self, config: DictConfig) -> None:
-        """On a street the server has 30 dBm, unless the user or the link says otherwise."""
-        key = "link.server_power_dbm"
-        if (
-            OmegaConf.select(config, "channel._target_") in _STREETS
-            and OmegaConf.select(config, key) is None
-            and key not in (*self.keys, *self.keys_in_experiment)
-            and not self._stored()
-        ):
-            OmegaConf.update(config, key, 30, force_add=True)
+    def _keep_own_server_power(self, config: DictConfig) -> None:
+        """A street channel's file sets it, and is composed after the user's link."""
+        link = self._own_file("link", config.hydra.runtime.choices.get("link"))
+        is_stated = {"link.server_power_dbm"} & {*self.keys, *self.keys_in_experiment}
+        if link.get("server_power_dbm") is not None and not is_stated:
+            config.link.server_power_dbm = link["server_power_dbm"]
 
     def _stored(self) -> Path | None:
         """The run that is resumed, or the stored config that is started from."""
