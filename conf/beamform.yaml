@@ -17,4 +17,5 @@ sweep: # one of them, as a list
   antennas: null
   vehicles: null
   power_dbm: null
+
 bound: false # adds the lower bound for rank-one designs

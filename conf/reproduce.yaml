@@ -4,4 +4,4 @@ defaults:
   - _self_
 
 figure: all # or 2 to 7, or a list
-effort: 1.0 # scales the draws and rounds of figures 2 to 5
+effort: 1.0 # scales the draws and rounds of figures 2 to 5; under 1, SDR's steps too

@@ -144,6 +144,16 @@ def test_rate_finds_a_runs_known_variances(tmp_path, capsys):
     assert "Round 1: distortion=0.001 is at or under the floor" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("option", ["link.miss_probability=0.2", "aggregator=masked_digital"])
+def test_bits_for_a_part_of_the_fleet_or_model_are_not_set_beside_the_limit(option, tmp_path):
+    words = "task=regression", "task.vehicles=4", "rounds=6", "aggregator=digital", option
+    succeed("train", *words, f"out={tmp_path}/run")
+    succeed("rate", f"run={tmp_path}/run", f"out={tmp_path}")
+    missed = {r["round"] for r in read_csv(tmp_path / "run/rounds.csv") if r["took_part"] == "0"}
+    shown = {r["round"] for r in read_csv(tmp_path / "rate_by_round.csv") if r["sent_bits"]}
+    assert shown == (set("123456") - missed if missed else set())
+
+
 def test_every_figure_is_drawn_from_its_table(smoke_data, tmp_path):
     runs = ["experiment=smoke", "rounds=1", "device=cpu", f"data={smoke_data}"]
     succeed("reproduce", "figure=all", "effort=0.02", *runs, f"out={tmp_path}")

@@ -117,6 +117,14 @@ def test_an_x_that_no_run_has_is_refused(study, tmp_path):
         v2x_fl.write_report(runs=runs_of(study, "cotaf-*"), x="airtime", out=tmp_path)
 
 
+def test_schemes_with_points_of_their_own_are_run_on_each_swept_task():
+    sweep = "study.sweep=['task.dirichlet_alpha=0.05','task.dirichlet_alpha=1']"
+    jobs = _jobs(options_for(Request("compare", ["schemes=[alone,cotaf]", "seeds=[1]", sweep])))
+    assert [(job.scheme, job.run.task.dirichlet_alpha) for job in jobs] == [
+        (scheme, alpha) for scheme in ("alone", "cotaf") for alpha in (0.05, 1)
+    ]
+
+
 @pytest.mark.parametrize("name", [path.stem for path in (OUR_CONFIGS / "study").iterdir()])
 def test_every_run_of_our_studies_can_be_built(name, monkeypatch):
     monkeypatch.setattr("v2x_fl.pipeline.compare.run_options", lambda request: request)

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.usefixtures("unrendered_reports")
 def test_regression_reaches_the_least_squares_loss(tmp_path, capsys):
     succeed("run", "task=regression", "rounds=40", "task.vehicles=3", f"out={tmp_path}")
     last = read_csv(tmp_path / "rounds.csv")[-1]
-    assert abs(float(last["excess_loss"])) < 1e-5
+    assert 0 < float(last["excess_loss"]) < 1e-5
     assert float(last["fleet_loss"]) == pytest.approx(0.5, abs=0.1)
     assert (tmp_path / "report.html").exists()
     assert main(["evaluate", f"run={tmp_path}"]) == 1

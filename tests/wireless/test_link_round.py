@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 from support import build, draw_problem
 
+from v2x_fl.errors import UserError
 from v2x_fl.wireless.channels import Channels, Rayleigh, Rician, Scene
 from v2x_fl.wireless.flat_round import FlatRound
 from v2x_fl.wireless.hardware import realise
-from v2x_fl.wireless.link import Link, heard_w, summed_gains
+from v2x_fl.wireless.link import Link, RankOne, heard_w, summed_gains
 from v2x_fl.wireless.rate import DigitalRate
 from v2x_fl.wireless.solvers.agp import Agp
 
@@ -123,6 +124,13 @@ def test_the_unbiased_receiver_keeps_the_mean_that_the_papers_shrinks(downlink):
         assert link_round.costs().analog_uses == (2 if downlink == "analog" else 1) * 100_000
     np.testing.assert_allclose(figures["unbiased"], [1, 1 / 16], rtol=0.02)
     np.testing.assert_allclose(figures["mmse"], [0.8, 0.64 / 16], rtol=0.02)
+
+
+def test_the_scale_of_a_hybrid_beam_is_no_free_amplifier():
+    design = Agp()(problem := draw_problem(16, 2, rf_chains=2), None)
+    louder = replace(design, network=RankOne(10 * design.network.v, design.network.w))
+    with pytest.raises(UserError, match="v must have the norm √16"):
+        realise(problem, lambda *_: louder, None, None)
 
 
 def test_two_rf_chains_regain_what_unit_modulus_loses_and_more_make_up_for_coarse_phases():

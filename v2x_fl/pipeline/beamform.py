@@ -73,6 +73,7 @@ class BeamformOptions(Options):
             (
                 "link.miss_probability",
                 "link.downlink",
+                "link.digital",
                 "link.circuits",
                 "link.ofdm",
                 "channel.correlation",

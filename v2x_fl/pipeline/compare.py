@@ -24,6 +24,7 @@ from v2x_fl.pipeline.train_options import TrainOptions
 log = logging.getLogger(__name__)
 
 _YOURS = "yours"
+_OF_THE_DATA = ("task", "data", "scenario", "recording", "keep_labels")
 _A_SCHEMES = ("aggregator", "payload")
 _Name = Annotated[str, Field(pattern=r"^\w[\w+-]*$", max_length=64)]  # of a folder
 _Points = Annotated[tuple[str, ...], Field(min_length=1)]
@@ -140,11 +141,21 @@ def _jobs(options: CompareOptions) -> Iterator[_Job]:
                 raise UserError(
                     f"The study sweeps {min(swept)}. Give its points as study.sweep=[…]."
                 )
+            if not isinstance(scheme, str):
+                points = _on_each_data(points, study.sweep)
             for point in dict.fromkeys(points):
                 words = _merged([study.options, shared, point], given)
                 folder = f"{name}-{digest([words, given.values])}-seed{seed}"
                 words += [f"seed={seed}", f"out={options.out_folder() / folder}"]
                 yield _Job(name, point, run_options(replace(given, words=words)))
+
+
+def _on_each_data(points: Sequence[str], sweep: Sequence[str]) -> list[str]:
+    """A scheme's own points, on each of the sweep's data, so that it is drawn beside its like."""
+    stated = {key_of(word) for point in points for word in _words(point)} | {"task.steps"}
+    keys = {key for key in _swept_keys(sweep) if key.startswith(_OF_THE_DATA)} - stated
+    data = ([word for word in _words(own) if key_of(word) in keys] for own in sweep)
+    return [" ".join([point, *words]) for words in data for point in points]
 
 
 def _require_equal_steps(jobs: Sequence[_Job]) -> None:

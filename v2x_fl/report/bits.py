@@ -39,8 +39,11 @@ def report_run(
     relative_error = relative_error or aggregator.get("relative_error", RELATIVE_ERROR)
     try:
         tensors, sent_bits = read_csv(run / VARIANCES_FILE), Counter[int]()
-        for row in Run(run).round_rows():
-            if not float(row.get("analog_uses") or 0):
+        rows = Run(run).round_rows()
+        # The limit is for the whole model and all who trained, so fewer would seem to beat it.
+        short = {r["round"] for r in rows if r.get("took_part") == "0" and float(r["frames"] or 0)}
+        for row in rows if aggregator.get("share", 1) == 1 else ():
+            if not float(row.get("analog_uses") or 0) and row["round"] not in short:
                 sent_bits[int(row["round"])] += round(float(row.get("uplink_bits") or 0))
         rounds = [
             _round(index, list(rows), distortion, relative_error, samples)

@@ -24,8 +24,9 @@ class RegressionTask(DescentTask):
         y = x.sum(axis=2, keepdims=True) + rng.normal(size=(*x.shape[:2], 1))
         all_x, all_y = x.reshape(-1, settings.dimensions), y.ravel()
         self.smoothness = max(float(np.linalg.norm(own, 2)) ** 2 for own in x)  # L
-        self.convexity = float(np.linalg.eigvalsh(all_x.T @ all_x / len(all_x))[0])  # μ
-        residuals = all_x @ np.linalg.lstsq(all_x, all_y)[0] - all_y
+        self._hessian, self._best = all_x.T @ all_x / len(all_x), np.linalg.lstsq(all_x, all_y)[0]
+        self.convexity = float(np.linalg.eigvalsh(self._hessian)[0])  # μ
+        residuals = all_x @ self._best - all_y
         self.least_loss = float(np.mean(residuals**2) / 2)  # Λ*
         self._dimensions = settings.dimensions
         shares = list(zip(torch.tensor(x).float(), torch.tensor(y).float(), strict=True))
@@ -38,5 +39,6 @@ class RegressionTask(DescentTask):
 
     def score(self, model: nn.Module) -> dict[str, float]:
         """`fleet_loss`, and `excess_loss`, which is how far that lies above the least."""
-        scores = super().score(model)
-        return scores | {"excess_loss": scores["fleet_loss"] - self.least_loss}
+        # (w − w*)ᵀ H (w − w*) / 2. A difference of float32 losses would be rounding under 1e-7.
+        off = next(model.parameters()).numpy(force=True).ravel() - self._best
+        return super().score(model) | {"excess_loss": float(off @ self._hessian @ off / 2)}

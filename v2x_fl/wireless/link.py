@@ -399,8 +399,8 @@ def check_design(problem: Problem, design: Design) -> None:
                 f"The solver's |t|² is over the limit of {problem.power_w:g} W. {waiver}"
             )
         if name in "vw" and problem.rf_chains > 1:
-            if not values.any():
-                raise UserError(f"The solver's {name} is all zeros.")
+            if abs(np.linalg.norm(values) / antennas**0.5 - 1) > _TOLERANCE:  # it would change γ
+                raise UserError(f"The solver's {name} must have the norm √{antennas}. {waiver}")
         elif name != "t" and np.abs(np.abs(values) - 1).max() > _TOLERANCE:
             raise UserError(f"The solver's {name} has entries whose modulus is not 1. {waiver}")
 
