@@ -48,7 +48,9 @@ def drive_traffic(
         # A jump would show on a small map, where a queue can last and all are in view.
         f"--time-to-teleport={-1 if network.is_imported else 60}",
         # SUMO changes lanes in one step, and frames this close would show the jump.
-        *["--lanechange.duration=3"] * (episode.ticks.step * TICK_S < 1),
+        # In an imported map's queues, a gradual change would turn cars across their lanes.
+        *["--lanechange.duration=3"]
+        * (episode.ticks.step * TICK_S < 1 and not network.is_imported),
         "--eager-insert",
         "--no-step-log",
         "--fcd-output=traffic.fcd.xml",
