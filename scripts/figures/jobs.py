@@ -1,6 +1,7 @@
 """A command with the commands that it reads from, and running each once."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -30,10 +31,15 @@ class Job:
     def folder(self, out):
         return out / digest(str(self))
 
+    @property
+    def is_kept_in_its_run(self):
+        """Fusions that are written there detect only once for each drive."""
+        return " fusion=" in self.line
+
     def words(self, out):
         words = [word.replace("=REAL/", f"={REAL_DATA}/") for word in self.line.split()]
         words += [f"{key}={own.folder(out)}" for key, own in self.inputs]
-        return [*words, f"out={self.folder(out)}"]
+        return words if self.is_kept_in_its_run else [*words, f"out={self.folder(out)}"]
 
 
 def job(line, **inputs):
@@ -79,6 +85,9 @@ class Runner:
                 self._require_same_source(folder)
                 if status:
                     raise ChildProcessError(f"{job} failed. See {log}.")
+                if job.is_kept_in_its_run:
+                    page = re.findall("^Report: (.*)", log.read_text("utf-8"), re.MULTILINE)[-1]
+                    shutil.copytree(Path(page).parent, folder, dirs_exist_ok=True)
                 done.touch()
         return folder
 
