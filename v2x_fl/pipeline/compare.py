@@ -150,12 +150,12 @@ def _jobs(options: CompareOptions) -> Iterator[_Job]:
                 yield _Job(name, point, run_options(replace(given, words=words)))
 
 
-def _on_each_data(points: Sequence[str], sweep: Sequence[str]) -> list[str]:
+def _on_each_data(points: Sequence[str], sweep: Sequence[str]) -> tuple[str, ...]:
     """A scheme's own points, on each of the sweep's data, so that it is drawn beside its like."""
     stated = {key_of(word) for point in points for word in _words(point)} | {"task.steps"}
     keys = {key for key in _swept_keys(sweep) if key.startswith(_OF_THE_DATA)} - stated
     data = ([word for word in _words(own) if key_of(word) in keys] for own in sweep)
-    return [" ".join([point, *words]) for words in data for point in points]
+    return tuple(" ".join([point, *words]) for words in data for point in points)
 
 
 def _require_equal_steps(jobs: Sequence[_Job]) -> None:
