@@ -60,6 +60,23 @@ class Lidar(Settings):
         rays = int(self.horizontal_fov_deg / self.azimuth_step_deg + 0.5)
         return np.radians(self.horizontal_fov_deg) * (0.5 - np.arange(rays) / rays)
 
+    def misses(self, points: FloatArray) -> FloatArray:
+        """(beams, 3) directions of the rays to which no point of this sweep is nearest."""
+        elevations, azimuths = self.elevations_rad, self.azimuths_rad
+        x_m, y_m, z_m = points[:, :3].T
+        channel, ray = (
+            np.interp(-angles, -grid, np.arange(len(grid))).round().astype(int)
+            for angles, grid in (
+                (np.arctan2(z_m, np.hypot(x_m, y_m)), elevations),
+                (np.arctan2(y_m, x_m), azimuths),
+            )
+        )
+        missed = np.ones((len(elevations), len(azimuths)), bool)
+        missed[channel, ray] = False
+        channel, ray = np.nonzero(missed)
+        up, left = elevations[channel], azimuths[ray]
+        return np.column_stack([np.cos(up) * np.cos(left), np.cos(up) * np.sin(left), np.sin(up)])
+
     def measure(self, ranges_m: FloatArray, rng: np.random.Generator) -> FloatArray:
         """(points, 4) of x, y, z in metres and intensity, after drop-off and noise.
 

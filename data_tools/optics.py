@@ -99,12 +99,19 @@ class Optics(Settings):
         ranges_m[seen] += rng.normal(0, _RANGE_ACCURACY_M / np.sqrt(2 * powers[seen] / LEAST_POWER))
         return np.where(seen, ranges_m, np.inf), intensities
 
-    def applied_to(self, points: FloatArray, rng: np.random.Generator) -> FloatArray:
-        """A (points, 4) scan of clear air and unknown materials, as this weather would leave it."""
+    def applied_to(
+        self, points: FloatArray, misses: FloatArray, rng: np.random.Generator
+    ) -> FloatArray:
+        """A (points, 4) scan of clear air and unknown materials, as this weather would leave it.
+
+        `misses` are the (beams, 3) directions that met nothing, where a drop can still echo.
+        """
         ranges_m = np.linalg.norm(points[:, :3], axis=1).astype(float)
+        directions = np.concatenate([points[:, :3] / ranges_m[:, None], misses])
+        ranges_m = np.append(ranges_m, np.full(len(misses), np.inf))
         measured_m, intensities = self.returns(ranges_m, BRIGHT, rng)
         seen = np.isfinite(measured_m)
-        moved_m = points[seen, :3] * (measured_m / ranges_m)[seen, None]
+        moved_m = directions[seen] * measured_m[seen, None]
         return np.column_stack([moved_m, intensities[seen]]).astype(np.float32)
 
     @property

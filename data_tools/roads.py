@@ -20,6 +20,7 @@ class Roads:
     lines_m: dict[str, FloatArray]  # by lane, (points, 3) along its middle, in the world's frame
     successors: dict[str, list[str]]
     left_hand: bool = False  # whether traffic keeps left
+    inner_lanes: Collection[str] = ()  # that have another lane between them and the kerb
 
     @property
     def kerb_side(self) -> int:

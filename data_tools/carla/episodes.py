@@ -33,6 +33,7 @@ log = logging.getLogger(__name__)
 
 _STEPS_PER_TICK = round(TICK_S / STEP_S)
 _LOSSES_IN_A_ROW = 3  # make a sensor silent; together they make one wait
+_BLOCKERS = [getattr(carla.CityObjectLabel, own) for own in ("Buildings", "Terrain", "Ground")]
 
 
 def run_episodes(
@@ -100,9 +101,14 @@ class _EpisodeRun:
         if scenario.roadside_lidar:
             pose = scenario.roadside_lidar_pose(self._roads, self._roadside_unit_m)
             places.append((to_transform(pose.translation_m, pose.heading_rad),))
+        # The weather decides which weak returns are lost, so the server must lose none.
+        changes = {"dropoff_zero_intensity": 0.0} if self._optics else {}
+        self._lidars = {
+            name: lidar.model_copy(update=changes) for name, lidar in scenario.lidars.items()
+        }
         sensors = {
             name: spawn_sensors(spawner, lidar, server.options.camera, *place)
-            for (name, lidar), place in zip(scenario.lidars.items(), places, strict=True)
+            for (name, lidar), place in zip(self._lidars.items(), places, strict=True)
         }
         spawner.set_walking(walkers)
         wanted = set(map(self._frame_of, episode.ticks))
@@ -178,12 +184,15 @@ class _EpisodeRun:
             carla.Vector3D() if carrier == NO_CARRIER else snapshot.find(carrier).get_velocity()
         )
         points = from_points(sweep.raw_data)
+        if self._optics:
+            misses = self._lidars[name].misses(points)
+            points = self._optics.applied_to(points, misses, self._weather_rng)
         return Scan(
             object_id=carrier,
-            points=self._optics.applied_to(points, self._weather_rng) if self._optics else points,
+            points=points,
             world_from_lidar=pose,
             speed_mps=velocity.length(),
-            line_of_sight=all(hit.label != carla.CityObjectLabel.Buildings for hit in hits),
+            line_of_sight=all(hit.label not in _BLOCKERS for hit in hits),
             image=_rgb(images[0]) if images else None,
             velocity_mps=from_location(velocity),
         )

@@ -30,6 +30,7 @@ def read_roads(town: Any) -> Roads:
             for lane, line in lanes.items()
         },
         {lane: _successors(line[-1], lanes) for lane, line in lanes.items()},
+        inner_lanes=_inner_lanes({lane: line[0] for lane, line in lanes.items()}),
     )
 
 
@@ -44,6 +45,14 @@ def in_driving_order(waypoints: list[Any]) -> list[Any]:
     first, second = line[0].transform, line[:2][-1].transform
     along = first.get_forward_vector().dot(second.location - first.location)
     return line if along > 0 else line[::-1]
+
+
+def _inner_lanes(waypoints: dict[str, Any]) -> set[str]:
+    """Lanes are numbered outwards, with a sign for each side."""
+    sides = defaultdict(list)
+    for lane, own in sorted(waypoints.items(), key=lambda item: abs(item[1].lane_id)):
+        sides[own.road_id, own.section_id, own.lane_id > 0].append(lane)
+    return {lane for side in sides.values() for lane in side[:-1]}
 
 
 def _successors(last: Any, lanes: dict[str, list[Any]]) -> list[str]:

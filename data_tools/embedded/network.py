@@ -21,7 +21,7 @@ from .terrain import Terrain, through_lanes
 log = logging.getLogger(__name__)
 
 NETWORK_FILE = "roads.net.xml"
-_FLAT_M = 0.1  # a map that rises by no more is laid flat
+_FLAT_M = 0.1  # a map that is no further from z = 0 is laid flat
 _GUTTER_M = 0.3
 _TURN_CLEARANCE_M = 2.5  # paved beyond a U-turn's path, for the corners of what turns there
 _NO_LANES = 'It has no road with a driving lane. Give a lane type="driving".'
@@ -103,7 +103,7 @@ def _import_map(map_name: str, folder: Path) -> Network:
 
 def _terrain(net: NetFile, left_hand: bool, map_name: str) -> Terrain | None:
     lines_m = [lane.line_m * [1, -1 if left_hand else 1, 1] for lane in net.lanes]
-    if np.ptp(np.concatenate(lines_m)[:, 2]) <= _FLAT_M:
+    if np.abs(np.concatenate(lines_m)[:, 2]).max() <= _FLAT_M:
         return None
     if not (terrain := through_lanes(lines_m)):
         log.warning("A road of %s passes over another, so the map is laid flat.", map_name)

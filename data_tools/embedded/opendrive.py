@@ -3,6 +3,7 @@
 netconvert ignores a road's `rule`, and knows no direct junctions.
 """
 
+import logging
 import math
 from pathlib import Path
 from xml.etree import ElementTree
@@ -12,9 +13,17 @@ from v2x_fl.errors import UserError
 
 from .sumo import add_element
 
+log = logging.getLogger(__name__)
+
 _MOST_FILE_MB = 200
 _MOST_ROAD_KM = 200
 _SIDES = {"left": "right", "right": "left"}
+_RAMPS = {"connectingRamp", "slipLane"}  # unknown to netconvert
+_DRIVEN = {"driving", "entry", "exit", "onRamp", "offRamp", "mwyEntry", "mwyExit", *_RAMPS}
+_IGNORED = {
+    ".//lane/border": "lane widths that a <border> gives",
+    ".//lane[@direction='reversed']": 'a lane\'s direction="reversed"',
+}
 # By tag, the attributes whose sign a mirror in y changes.
 _ODD_IN_Y = {
     "geometry": ("y", "hdg"),
@@ -38,10 +47,13 @@ def rewrite_opendrive(source: Path, target: Path) -> bool:
     """
     root = _parse(source)
     _check_roads(root)
+    if ignored := [words for path, words in _IGNORED.items() if root.find(path) is not None]:
+        log.warning("The import of %s ignores %s.", source, " and ".join(ignored))
     if left_hand := _keeps_left(root):
         _mirror(root)
     for side in (*root.iter("left"), *root.iter("right")):  # netconvert reads lanes left to right
         side[:] = sorted(side.findall("lane"), key=lambda lane: -_number(lane, "id"))
+        _retype_lanes(side)
     for junction in root.findall("junction"):
         _rewrite_connections(junction)
     ElementTree.ElementTree(root).write(target, encoding="utf-8")
@@ -108,6 +120,22 @@ def _mirror(root: Element) -> None:
                 element.set(key, f"{0 - _number(element, key):.17g}")
     for road in root.findall("road"):
         road.set("rule", "RHT")
+
+
+def _retype_lanes(side: Element) -> None:
+    """A `restricted` lane is paved and closed to cars.
+
+    netconvert would let them into parking lanes and hard shoulders, and leave out other kinds with
+    their widths.
+    """
+    driven = [index for index, lane in enumerate(side) if lane.get("type") in _DRIVEN]
+    between = range(driven[0], driven[-1]) if driven else ()
+    closed = {"parking", "stop", "bidirectional"} if driven else {"parking", "stop"}
+    for index, lane in enumerate(side):
+        if lane.get("type") in _RAMPS:
+            lane.set("type", "driving")
+        elif lane.get("type") in closed or (index in between and index not in driven):
+            lane.set("type", "restricted")
 
 
 def _rewrite_connections(junction: Element) -> None:

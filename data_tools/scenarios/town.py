@@ -183,6 +183,7 @@ class Town(Settings):
         places = [
             roads.at(lane, along_m)
             for lane in roads.lanes
+            if lane not in roads.inner_lanes
             for along_m in np.arange(0, roads.length_m(lane), 4.0)
         ]
         position_m, heading = min(places, key=lambda place: np.hypot(*(place[0][:2] - landmark_m)))

@@ -103,9 +103,13 @@ def test_regions_load_their_own_towns_and_weather_dims_the_scans(serve, tmp_path
         "scenario._target_=v2x_fl.data_tools.scenarios.Regions",
         f"+scenario.regions={{a:{{map:centre,map_in:{{carla:Town02}}}},b:{{driven:false,map:Town01,{fog}}}}}",
         "recording.train_s=0",
+        "scenario.lidar.dropoff_zero_intensity=0.4",
     )
     succeed(*words)
     assert_tidy(server)
+    weak_losses = [own.get("dropoff_zero_intensity") for own in server.report()["sensors"]]
+    first, *_, last = map(float, filter(None, weak_losses))
+    assert (first, last) == (pytest.approx(0.4), 0)
     assert [name.rpartition("/")[2] for name in server.report()["loaded"]] == ["Town02", "Town01"]
     reach_m = defaultdict(float)
     for frame in v2x_fl.open_dataset(tmp_path / "data").frames("vehicle_0"):

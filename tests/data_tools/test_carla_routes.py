@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import xodr
-from support import oracle, real
+from support import build, oracle, real
 
 carla = oracle("carla")
 from stand_in.manager import Graph  # noqa: E402
@@ -81,3 +81,9 @@ def test_a_vehicle_that_stands_for_a_minute_is_stuck(stood_s, expected):
     places_m = [*range(0, 100, 2), *(100 + 0.3 * np.sin(range(stood_s))).tolist(), 110]
     locations = [carla.Location(x_m, 1.75) for x_m in places_m]
     assert incidents(town, roads, roads.lanes[:1], locations, step_s=1) == expected
+
+
+def test_the_roadside_unit_stands_beyond_the_outermost_lane():
+    roads = read_roads(carla.Map("wide", xodr.document(xodr.road(1, 0j, 0, 200, 3, 3))))
+    y_m = build("scenario").locate_roadside_unit_m(roads)[1]
+    assert abs(y_m) == pytest.approx(2.5 * xodr.LANE_M + 3)

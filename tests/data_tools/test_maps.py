@@ -152,8 +152,31 @@ def test_a_left_hand_junction_is_crossed_on_the_left(tmp_path):
 
 def test_lanes_listed_in_any_order_keep_their_places(tmp_path):
     network = network_of(document(road(1, 0j, 0, 100, *[["driving", "parking"]] * 2)), tmp_path)
-    assert network.roads.lines_m["1"][0, 1] == 5.25
-    assert (tmp_path / "roads.net.xml").read_text().count('5.25" type="parking"') == 2
+    assert network.roads.lines_m["1"][0, 1] == 1.75
+    assert (tmp_path / "roads.net.xml").read_text().count('5.25" type="restricted"') == 2
+
+
+@pytest.mark.parametrize(
+    ("kinds", "kerb_lane"),
+    [
+        (["driving", "stop"], 1),
+        (["driving", "slipLane"], 2),
+        (["bidirectional", "driving"], 2),
+        (["driving", "biking", "driving"], 3),
+    ],
+)
+def test_routes_take_the_outermost_lane_that_is_for_driving(kinds, kerb_lane, tmp_path):
+    network = network_of(document(road(1, 0j, 0, 100, kinds, kinds)), tmp_path)
+    assert network.roads.lines_m["1"][0, 1] == pytest.approx((kerb_lane - 0.5) * LANE_M)
+    driven = sum(kind in ("driving", "slipLane") for kind in kinds)
+    assert network.lane_length_m == pytest.approx(2 * 100 * driven, rel=0.1)
+
+
+def test_a_reversed_lane_is_warned_of(tmp_path, caplog):
+    network_of(
+        MAPS["short"].replace('type="driving"', 'type="driving" direction="reversed"'), tmp_path
+    )
+    assert 'ignores a lane\'s direction="reversed"' in caplog.text
 
 
 @pytest.mark.parametrize(

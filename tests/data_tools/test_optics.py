@@ -58,6 +58,21 @@ def test_particles_match_drawing_every_one(weather):
     assert clutter_m.mean() == pytest.approx(r_m[wins].mean(), abs=0.2)
 
 
+def test_snow_on_a_finished_scan_also_shows_against_the_sky():
+    lidar, rng = build("scenario").lidar, np.random.default_rng(0)
+    down = np.sin(-lidar.elevations_rad)[:, None] * np.ones(len(lidar.azimuths_rad))
+    ranges_m = np.where(down > 0.1, 1.7 / down, np.inf)
+    snow, scan = Optics(weather="snow", rate_mm_h=1), lidar.measure(ranges_m, rng)
+    misses = lidar.misses(scan)
+    assert len(misses) == ranges_m.size - len(scan)
+    direct = lidar.measure_by_power(ranges_m, np.full(down.shape, 0.8), snow, rng)
+    expected, found = (
+        np.sum(own[:, 2] > -0.1) for own in (direct, snow.applied_to(scan, misses, rng))
+    )
+    assert expected > 50
+    assert found == pytest.approx(expected, abs=4 * (2 * expected) ** 0.5)
+
+
 def test_weather_comes_in_its_share_of_the_episodes_and_needs_naming():
     optics = Optics(weather="fog", weather_share=0.5)
     assert [optics.in_episode(k).weather for k in range(4)] == ["clear", "fog"] * 2

@@ -42,6 +42,13 @@ def test_an_opendrive_ramp_is_kept(rule, tmp_path):
     assert world.scenario.locate_roadside_unit_m(world.roads)[2] == pytest.approx(27, abs=0.5)
 
 
+def test_a_level_map_keeps_its_altitude(tmp_path):
+    (tmp_path / "m.xodr").write_text(document(road(1, 0j, 1, 100, height=300)))
+    _, town, snapshots = drive(tmp_path, f"scenario.map={tmp_path}/m.xodr")
+    heights_m = snapshots[0].world_from_actor[: len(town.drivers), 2, 3]
+    assert np.nanmedian(heights_m) == pytest.approx(300, abs=0.03)
+
+
 def test_a_map_with_an_overpass_is_laid_flat_and_says_so(tmp_path, caplog):
     roads = road(1, -100 + 0j, 0, 200), road(2, -100j, np.pi / 2, 200, height=6)
     (tmp_path / "m.xodr").write_text(document(*roads))
