@@ -76,6 +76,8 @@ def _costs(rows, _):
 
 
 def _labels(rows, _):
+    vehicles = {row["vehicle"] for row in rows}
+    yield "label_kb", sum(int(row["bytes"]) for row in rows) / len(vehicles) / 1e3
     for number in dict.fromkeys(row["pass"] for row in rows):
         own = [row for row in rows if row["pass"] == number]
         yield from _mean(f"labels in {number}", (row["labels"] for row in own))

@@ -325,6 +325,15 @@ def test_seeds_are_the_fleets_own_boxes_within_range(street):
     assert set(seeds.classes) == {CAR, UNSURE}
 
 
+def test_a_truck_of_the_fleet_is_no_car(street, tmp_path):
+    data = shutil.copytree(street, tmp_path / "data")
+    for path in data.glob("vehicle_1/training/state/*"):
+        truck = [0, 0, 1.6 - HEIGHT_M, 8, 2.5, 3.2, 0]
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"own_box": truck}))
+    (behind, _), _ = known(data, options := Labelling())
+    assert heard_cars(behind, 0, options).classes.tolist() == [UNSURE]
+
+
 def test_vehicles_meet_by_their_clocks_whatever_their_ids(street, tmp_path):
     data = shutil.copytree(street, tmp_path / "data")
     for path in sorted(data.glob("vehicle_1/training/*/*"), reverse=True):

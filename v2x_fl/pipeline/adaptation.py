@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from v2x_fl.common.files import ADAPTATION_FILE, write_csv
+from v2x_fl.common.files import ADAPTATION_FILE, read_csv, write_csv
 from v2x_fl.detector.interface import Detector
 from v2x_fl.detector.storage import load_initial, model_files, models_digest
 from v2x_fl.errors import UserError
@@ -62,6 +62,12 @@ def write_adaptation(
         {"data": key[0], "model": key[1]} | row for key in scores for row in _rows(scores[key])
     ]:
         write_csv(out / ADAPTATION_FILE, list(rows[0]), rows)
+
+
+def has_old_rows(folder: Path) -> bool:
+    """Whether its adaptation.csv has the old data's scores, which are the last to be had."""
+    path = folder / ADAPTATION_FILE
+    return path.exists() and any(row["data"] == "old" for row in read_csv(path))
 
 
 def _rows(scores: Sequence[Scores]) -> Iterator[dict[str, object]]:

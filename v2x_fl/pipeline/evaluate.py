@@ -26,7 +26,7 @@ from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, fleet_fingerprin
 from v2x_fl.kitti.region import Region
 from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.kitti.text import in_drive_order
-from v2x_fl.pipeline.adaptation import write_adaptation
+from v2x_fl.pipeline.adaptation import has_old_rows, write_adaptation
 from v2x_fl.pipeline.evaluate_fusion import evaluate_fusion
 from v2x_fl.pipeline.evaluate_options import EvaluateOptions
 from v2x_fl.pipeline.progress import Progress
@@ -104,7 +104,7 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
         described["ap_rows"] = write_with_reasons(staging, scores)
         if out == run.path and (out / ADAPTATION_FILE).exists():  # `init` may have gone since
             shutil.copy(out / ADAPTATION_FILE, staging)
-        elif out == run.path and record.init:
+        if out == run.path and record.init and not has_old_rows(staging):
             write_adaptation(staging, run, fleet, load, scores, partial(job.again, progress))
     if out == run.path:
         with locked(out):

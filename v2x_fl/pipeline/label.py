@@ -29,10 +29,11 @@ from v2x_fl.kitti.folder import (
 )
 from v2x_fl.kitti.labels import DONT_CARE, NO_BOX, SCORED, Labels
 from v2x_fl.kitti.layout import VEHICLE_FILE
+from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.kitti.writer import frame_files, new_dataset, write_frame, write_splits
 from v2x_fl.pipeline.config.options import DataFolder, Folder, Options
 from v2x_fl.pipeline.progress import Progress
-from v2x_fl.report.labels_page import add_labels
+from v2x_fl.report.labels_page import TRAINED_BEFORE, add_labels
 from v2x_fl.report.page import Page
 from v2x_fl.runs.folder import Run
 from v2x_fl.runs.results import Labelled
@@ -101,9 +102,23 @@ def label(options: LabelOptions, progress: Progress) -> Labelled:
         if any(own.unlabelled or own.model_labelled for own in shown):
             write_whole(staging / "MODEL-LABELLED.txt", _NOTICE + "\n")
             page.add("p", _NOTICE)
+        if seen := _hidden_and_trained_on(fleet, source.folders, run.trained_scans() or set()):
+            log.warning(TRAINED_BEFORE.format(seen))
+            page.add("p", TRAINED_BEFORE.format(seen))
         add_labels(page, staging)
         page.write(staging)
     return Labelled(out)
+
+
+def _hidden_and_trained_on(
+    fleet: Sequence[OwnFrames], truth: Sequence[KittiFolder], trained: set[int]
+) -> int:
+    return sum(
+        scan_digest(own.scan(index)) in trained
+        for own, folder in zip(fleet, truth, strict=True)
+        for index in own.to_label()
+        if own.frames[index].id not in folder.unlabelled
+    )
 
 
 def _ahead_only(fleet: Sequence[KittiFolder], stated: DatasetOptions) -> DatasetOptions:

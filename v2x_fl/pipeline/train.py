@@ -18,6 +18,7 @@ from v2x_fl.pipeline.progress import Progress
 from v2x_fl.pipeline.report import refresh_run_page
 from v2x_fl.pipeline.round_loop import resume, run_rounds
 from v2x_fl.pipeline.train_options import CHANNEL_PATHS, TrainOptions
+from v2x_fl.report.labels_page import TRAINED_BEFORE
 from v2x_fl.runs.folder import Run, run_of_model
 from v2x_fl.runs.plugins import plugin_sources
 from v2x_fl.runs.provenance import channel_digests, collection_settings, machine, require_unchanged
@@ -84,7 +85,14 @@ def train_on(data: Path | None, options: TrainOptions, progress: Progress, will_
         resume(run, federation, options.rounds, earlier)
     if options.rounds != federation.rounds:
         log.info("%s", _schedule_note(options, federation.rounds))
-    trained = facts.trained_scans | _trained_before(options.init)
+    before = _trained_before(options.init)
+    if (
+        options.labels == "self"
+        and options.keep_labels is not None
+        and before & facts.trained_scans
+    ):
+        log.warning(TRAINED_BEFORE.format(len(before & facts.trained_scans)))
+    trained = facts.trained_scans | before
     scores_start = bool(options.init) and hasattr(task, "score") and not facts.without_val
     run_rounds(run, record, federation, options, trained, progress, scores_start)
     _warn_of_absence(federation)

@@ -10,6 +10,10 @@ from v2x_fl.common.files import ADAPTATION_FILE, LABELS_FILE, read_csv
 if TYPE_CHECKING:  # which brings in Matplotlib
     from v2x_fl.report.page import Page
 
+TRAINED_BEFORE = (
+    "The models have trained before on {} of these scans. If they had the hidden labels then, the "
+    "fleet's labels are better than they would be on new data."
+)
 _SUMMED = ("frames", "frames_alone", "labels", "unsure", "bytes")
 Row = dict[str, object]
 
@@ -52,7 +56,7 @@ def add_labels(page: "Page", folder: Path) -> None:
             "p",
             "These frames are model-labelled. Pass 0 is the boxes that vehicles broadcast of "
             "themselves. Precision and recall are in percent, for Car at two 3d IoUs, against "
-            "label files that the learner was not shown. A dash means that there are none. A "
+            "label files that were hidden from the pass. A dash means that there are none. A "
             "frame without a pose or a time is labelled alone.",
         )
         page.table(table)

@@ -8,7 +8,13 @@ from v2x_fl.common.arrays import BoolArray, FloatArray
 from v2x_fl.cooperation.labelling import faces
 from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.options import Labelling
-from v2x_fl.cooperation.labelling.own_frames import CAR, UNSURE, ModelLabels, OwnFrames
+from v2x_fl.cooperation.labelling.own_frames import (
+    CAR,
+    TALLEST_CAR_M,
+    UNSURE,
+    ModelLabels,
+    OwnFrames,
+)
 from v2x_fl.cooperation.labelling.survey import Survey
 from v2x_fl.cooperation.labelling.tracks import mean_box
 from v2x_fl.geometry.boxes import covers_origin, enlarged
@@ -17,7 +23,6 @@ from v2x_fl.geometry.overlap import iou, suppress
 _SAME_IOU, _TOUCHING_IOU = 0.55, 0.05
 _FARTHEST_M = 100.0
 _VACANT_RAYS = 8  # through a box's middle, that show that no car is there
-_TALLEST_CAR_M = 2.0  # what is taller may be a van, which is neither a car nor background
 _UNSURE_SHARE = 0.85  # of `min_score`, from which a box is no longer background
 
 
@@ -58,7 +63,7 @@ def _judged(
     index: int, boxes: FloatArray, scores: FloatArray, is_standing: BoolArray, min_score: float
 ) -> ModelLabels:
     """Where sure boxes overlap, that of a standing car wins, as it rests on more views."""
-    is_sure = (scores >= min_score) & (boxes[:, 5] < _TALLEST_CAR_M)
+    is_sure = (scores >= min_score) & (boxes[:, 5] < TALLEST_CAR_M)
     order = np.lexsort((-scores, ~is_standing))
     order = order[is_sure[order]]
     sure = order[suppress(boxes[order], _TOUCHING_IOU)]

@@ -19,6 +19,7 @@ from v2x_fl.kitti.labels import Names
 
 CAR = 0  # of kitti.labels.SCORED
 UNSURE = -1  # the class of a region that is taught as neither object nor background
+TALLEST_CAR_M = 2.0  # what is taller may be a van, which is unsure
 _LOWEST_SENSOR_M = 1.2  # a lower origin may be on the road, as in Waymo's exports, or on an axle
 _ROOF_SENSOR_M = 2.2  # on the high side, since rays from too low pass through cars
 

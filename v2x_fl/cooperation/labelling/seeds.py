@@ -7,16 +7,22 @@ from v2x_fl.common.arrays import FloatArray
 from v2x_fl.cooperation.labelling.faces import bounds, placed
 from v2x_fl.cooperation.labelling.messages import WorldBoxes
 from v2x_fl.cooperation.labelling.options import Labelling
-from v2x_fl.cooperation.labelling.own_frames import CAR, ModelLabels, OwnFrames
+from v2x_fl.cooperation.labelling.own_frames import (
+    CAR,
+    TALLEST_CAR_M,
+    UNSURE,
+    ModelLabels,
+    OwnFrames,
+)
 from v2x_fl.geometry.road import raised, road_plane
 
 _CELL_M, _FARTHEST_M = 0.4, 100.0
-_LOWEST_M, _TALLEST_CAR_M, _HIGHEST_M = 0.3, 2.2, 2.8  # above the road
+_LOWEST_M, _TALLEST_CLUSTER_M, _HIGHEST_M = 0.3, 2.2, 2.8  # above the road
 _NARROWEST_M, _CLEAR_VIEW_POINTS = 1.0, 40
 
 
 def heard_cars(own: OwnFrames, index: int, options: Labelling) -> ModelLabels:
-    """The fleet's own cars that one frame has points on."""
+    """The fleet's own cars that one frame has points on. Its vans and trucks are unsure."""
     if not (frame := own.frames[index]).heard:
         return ModelLabels.joined([])
     boxes = frame.world_from_lidar.inverse().apply_to_boxes(WorldBoxes.decode(frame.heard).boxes)
@@ -30,7 +36,10 @@ def heard_cars(own: OwnFrames, index: int, options: Labelling) -> ModelLabels:
         placed(boxes[k], boxes[k, 3:6], (seen.least_m[k], seen.most_m[k]), spreads_m[k])
         for k in np.flatnonzero(seen.points)
     ]
-    return ModelLabels.of_frame(index, np.reshape(cars, (-1, 7)), CAR, 1.0)
+    boxes = np.reshape(cars, (-1, 7))
+    return ModelLabels.of_frame(
+        index, boxes, np.where(boxes[:, 5] < TALLEST_CAR_M, CAR, UNSURE), 1.0
+    )
 
 
 def low_clusters(points: FloatArray) -> FloatArray:
@@ -50,7 +59,7 @@ def low_clusters(points: FloatArray) -> FloatArray:
     np.maximum.at(high, cluster, level)
     is_thin = np.hypot(*(high - low)[:, :2].T) < _NARROWEST_M
     is_clear = np.bincount(cluster, minlength=count) >= _CLEAR_VIEW_POINTS
-    kept = (high[:, 2] < _TALLEST_CAR_M) & ~(is_thin & is_clear)
+    kept = (high[:, 2] < _TALLEST_CLUSTER_M) & ~(is_thin & is_clear)
     low[:, 2] = _LOWEST_M
     boxes = np.column_stack([(low + high) / 2, high - low + 0.2, np.zeros(count)])
     return raised(boxes[kept], road)
