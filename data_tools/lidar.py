@@ -5,7 +5,7 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from v2x_fl.common.arrays import FloatArray
+from v2x_fl.common.arrays import FloatArray, IntArray
 from v2x_fl.common.settings import NonNegative, Positive, PositiveCount, Real, Settings, Share
 
 from .optics import Optics
@@ -74,8 +74,7 @@ class Lidar(Settings):
         missed = np.ones((len(elevations), len(azimuths)), bool)
         missed[channel, ray] = False
         channel, ray = np.nonzero(missed)
-        up, left = elevations[channel], azimuths[ray]
-        return np.column_stack([np.cos(up) * np.cos(left), np.cos(up) * np.sin(left), np.sin(up)])
+        return np.column_stack(self._along(channel, ray, np.ones(len(ray))))
 
     def measure(self, ranges_m: FloatArray, rng: np.random.Generator) -> FloatArray:
         """(points, 4) of x, y, z in metres and intensity, after drop-off and noise.
@@ -109,8 +108,12 @@ class Lidar(Settings):
             np.exp(-self.attenuation_per_m * range_m) if intensities is None else intensities[hit]
         )
         range_m = range_m + rng.normal(0, self.noise_stddev_m, len(range_m))
+        points = np.column_stack([*self._along(channel, ray, range_m), intensity])
+        return points.astype(np.float32), intensity
+
+    def _along(self, channel: IntArray, ray: IntArray, range_m: FloatArray) -> list[FloatArray]:
+        """The x, y and z at these ranges along these beams."""
         elevations, azimuths = self.elevations_rad, self.azimuths_rad
         ground_m = range_m * np.cos(elevations)[channel]
         x_m, y_m = ground_m * np.cos(azimuths)[ray], ground_m * np.sin(azimuths)[ray]
-        points = np.column_stack([x_m, y_m, range_m * np.sin(elevations)[channel], intensity])
-        return points.astype(np.float32), intensity
+        return [x_m, y_m, range_m * np.sin(elevations)[channel]]

@@ -66,6 +66,11 @@ class Optics(Settings):
         return self if after > before else self.model_copy(update={"weather": "clear"})
 
     @property
+    def has_echoes(self) -> bool:
+        """Whether a beam that meets nothing can return from a drop or a flake."""
+        return self._particles is not None
+
+    @property
     def extinction_per_m(self) -> float:
         """α. A drop takes twice its cross-section from the beam: α = ∫ 2 (πD²/4) N(D) dD."""
         if particles := self._particles:

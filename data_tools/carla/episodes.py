@@ -185,7 +185,9 @@ class _EpisodeRun:
         )
         points = from_points(sweep.raw_data)
         if self._optics:
-            misses = self._lidars[name].misses(points)
+            misses = (
+                self._lidars[name].misses(points) if self._optics.has_echoes else np.zeros((0, 3))
+            )
             points = self._optics.applied_to(points, misses, self._weather_rng)
         return Scan(
             object_id=carrier,

@@ -102,7 +102,8 @@ def _keeps_left(root: Element) -> bool:
     for road in root.findall("road"):
         if (rule := road.get("rule", "RHT").strip().upper()) not in ("LHT", "RHT"):
             raise UserError(f'Road {road.get("id")} has rule="{rule}". Write "LHT" or "RHT".')
-        if any(road.find(f".//{side}/lane[@type='driving']") is not None for side in _SIDES):
+        lanes = (lane for side in _SIDES for lane in road.iterfind(f".//{side}/lane"))
+        if any(lane.get("type") in _DRIVEN for lane in lanes):
             roads.setdefault(rule, road.get("id"))
     if len(roads) > 1:
         raise UserError(

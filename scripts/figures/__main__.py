@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-from figures.jobs import EDITED, ROOT, Runner
+from figures.jobs import EDITED, ROOT, Runner, inputs_of
 from figures.layout import with_table
 from figures.measures import measure
 from figures.tables import TABLES
@@ -40,6 +40,8 @@ def main():
     due = list(filter(is_due, dict.fromkeys(job for own in tables.values() for job in own.jobs)))
     pool = ThreadPoolExecutor(options.jobs)
     try:
+        for own in inputs_of(due):  # first, so that no worker waits for another's
+            pool.submit(runner.finish, own)
         started = {pool.submit(lambda own: measure(runner.finish(own)), job): job for job in due}
         for done, future in enumerate(as_completed(started), start=1):
             if error := future.exception():

@@ -46,6 +46,12 @@ def job(line, **inputs):
     return Job(" ".join(line.split()), tuple(inputs.items()))
 
 
+def inputs_of(jobs):
+    """All that they read from, the farthest first."""
+    direct = [own for one in jobs for _, own in one.inputs]
+    return list(dict.fromkeys(inputs_of(direct) + direct)) if direct else []
+
+
 def source_commit():
     """The last commit that changed what the commands compute, marked if there are edits since."""
 

@@ -136,8 +136,10 @@ def test_label_writes_a_marked_dataset_and_keeps_the_users_own(hidden, platoon_d
         v2x_fl.open_dataset(made.path)
 
 
-def test_label_warns_of_hidden_frames_that_the_run_trained_on(hidden, tmp_path):
-    made = v2x_fl.label(run=hidden, keep_labels=0, out=tmp_path / "out", device="cpu")
+@pytest.mark.parametrize("lost", [(), ("trained_scans.txt",)])
+def test_label_warns_of_hidden_frames_that_the_run_trained_on(lost, hidden, tmp_path):
+    run = shutil.copytree(hidden.path, tmp_path / "run", ignore=shutil.ignore_patterns(*lost))
+    made = v2x_fl.label(run=run, keep_labels=0, out=tmp_path / "out", device="cpu")
     count = sum(len(own.ids("train")) for own in hidden.dataset().folders)
     assert f"trained before on {count} of" in (made.path / "report.html").read_text()
 

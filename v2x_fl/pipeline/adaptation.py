@@ -64,10 +64,14 @@ def write_adaptation(
         write_csv(out / ADAPTATION_FILE, list(rows[0]), rows)
 
 
-def has_old_rows(folder: Path) -> bool:
-    """Whether its adaptation.csv has the old data's scores, which are the last to be had."""
-    path = folder / ADAPTATION_FILE
-    return path.exists() and any(row["data"] == "old" for row in read_csv(path))
+def is_adaptation_whole(folder: Path, run: Run) -> bool:
+    """Whether the folder's adaptation.csv has every score that can be had now."""
+    if not (path := folder / ADAPTATION_FILE).exists():
+        return False
+    if any(row["data"] == "old" for row in read_csv(path)):
+        return True
+    old = run_of_model(Path(run.record.settings["init"]))
+    return not old or old.record.fingerprint == run.record.fingerprint
 
 
 def _rows(scores: Sequence[Scores]) -> Iterator[dict[str, object]]:

@@ -24,9 +24,8 @@ from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.diagnosis import check_folder
 from v2x_fl.kitti.folder import KittiFolder, fleet_conventions, fleet_fingerprint, log_conventions
 from v2x_fl.kitti.region import Region
-from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.kitti.text import in_drive_order
-from v2x_fl.pipeline.adaptation import has_old_rows, write_adaptation
+from v2x_fl.pipeline.adaptation import is_adaptation_whole, write_adaptation
 from v2x_fl.pipeline.evaluate_fusion import evaluate_fusion
 from v2x_fl.pipeline.evaluate_options import EvaluateOptions
 from v2x_fl.pipeline.progress import Progress
@@ -82,7 +81,7 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
     }
     evaluator = Evaluator(by_name, region, compute, run.aligns_road(fleet, options.dataset))
     if options.fusion:
-        return evaluate_fusion(options, evaluator, scoring, origin, _trained_scans(run), progress)
+        return evaluate_fusion(options, evaluator, scoring, origin, run.trained_scans(), progress)
     out = choose_folder(options.out, run.path, scoring, _is_own(frames_scored, run, options))
     if unlabelled := sum(len(f.unlabelled.intersection(f.ids(options.split))) for f in fleet):
         log.warning(
@@ -100,11 +99,11 @@ def evaluate(options: EvaluateOptions, progress: Progress) -> Evaluation:
             evaluator,
             options,
         )
-        scores = job.score(staging / "detections", _trained_scans(run), progress)
+        scores = job.score(staging / "detections", run.trained_scans(), progress)
         described["ap_rows"] = write_with_reasons(staging, scores)
         if out == run.path and (out / ADAPTATION_FILE).exists():  # `init` may have gone since
             shutil.copy(out / ADAPTATION_FILE, staging)
-        if out == run.path and record.init and not has_old_rows(staging):
+        if out == run.path and record.init and not is_adaptation_whole(staging, run):
             write_adaptation(staging, run, fleet, load, scores, partial(job.again, progress))
     if out == run.path:
         with locked(out):
@@ -170,21 +169,6 @@ def _is_own(frames_scored: dict[str, Any], run: Run, options: EvaluateOptions) -
     )
 
 
-def _trained_scans(run: Run) -> set[int]:
-    """From the run's own list or, where it has none, from its data if that is unchanged."""
-    if (digests := run.trained_scans()) is not None:
-        return digests
-    try:
-        record, fleet = run.record, run.dataset().folders
-        if fleet_fingerprint(fleet) == record.fingerprint:
-            split = record.setting("training.split")
-            return {scan_digest(folder.scan(i)) for folder in fleet for i in folder.ids(split)}
-    except (UserError, OSError):
-        pass
-    log.warning("The run's data has changed or gone, so frames that it trained on go unnoticed.")
-    return set()
-
-
 @dataclass(frozen=True)
 class _Job:
     load: Callable[[str], Detector]
@@ -210,7 +194,7 @@ class _Job:
         )
         folders = _paired(list(self.folders), fleet)
         job = replace(self, load=lru_cache(1)(load), folders=folders, evaluator=evaluator)
-        return job.score(None, (learner and learner.trained_scans()) or set(), progress)
+        return job.score(None, learner.trained_scans() if learner else set(), progress)
 
     def score(self, out: Path | None, trained: set[int], progress: Progress) -> list[Scores]:
         """Detections go to out/VEHICLE/ID.txt, or to out/VEHICLE/FOLDER/ID.txt where ids clash."""

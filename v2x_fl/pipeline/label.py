@@ -102,7 +102,7 @@ def label(options: LabelOptions, progress: Progress) -> Labelled:
         if any(own.unlabelled or own.model_labelled for own in shown):
             write_whole(staging / "MODEL-LABELLED.txt", _NOTICE + "\n")
             page.add("p", _NOTICE)
-        if seen := _hidden_and_trained_on(fleet, source.folders, run.trained_scans() or set()):
+        if seen := _hidden_and_trained_on(fleet, source.folders, run.trained_scans()):
             log.warning(TRAINED_BEFORE.format(seen))
             page.add("p", TRAINED_BEFORE.format(seen))
         add_labels(page, staging)

@@ -204,7 +204,7 @@ def _try_saving(federation: Federation, run: Run) -> None:
 def _trained_before(init: Path | None) -> frozenset[int]:
     """The scans that a model from one of our runs has learned from already."""
     run = init and run_of_model(init)
-    return frozenset((run and run.trained_scans()) or ())
+    return frozenset(run.trained_scans() if run else ())
 
 
 def _warn(options: TrainOptions, federation: Federation) -> None:

@@ -1,8 +1,10 @@
 """A run's folder, and what it holds."""
 
+import logging
 import os
 import shutil
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,7 +29,8 @@ from v2x_fl.errors import DamagedError, UserError
 from v2x_fl.kitti.conventions import DatasetOptions
 from v2x_fl.kitti.dataset import Dataset
 from v2x_fl.kitti.discovery import resolve_data
-from v2x_fl.kitti.folder import KittiFolder, open_fleet
+from v2x_fl.kitti.folder import KittiFolder, fleet_fingerprint, open_fleet
+from v2x_fl.kitti.scans import scan_digest
 from v2x_fl.runs.migrations import upgrade_record
 from v2x_fl.runs.record import RunRecord
 from v2x_fl.runs.results import Evaluation, as_table
@@ -36,6 +39,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from v2x_fl.detector.interface import Detector
+
+log = logging.getLogger(__name__)
 
 CONFIG_FILE = "config.yaml"
 _TRAINED_SCANS_FILE = "trained_scans.txt"
@@ -166,14 +171,26 @@ class Run(Evaluation):
             )
         return record
 
-    def trained_scans(self) -> set[int] | None:
-        """The digest of each scan that its models have learned from. None if it kept none."""
+    def trained_scans(self) -> set[int]:
+        """The digest of each scan that its models have learned from."""
         if not (path := self.path / _TRAINED_SCANS_FILE).exists():
-            return None
+            return self._scans_of_its_data()
         try:
             return {int(line, 16) for line in read_text(path).split()}
         except ValueError:
             raise DamagedError(f"{path} is damaged. Restore or delete it.") from None
+
+    def _scans_of_its_data(self) -> set[int]:
+        """For a run that kept no list of them."""
+        with suppress(UserError, OSError):
+            record, fleet = self.record, self.dataset().folders
+            if fleet_fingerprint(fleet) == record.fingerprint:
+                split = record.setting("training.split")
+                return {scan_digest(folder.scan(i)) for folder in fleet for i in folder.ids(split)}
+        log.warning(
+            "The run's data has changed or gone, so frames that it trained on go unnoticed."
+        )
+        return set()
 
     def write_record(self, record: RunRecord) -> None:
         text = dump_record(record.model_dump(mode="json"), RUN_FORMAT_VERSION)
