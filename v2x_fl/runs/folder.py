@@ -183,12 +183,14 @@ class Run(Evaluation):
     def _scans_of_its_data(self) -> set[int]:
         """For a run that kept no list of them."""
         with suppress(UserError, OSError):
-            record, fleet = self.record, self.dataset().folders
-            if fleet_fingerprint(fleet) == record.fingerprint:
+            if not (record := self.record).trains_detector:
+                return set()
+            if fleet_fingerprint(fleet := self.dataset().folders) == record.fingerprint:
                 split = record.setting("training.split")
                 return {scan_digest(folder.scan(i)) for folder in fleet for i in folder.ids(split)}
         log.warning(
-            "The run's data has changed or gone, so frames that it trained on go unnoticed."
+            "The data of %s has changed or gone, so frames that it trained on go unnoticed.",
+            self.path,
         )
         return set()
 
