@@ -58,7 +58,7 @@ class Table(NamedTuple):
 
     def text(self, measured):
         rows = ([c if isinstance(c, str) else c.text(measured) for c in row] for row in self.rows)
-        lines = [f"| {' | '.join(row)} |".replace("|  |", "| |") for row in (self.header, *rows)]
+        lines = [f"| {' | '.join(row)} |".replace("  |", " |") for row in (self.header, *rows)]
         lines.insert(1, "|---" * len(self.header) + "|")
         return "".join(f"{line}\n" for line in lines)
 
