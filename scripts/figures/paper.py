@@ -58,9 +58,8 @@ def claims():
     def tested(words, model, *schemes):
         return found(words, *(f"{own} {model} test error" for own in schemes))
 
-    def bounded(task):
-        return found("It is {} to {} times the excess loss", f"{task} min", f"{task} max")
-
+    holds = found("It is at least {} times the excess loss", "Linear regression min")
+    loose = found("It is {} to {} times the excess loss", "MNIST CNN min", "MNIST CNN max")
     settling = "The median error is {} at the start, {} after 5, {} after 20, and {} after 40"
     noisy = "Under Gaussian noise the test error is {}"
     matched = "Their link errors are {} and {}, and SDR takes {} times as long"
@@ -69,8 +68,8 @@ def claims():
     finer = "By {} times at N = 8, and {} at N = 64"
     by_solver = ap(runs("payload=model")), ap(runs("payload=model solver=fixed"))
     rows = [
-        ["2", "The bound holds for regression", bounded("Linear regression"), "Yes"],
-        ["2", "It is slightly looser for the CNN", bounded("MNIST CNN"), "No"],
+        ["2", "The bound holds for regression", holds, "Yes"],
+        ["2", "It is slightly looser for the CNN", loose, "No"],
         [
             *("3", "PAM settles within 20 outer rounds"),
             *(found(settling, *(f"PAM after {step}" for step in (0, 5, 20, 40))), "Yes"),
