@@ -1,7 +1,7 @@
 """`model=second` on a GPU, beside a stock SECOND on spconv. It needs spconv's CUDA build.
 
 The network rows do the same work in every form: voxels from a scan on the host, the layers and,
-in training, a square loss and fused AdamW. The last row is all that `train` and `detect` do.
+in training, a square loss and fused AdamW. The last rows are all that `train` and `detect` do.
 """
 
 import runpy
@@ -47,17 +47,24 @@ def compare(name, folder):
     forms = {"stock": stock(False), "stock, float16": stock(True)} if STOCK.exists() else {}
     for dtype in (torch.float32, torch.bfloat16):
         forms[f"ours, {dtype}"] = model, lambda scan, dtype=dtype: model([scan], dtype)
+    replayed = compute.copy_of(task.make_model())
+    replayed.config = model.config.model_copy(update={"sparse_backend": "graphs"})
+    forms["graphs"] = replayed, lambda scan: replayed([scan], torch.bfloat16)
     for form, (network, forward) in forms.items():
         torch.backends.cudnn.allow_tf32 = "float32" not in form  # as each runs by default
         torch.cuda.reset_peak_memory_stats()
         row(name, form, *network_ms(network, forward, scans), peak_gb())
 
+    for form, network in (("ours", model), ("graphs", replayed)):
+        row(name, f"{form}, whole step", *whole_step_ms(task, network, scans), peak_gb())
+
+
+def whole_step_ms(task, model, scans):
     optimiser, rng = task.make_optimiser(model), np.random.default_rng(77)
     (vehicle,) = task.samples
     train_ms = median_ms(lambda _: task.train(vehicle, model, optimiser, (0, 0), rng), [0]) / 20
     model.eval()
-    infer_ms = median_ms(lambda scan: model.detect(scan, compute.dtype), scans)
-    row(name, "ours, whole step", train_ms, infer_ms, peak_gb())
+    return train_ms, median_ms(lambda scan: model.detect(scan, torch.bfloat16), scans)
 
 
 def stock(halved):

@@ -1,6 +1,5 @@
 """Every backend computes the same network."""
 
-import copy
 import os
 import subprocess
 import sys
@@ -8,37 +7,20 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import build, needs_gpu, oracle
+from backends import NEAR, error, network, on
+from support import needs_gpu, oracle
 
-from v2x_fl.detector.anchors import PUBLISHED_SHAPES
 from v2x_fl.detector.ops.cpu.maps import Map
 from v2x_fl.detector.ops.layers import Norm
 from v2x_fl.errors import UserError
 from v2x_fl.kitti.folder import open_fleet
 
-NEAR = ["model.x_m=[0,19.2]", "model.y_m=[-8,8]"]  # the published layers on a map of 40 × 48
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_gpu)]
 
 
 @pytest.fixture(scope="module")
 def scans(smoke_data):
     return [folder.scan("000002")[::3] for folder in open_fleet(smoke_data)[:2]]
-
-
-def network(*overrides):
-    torch.manual_seed(0)
-    model = build("model", *overrides).build(PUBLISHED_SHAPES)
-    for norm in model.modules():
-        if isinstance(norm, Norm):
-            norm.weight.data.uniform_(0.5, 1.5)
-            norm.bias.data.uniform_(-0.3, 0.3)
-    return model
-
-
-def on(backend, model, device="cpu"):
-    twin = copy.deepcopy(model)
-    twin.config = model.config.model_copy(update={"sparse_backend": backend})
-    return twin.to(device)
 
 
 def step(model, scans, dtype=torch.float32):
@@ -51,10 +33,6 @@ def step(model, scans, dtype=torch.float32):
     parts = {"train": outputs, "eval": after, **dict(model.named_buffers()), **gradients}
     # The refiner takes no part here. test_refiner.py compares its backends.
     return {k: v.detach().cpu().float() for k, v in parts.items() if not k.startswith("refiner")}
-
-
-def error(ours, theirs):
-    return float((ours - theirs).norm() / theirs.norm())
 
 
 @pytest.mark.parametrize("device", DEVICES)

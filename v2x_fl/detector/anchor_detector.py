@@ -75,7 +75,7 @@ class AnchorDetector(Detector):
             scans = [own.compress((own[:, 2] < low_m) | (own[:, 2] > high_m), 0) for own in scans]
         max_voxels = config.max_voxels_train if self.training else config.max_voxels_test
         x = self.birds_eye(scans, max_voxels, backend)
-        return self.dense_head(self.backbone_2d(x, backend), backend)
+        return self.dense_head(backend.plane_backbone(self.backbone_2d, x), backend)
 
     def loss(
         self, scans: Sequence[FloatArray], objects: Sequence[Objects], options: LossOptions

@@ -1,6 +1,7 @@
 """The anchor head. Parameters have OpenPCDet's names."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ class AnchorHead(nn.Module):
         nn.init.constant_(self.conv_cls.bias, -math.log(99))  # every score starts at 0.01
         nn.init.normal_(self.conv_box.weight, std=0.001)
 
-    def forward(self, scales: list[Any], backend: Backend) -> Predictions:
+    def forward(self, scales: Sequence[Any], backend: Backend) -> Predictions:
         """The predictions for every anchor, from the 2D backbone's feature maps."""
         convs = (self.conv_cls, self.conv_box, self.conv_dir_cls)
         # One product reads the map once.

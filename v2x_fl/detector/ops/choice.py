@@ -6,6 +6,7 @@ import torch
 
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig
 from v2x_fl.detector.ops.cpu.backend import NumbaBackend
+from v2x_fl.detector.ops.graph_backend import GraphBackend
 from v2x_fl.detector.ops.layers import Backend
 from v2x_fl.detector.ops.torch_backend import TorchBackend
 from v2x_fl.errors import UserError
@@ -24,4 +25,8 @@ def backend_for(config: AnchorDetectorConfig, device: torch.device, dtype: torch
         return SpconvBackend(config, device, dtype)
     if config.sparse_backend == "auto" and device.type == "cpu":
         return NumbaBackend(config, device, dtype)
+    # Autocast keeps its own copies of the weights, which a graph would go on reading.
+    can_replay = device.type == "cuda" and not torch.is_autocast_enabled()
+    if config.sparse_backend == "graphs" and can_replay:
+        return GraphBackend(config, device, dtype)
     return TorchBackend(config, device, dtype)

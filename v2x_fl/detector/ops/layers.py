@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from v2x_fl.common.arrays import FloatArray
-from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
+from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx, strided_shape
 from v2x_fl.detector.interface import POINT_FEATURES
 
 _SHIFT_INVARIANT_FEATURES = 5
@@ -35,6 +35,10 @@ class SparseConv(nn.Module):
         bound = 1 / math.sqrt(channels_in * math.prod(size))
         weight = torch.empty(channels_out, *size, channels_in).uniform_(-bound, bound)
         self.weight = nn.Parameter(weight)
+
+    def shape_after(self, shape: Zyx) -> Zyx:
+        """That of the output's volume, from the input's."""
+        return strided_shape(shape, self.size, self.stride, self.padding) if self.stride else shape
 
     def precision(self, wanted: torch.dtype) -> torch.dtype:
         """The dtype that this layer multiplies in: `wanted`, but float32 for the first layer.
@@ -63,7 +67,7 @@ class Norm(IntegersOnHost, nn.BatchNorm1d):
     def forward(self, x: Tensor) -> Tensor:
         """Normalise (rows, channels) or (batch, channels, y, x)."""
         from_batch = self.training and x.numel() > x.shape[1]  # one value has no variance
-        momentum = self._step() if from_batch else 0.0
+        momentum = self.count_batch() if from_batch else 0.0
         return nn.functional.batch_norm(
             x, *self.statistics(), self.weight, self.bias, from_batch, momentum, self.eps
         )
@@ -74,11 +78,12 @@ class Norm(IntegersOnHost, nn.BatchNorm1d):
 
     def track(self, mean: Tensor, variance: Tensor) -> None:
         """Move the running statistics towards a batch's, for a backend that normalises itself."""
-        momentum = self._step()
+        momentum = self.count_batch()
         for running, batch in zip(self.statistics(), (mean, variance), strict=True):
             running.lerp_(batch.to(running), momentum)
 
-    def _step(self) -> float:
+    def count_batch(self) -> float:
+        """Count one more batch, and give its weight in the running statistics."""
         return max(
             cast(float, self.momentum), 1 / int(cast(Tensor, self.num_batches_tracked).add_(1))
         )
@@ -121,6 +126,10 @@ class Backend(Protocol):
         Under the caps on voxels and on points in a voxel, earlier points win.
         """
 
+    def sparse_backbone(self, backbone: nn.Module, x: Any) -> Any:
+        """All the units of the 3D backbone."""
+        return backbone(x, self)
+
     def sparse_unit(self, x: Any, conv: SparseConv, norm: Norm) -> Any:
         """A sparse 3D convolution, then batch norm and ReLU."""
         ...
@@ -143,6 +152,10 @@ class Backend(Protocol):
 
     def scatter(self, features: Tensor, pillars: Pillars, batch_size: int) -> Any:
         """A 2D map from (pillars, channels) features."""
+
+    def plane_backbone(self, backbone: nn.Module, x: Any) -> Sequence[Any]:
+        """All the units of the 2D backbone."""
+        return backbone(x, self)
 
     def plane_unit(self, x: Any, conv: nn.Conv2d | nn.ConvTranspose2d, norm: Norm) -> Any:
         """A 2D convolution, plain or transposed, then batch norm and ReLU."""

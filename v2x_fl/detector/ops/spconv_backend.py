@@ -10,7 +10,6 @@ from torch import Tensor
 
 from v2x_fl.common.arrays import FloatArray
 from v2x_fl.common.transfer import upload
-from v2x_fl.detector.anchor_config import strided_shape
 from v2x_fl.detector.ops.inputs import voxels_of
 from v2x_fl.detector.ops.layers import Norm, SparseConv
 from v2x_fl.detector.ops.torch_backend import TorchBackend
@@ -55,8 +54,6 @@ class SpconvBackend(TorchBackend):
         return self._dense(x.features, x.indices, x.spatial_shape, batch_size)
 
     def _empty(self, x: Any, conv: SparseConv) -> Any:
-        shape = x.spatial_shape
-        if conv.stride:
-            shape = list(strided_shape(shape, conv.size, conv.stride, conv.padding))
+        shape = list(conv.shape_after(x.spatial_shape))
         features = x.features.new_empty(0, len(conv.weight))
         return spconv.SparseConvTensor(features, x.indices, shape, x.batch_size)

@@ -12,10 +12,11 @@ from v2x_fl.common.transfer import upload
 from v2x_fl.detector.anchor_config import AnchorDetectorConfig, Zyx
 from v2x_fl.detector.ops.gather import Sites, convolve
 from v2x_fl.detector.ops.inputs import pillars_of, voxels_of
-from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv
+from v2x_fl.detector.ops.layers import Backend, Norm, Pillars, SparseConv
+from v2x_fl.detector.ops.padded_norm import padded_norm
 
 
-class TorchBackend:
+class TorchBackend(Backend):
     """The `Backend` for any device. A volume is (sites, channels) features with their Sites."""
 
     def __init__(
@@ -37,6 +38,8 @@ class TorchBackend:
         else:
             sites, tables = sites.strided(conv.size, conv.stride, conv.padding)
         features = convolve(features, conv.weight, tables, conv.precision(self._dtype))
+        if sites.capacities and norm.training:
+            return padded_norm(features, sites.counts[-1], norm).relu_(), sites
         return norm(features).relu_(), sites
 
     def birds_eye(self, x: Any, batch_size: int) -> Tensor:

@@ -52,5 +52,5 @@ class Second(AnchorDetector):
 
     def birds_eye(self, scans: Sequence[FloatArray], max_voxels: int, backend: Backend) -> Any:
         """The 3D backbone's output, with its height folded into channels."""
-        volume = self.backbone_3d(backend.voxels(scans, max_voxels), backend)
+        volume = backend.sparse_backbone(self.backbone_3d, backend.voxels(scans, max_voxels))
         return backend.birds_eye(volume, len(scans))

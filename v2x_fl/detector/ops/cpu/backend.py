@@ -16,13 +16,13 @@ from v2x_fl.detector.ops.cpu.norm import norm_relu
 from v2x_fl.detector.ops.cpu.products import convolve
 from v2x_fl.detector.ops.cpu.sites import Sites
 from v2x_fl.detector.ops.inputs import pillars_of, voxels_of
-from v2x_fl.detector.ops.layers import Norm, Pillars, SparseConv
+from v2x_fl.detector.ops.layers import Backend, Norm, Pillars, SparseConv
 
 Volume = tuple[Tensor, Sites]
 Plane = tuple[Tensor, Map]
 
 
-class NumbaBackend:
+class NumbaBackend(Backend):
     """The `Backend` for a CPU. Its `x` is (rows, channels) features, with their Sites or Map."""
 
     def __init__(
