@@ -4,7 +4,7 @@ import itertools
 
 import yaml
 
-from figures.cells import SEEDS, ap, code, compared, costs, runs, said
+from figures.cells import SEEDS, WEAK, ap, code, compared, costs, runs, said
 from figures.jobs import ROOT, job
 from figures.layout import Cell, Sentence, Table
 
@@ -106,6 +106,21 @@ def speed():
     for options in ("aggregator=ideal", "aggregator=none"):
         rows.append([code(options), *[ap(runs(f"rounds=40 {options}"))] * len(speeds_mps)])
     return Table("wireless", ("`link`", *(f"{v} m/s" for v in speeds_mps)), rows)
+
+
+def weak_link():
+    """At that rate no weight moves, and only the batch norms' running statistics change."""
+    renew = f"run {WEAK} aggregator=none rounds=1 training.steps=80 training.learning_rate=1e-12"
+    ideal = runs("aggregator=ideal", WEAK)
+    rows = [[code("aggregator=ideal"), ap(ideal), "", ""]]
+    for options in ("solver=agp_refined", "solver=agp"):
+        jobs = runs(options, WEAK)
+        renewed = tuple(
+            job(f"{renew} seed={s}", **dict(own.inputs), init=own)
+            for s, own in zip(SEEDS, jobs, strict=True)
+        )
+        rows.append([code(options), ap(jobs), ap(jobs, against=ideal), ap(renewed)])
+    return Table("wireless", ("Options", "AP", "Against `ideal`", "With renewed statistics"), rows)
 
 
 def _rates():

@@ -1,7 +1,7 @@
 """Each published table, by the name of its mark in docs/."""
 
 from figures import learning, paper, radio
-from figures.cells import WEAK, compared
+from figures.cells import compared
 
 TABLES = {
     "detectors": learning.detectors(),
@@ -23,9 +23,7 @@ TABLES = {
     "street": radio.street(),
     "airtime": radio.airtime(),
     "speed": radio.speed(),
-    "weak_link": compared(
-        "wireless", "Options", ["aggregator=ideal", "solver=agp_refined", "solver=agp"], WEAK
-    ),
+    "weak_link": radio.weak_link(),
     "mnist": radio.mnist(),
     "study_street": radio.study("street", ["rounds=6"]),
     "study_fleet": radio.study("fleet"),
