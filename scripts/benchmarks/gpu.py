@@ -56,6 +56,7 @@ def compare(name, folder):
         row(name, form, *network_ms(network, forward, scans), peak_gb())
 
     for form, network in (("ours", model), ("graphs", replayed)):
+        torch.cuda.reset_peak_memory_stats()
         row(name, f"{form}, whole step", *whole_step_ms(task, network, scans), peak_gb())
 
 

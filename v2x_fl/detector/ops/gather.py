@@ -143,7 +143,7 @@ def _steps(shape: Zyx) -> IntArray:
 
 
 def _end(batch_size: int, shape: Zyx) -> int:
-    return batch_size * math.prod(extent + 1 for extent in shape)
+    return batch_size * int(_steps(shape)[0])
 
 
 # These constants are copied with a wait, because other streams than the first will read them.

@@ -15,10 +15,8 @@ def padded_norm(x: Tensor, count: Tensor, norm: Norm) -> Tensor:
     """
     with torch.no_grad():
         # With r = rows / count: μ = r μ₀ and σ² = r (σ₀² + μ₀²) − μ², from those of all rows.
-        ratio, (mean_0, variance_0) = (
-            len(x) / count,
-            torch.batch_norm_update_stats(x, None, None, 0),
-        )
+        ratio = len(x) / count
+        mean_0, variance_0 = torch.batch_norm_update_stats(x, None, None, 0)
         mean = ratio * mean_0
         variance = (ratio * variance_0).addcmul_(mean, mean_0 - mean).clamp_(min=0)
         norm.track(mean, variance * (count / (count - 1)))
