@@ -64,7 +64,7 @@ def mnist():
 
 def power():
     rows = ["aggregator=ideal"]
-    rows += [f"payload=model link.power_dbm={dbm}" for dbm in (-10, -20)]
+    rows += [f"payload=model link.power_dbm={dbm}" for dbm in (-20, -30)]
     rows += [f"link.power_dbm={dbm}" for dbm in (-55, -63)]
     return compared("wireless", "Options", rows)
 

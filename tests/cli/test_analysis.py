@@ -15,6 +15,8 @@ from v2x_fl.wireless.bound import mse_lower_bound
 from v2x_fl.wireless.link import RankOne, worst_mse
 from v2x_fl.wireless.solvers.refined import best_for_beams
 
+pytestmark = pytest.mark.usefixtures("unrendered_reports")
+
 
 @pytest.mark.parametrize("solver", ["baseline", "agp_refined", "pam"])
 def test_a_design_file_holds_its_own_error(solver, tmp_path):

@@ -82,10 +82,9 @@ class Options(Settings):
                         f"file, choose one under `defaults` with `- override /{name}: NAME`."
                     )
             _adjust(config, cls.adjustments(_plain(config, names), request))
-            plain = _plain(config, names)
-            unresolved = _portable(
-                OmegaConf.to_container(config), _plain(config, list(map(str, config)))
-            )
+            resolved = _plain(config, list(map(str, config)))
+            plain = {name: resolved[name] for name in names}
+            unresolved = _portable(OmegaConf.to_container(config), resolved)
         unresolved = {
             key: unresolved[key] for key in (*sorted(variables & unresolved.keys()), *names)
         }

@@ -4,14 +4,20 @@ import copy
 import pickle
 from typing import Any, Self
 
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import ConfigRepository
+from hydra._internal.defaults_list import Overrides
 from hydra.core.object_type import ObjectType
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.plugins.config_source import ConfigResult
+from hydra.types import RunMode
+from omegaconf import DictConfig
 
 from v2x_fl.pipeline.config.sources import OUR_CONFIGS
 
 OUR_PACKAGE = "pkg://v2x_fl.conf"
 _parsed: dict[tuple[str, bytes], bytes] = {}  # pickled, since composing changes what it is given
+_merged: dict[tuple[object, ...], bytes] = {}
 
 
 class Repository(ConfigRepository):
@@ -30,3 +36,16 @@ class Repository(ConfigRepository):
     def __deepcopy__(self, memo: Any) -> Self:
         """Hydra copies it for each group that it lists, but only ever replaces `sources`."""
         return copy.copy(self)
+
+
+def compose_ours(loader: ConfigLoaderImpl, name: str, words: list[str]) -> DictConfig:
+    """A config from our files alone. They are merged once for each choice of groups."""
+    overrides = OverridesParser.create().parse_overrides(words)
+    loader.validate_sweep_overrides_legal(overrides, RunMode.RUN, from_shell=True)
+    values = Overrides(loader.repository, overrides).config_overrides
+    choices = [word for word, own in zip(words, overrides, strict=True) if own not in values]
+    contents = tuple(file.read_bytes() for file in OUR_CONFIGS.rglob("*.yaml"))
+    if (key := (name, *choices, hash(contents))) not in _merged:
+        _merged[key] = pickle.dumps(loader.load_configuration(name, choices, RunMode.RUN))
+    loader._apply_overrides_to_config(values, config := pickle.loads(_merged[key]))
+    return config

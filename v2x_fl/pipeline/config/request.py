@@ -23,7 +23,7 @@ from omegaconf.errors import OmegaConfBaseException
 from v2x_fl.common.files import read_text
 from v2x_fl.errors import UserError
 from v2x_fl.pipeline.config.overrides import key_of, with_literal_path
-from v2x_fl.pipeline.config.repository import OUR_PACKAGE, Repository
+from v2x_fl.pipeline.config.repository import OUR_PACKAGE, Repository, compose_ours
 from v2x_fl.pipeline.config.sources import (
     OUR_CONFIGS,
     STORED,
@@ -123,7 +123,12 @@ class Request:
                 raise UserError(f"{min(twice)} is given twice. Leave one out.")
             later = [word for word in words if key_of(word).partition(".")[0] in own]
             first = [word for word in words if word not in later]
-            config = hydra.config_loader.load_configuration(name, first, RunMode.RUN)
+            loader = cast(ConfigLoaderImpl, hydra.config_loader)
+            providers = {source.provider for source in loader.get_sources()}
+            if providers & {"user", STORED} or any(_is_for_hydra(key_of(w)) for w in first):
+                config = loader.load_configuration(name, first, RunMode.RUN)
+            else:
+                config = compose_ours(loader, name, first)
             self._refuse_hidden_files(config.hydra.runtime.choices)
             self._keep_own_server_power(config)
             with open_dict(config):

@@ -1,5 +1,6 @@
 """Where Hydra finds users' YAML files, and the options of a stored run."""
 
+from functools import cached_property
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -67,9 +68,13 @@ class StoredConfig(FileConfigSource):
     def is_config(self, config_path: str) -> bool:
         return self._normalize_file_name(config_path).endswith(f"/{STORED}.yaml")
 
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        path = Path(self.path)
+        return _of_run(Run(path)) if path.is_dir() else _of_file(path)
+
     def load_config(self, config_path: str) -> ConfigResult:
-        path, group = Path(self.path), config_path.partition("/")[0]
-        stored = _of_run(Run(path)) if path.is_dir() else _of_file(path)
+        stored, group = self._options, config_path.partition("/")[0]
         groups = [key for key in stored if (OUR_CONFIGS / key).is_dir()]
         if group == "experiment":
             chosen = [{f"override /{key}": STORED} for key in groups]
