@@ -41,11 +41,14 @@ def step(model, scans, dtype=torch.float32):
     [["model=second", *NEAR], ["model=second_small"], ["model=pointpillars_small", *NEAR]],
 )
 def test_shared_rows_equal_the_dense_map_in_outputs_gradients_and_statistics(
-    overrides, device, scans
+    overrides, device, scans, monkeypatch
 ):
-    model = network(*overrides)
+    model, forward = network(*overrides), Norm.forward
+    ours = step(on("auto", model), scans)
+    if device == "cpu":  # torch's own sums over a channels-last map are off by 1e-4 on one thread
+        monkeypatch.setattr(Norm, "forward", lambda norm, x: forward(norm, x.contiguous()))
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        ours, dense = step(on("auto", model), scans), step(on("torch", model, device), scans)
+        dense = step(on("torch", model, device), scans)
     errors = {key: error(ours[key], dense[key]) for key in dense}
     assert max(errors["train"], errors["eval"]) < 1e-4
     assert np.median(list(errors.values())) < 0.02  # loosely, for the reason in the next test
