@@ -5,6 +5,7 @@ product's conversions, so that a wrong sign there cannot cancel here.
 """
 
 import functools
+import math
 import struct
 import tempfile
 from pathlib import Path
@@ -49,20 +50,25 @@ def vector(v):
 
 
 def listed(transform):
-    rotation = transform.rotation
-    return [vector(transform.location).tolist(), [rotation.pitch, rotation.yaw, rotation.roll]]
+    place, rotation = transform.location, transform.rotation
+    return [[place.x, place.y, place.z], [rotation.pitch, rotation.yaw, rotation.roll]]
 
 
 def transform_of(world_from_actor, origin_m=(0, 0, 0)):
     """The Transform whose forward and up vectors are the actor's, at a point fixed to it."""
-    forward, _, up, _ = world_from_actor.T * MIRROR
+    forward, _, up, _ = (world_from_actor.T * MIRROR).tolist()
     location = carla.Location(*(world_from_actor @ [*origin_m, 1] * MIRROR).tolist())
-    yaw, pitch = np.degrees([np.arctan2(forward[1], forward[0]), np.arcsin(forward[2])]).tolist()
-    level, rolled = (vector(carla.Rotation(pitch, yaw, roll).get_up_vector()) for roll in (0, 90))
-    roll = float(np.degrees(np.arctan2(up @ rolled, up @ level)))
-    transform = carla.Transform(location, carla.Rotation(pitch, yaw, roll))
-    assert np.allclose(vector(transform.get_forward_vector()), forward, atol=1e-5)
-    return transform
+    return carla.Transform(location, _rotation(tuple(forward), tuple(up)))
+
+
+@functools.lru_cache(4096)  # most actors stand still, and each pose is sent in two steps
+def _rotation(forward, up):
+    yaw, pitch = map(math.degrees, (math.atan2(forward[1], forward[0]), math.asin(forward[2])))
+    level, rolled = (carla.Rotation(pitch, yaw, roll).get_up_vector() for roll in (0, 90))
+    up = carla.Vector3D(*up)
+    rotation = carla.Rotation(pitch, yaw, math.degrees(math.atan2(up.dot(rolled), up.dot(level))))
+    assert rotation.get_forward_vector().distance(carla.Vector3D(*forward)) < 1e-5
+    return rotation
 
 
 def sweep(episode_world, snapshot, transform, attributes, step_s, ticks_before):
