@@ -97,29 +97,35 @@ def airtime():
     return Table("wireless", ("", "`urban`", "`raytraced`"), rows)
 
 
+def _renewed(jobs, world=""):
+    """At that rate no weight moves, and only the batch norms' running statistics change."""
+    renew = f"run {world} aggregator=none rounds=1 training.steps=80 training.learning_rate=1e-12"
+    return tuple(
+        job(f"{renew} seed={s}", **dict(own.inputs), init=own)
+        for s, own in zip(SEEDS, jobs, strict=True)
+    )
+
+
 def speed():
     short, speeds_mps = "channel=urban rounds=40 channel.round_s=3", (1, 10, 30)
-    rows = [
-        [code(link), *(ap(runs(f"{short} link={link} channel.speed_mps={v}")) for v in speeds_mps)]
+    by_link = {
+        link: [runs(f"{short} link={link} channel.speed_mps={v}") for v in speeds_mps]
         for link in ("street", "one_design")
-    ]
+    }
+    rows = [[code(f"link={link}"), *map(ap, own)] for link, own in by_link.items()]
+    renewed = map(_renewed, by_link["one_design"])
+    rows.append(["The same, with renewed statistics", *map(ap, renewed)])
     for options in ("aggregator=ideal", "aggregator=none"):
         rows.append([code(options), *[ap(runs(f"rounds=40 {options}"))] * len(speeds_mps)])
-    return Table("wireless", ("`link`", *(f"{v} m/s" for v in speeds_mps)), rows)
+    return Table("wireless", ("Options", *(f"{v} m/s" for v in speeds_mps)), rows)
 
 
 def weak_link():
-    """At that rate no weight moves, and only the batch norms' running statistics change."""
-    renew = f"run {WEAK} aggregator=none rounds=1 training.steps=80 training.learning_rate=1e-12"
     ideal = runs("aggregator=ideal", WEAK)
     rows = [[code("aggregator=ideal"), ap(ideal), "", ""]]
     for options in ("solver=agp_refined", "solver=agp"):
         jobs = runs(options, WEAK)
-        renewed = tuple(
-            job(f"{renew} seed={s}", **dict(own.inputs), init=own)
-            for s, own in zip(SEEDS, jobs, strict=True)
-        )
-        rows.append([code(options), ap(jobs), ap(jobs, against=ideal), ap(renewed)])
+        rows.append([code(options), ap(jobs), ap(jobs, against=ideal), ap(_renewed(jobs, WEAK))])
     return Table("wireless", ("Options", "AP", "Against `ideal`", "With renewed statistics"), rows)
 
 
