@@ -81,9 +81,9 @@ class Options(Settings):
                         f"{name} is a group of options, and is set to {config[name]}. In a YAML "
                         f"file, choose one under `defaults` with `- override /{name}: NAME`."
                     )
-            _adjust(config, cls.adjustments(_plain(config, names), request))
-            resolved = _plain(config, list(map(str, config)))
-            plain = {name: resolved[name] for name in names}
+            _adjust(config, cls.adjustments(_only(names, _resolved(config)), request))
+            resolved = _resolved(config)
+            plain = _only(names, resolved)
             unresolved = _portable(OmegaConf.to_container(config), resolved)
         unresolved = {
             key: unresolved[key] for key in (*sorted(variables & unresolved.keys()), *names)
@@ -155,9 +155,12 @@ def group_of(key: str) -> str:
     return re.split(r"[.@]", key)[0]
 
 
-def _plain(config: DictConfig, names: list[str]) -> dict[str, Any]:
-    resolved = cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
-    return {name: resolved[name] for name in names}
+def _resolved(config: DictConfig) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(config, resolve=True))
+
+
+def _only(names: list[str], config: dict[str, Any]) -> dict[str, Any]:
+    return {name: config[name] for name in names}
 
 
 def _adjust(config: DictConfig, values: dict[str, Any]) -> None:
