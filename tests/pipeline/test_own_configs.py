@@ -1,6 +1,7 @@
 """Options mean what they say, and results are not lost."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from support import in_a_process, oracle, read_csv, succeed
 
 import v2x_fl
 from v2x_fl.cli.main import main
+from v2x_fl.pipeline.config.sources import OUR_CONFIGS
 
 pytestmark = pytest.mark.usefixtures("unrendered_reports")
 
@@ -196,3 +198,22 @@ def test_a_killed_slurm_job_is_named_without_a_traceback():
         "train", *words, "aggregator._target_=dying.make", status=1, env=environment
     )
     assert "was killed" in said
+
+
+def test_an_edit_to_one_of_our_files_acts_within_a_process():
+    """As in a notebook beside a clone. A copy of conf/ stands in for the clone's."""
+    shutil.copytree(OUR_CONFIGS, "copied")
+    program = """
+import pathlib, sys, copied
+sys.modules["v2x_fl.conf"] = copied
+import v2x_fl
+file = pathlib.Path("copied/task/regression.yaml")
+before = v2x_fl.train(task="regression", rounds=1, out="a")
+file.write_text(file.read_text().replace("vehicles: 10", "vehicles: 3"))
+after = v2x_fl.train(task="regression", rounds=1, out="b")
+print(len(before.rounds), len(after.rounds))
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
+        "10",
+        "3",
+    ]
