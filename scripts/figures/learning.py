@@ -90,12 +90,13 @@ def labels():
     lines = [
         [
             *(label, code(options), ap(jobs := runs(options)), ap(jobs, against=runs(none))),
+            Cell(jobs, ("backwards",)),
             *(ap(jobs, key) for key in ("precision", "recall")),
         ]
         for label, options in rows.items()
     ]
-    header = ("Train labels", "Options", "AP", "Against none", "Labels' precision", "Recall")
-    return Table("labels", header, lines)
+    header = ("Train labels", "Options", "AP", "Against none", "Backwards, %")
+    return Table("labels", (*header, "Labels' precision", "Recall"), lines)
 
 
 def passes():
