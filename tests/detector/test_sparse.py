@@ -99,7 +99,8 @@ def test_outputs_and_gradients_match_spconv(layer, one_thread, monkeypatch):
     monkeypatch.setattr(spconv.ops, "get_current_stream", lambda: 0)  # its backward asks for CUDA
     conv, x = example(layer)
     kind = spconv.SparseConv3d if conv.stride else spconv.SubMConv3d
-    theirs = kind(16, 32, conv.size, conv.stride or 1, conv.padding, bias=False)
+    on_cpu = spconv.ConvAlgo.Native
+    theirs = kind(16, 32, conv.size, conv.stride or 1, conv.padding, bias=False, algo=on_cpu)
     theirs.weight = conv.weight
     expected = theirs(
         spconv.SparseConvTensor(x.features, torch.from_numpy(x.sites.cells), SHAPE, 2)

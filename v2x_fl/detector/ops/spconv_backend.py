@@ -1,5 +1,6 @@
 """The sparse layers on spconv, in float32, with the same weights. The rest is plain torch."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -15,7 +16,7 @@ from v2x_fl.detector.ops.layers import Norm, SparseConv
 from v2x_fl.detector.ops.torch_backend import TorchBackend
 from v2x_fl.errors import UserError
 
-_spconv_layers: WeakKeyDictionary[SparseConv, Any] = WeakKeyDictionary()
+_spconv_layers = defaultdict[str, WeakKeyDictionary[SparseConv, Any]](WeakKeyDictionary)
 
 
 class SpconvBackend(TorchBackend):
@@ -37,14 +38,16 @@ class SpconvBackend(TorchBackend):
         """spconv's convolution with this layer's own weight, then batch norm and ReLU."""
         if not len(x.features):  # spconv raises on a volume without sites
             return self._empty(x, conv)
-        if conv not in _spconv_layers:
+        layers = _spconv_layers[self._device.type]
+        if conv not in layers:
             kind = spconv.SparseConv3d if conv.stride else spconv.SubMConv3d
             channels = conv.weight.shape[-1], len(conv.weight)
             table = None if conv.stride else str(x.spatial_shape)
-            _spconv_layers[conv] = kind(
-                *channels, conv.size, conv.stride or 1, conv.padding, bias=False, indice_key=table
-            )
-        layer = _spconv_layers[conv].train(conv.training)
+            # A CUDA build would choose one that has no CPU kernels.
+            algo = spconv.ConvAlgo.Native if self._device.type == "cpu" else None
+            shape = *channels, conv.size, conv.stride or 1, conv.padding
+            layers[conv] = kind(*shape, bias=False, indice_key=table, algo=algo)
+        layer = layers[conv].train(conv.training)
         layer.weight = conv.weight
         x = layer(x)
         return x.replace_feature(norm(x.features).relu_())
