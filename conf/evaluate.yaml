@@ -23,4 +23,4 @@ sidelink: # prices its messages
 device: auto # cpu, cuda
 precision: auto # float32, bfloat16
 model:
-  sparse_backend: auto # torch, graphs, spconv
+  sparse_backend: auto # torch, spconv

@@ -24,4 +24,4 @@ nms_candidates: 4096
 nms_iou: 0.01
 vote_iou: null # else each kept box becomes the mean of the candidates that overlap it this much
 max_detections: 500
-sparse_backend: auto # ours: Numba on a CPU, torch elsewhere; or torch, or graphs
+sparse_backend: auto # ours: Numba on a CPU, CUDA graphs on a GPU; or torch

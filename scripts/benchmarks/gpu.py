@@ -4,9 +4,11 @@ The network rows do the same work in every form: voxels from a scan on the host,
 in training, a square loss and fused AdamW. The last rows are all that `train` and `detect` do.
 """
 
+import gc
 import runpy
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import torch
@@ -43,21 +45,29 @@ def compare(name, folder):
     compute = Compute.choose("cuda", "bfloat16")
     settings = build("task", "experiment=paper", "training.steps=20", *options)
     task = settings.open(folder.root, compute)
-    model = compute.copy_of(task.make_model())
+    model, layered = (compute.copy_of(task.make_model()) for _ in range(2))
+    layered.config = model.config.model_copy(update={"sparse_backend": "torch"})
     forms = {"stock": stock(False), "stock, float16": stock(True)} if STOCK.exists() else {}
-    for dtype in (torch.float32, torch.bfloat16):
-        forms[f"ours, {dtype}"] = model, lambda scan, dtype=dtype: model([scan], dtype)
-    replayed = compute.copy_of(task.make_model())
-    replayed.config = model.config.model_copy(update={"sparse_backend": "graphs"})
-    forms["graphs"] = replayed, lambda scan: replayed([scan], torch.bfloat16)
+    for form, network, dtype in (
+        ("ours", model, torch.bfloat16),
+        ("ours, float32", model, torch.float32),
+        ("ours, without graphs", layered, torch.bfloat16),
+    ):
+        forms[form] = network, lambda scan, network=network, dtype=dtype: network([scan], dtype)
     for form, (network, forward) in forms.items():
         torch.backends.cudnn.allow_tf32 = "float32" not in form  # as each runs by default
-        torch.cuda.reset_peak_memory_stats()
-        row(name, form, *network_ms(network, forward, scans), peak_gb())
+        row(name, form, *with_peak_gb(network_ms, network, forward, scans))
+    for form, network in (("whole step", model), ("whole step, without graphs", layered)):
+        row(name, form, *with_peak_gb(whole_step_ms, task, network, scans))
 
-    for form, network in (("ours", model), ("graphs", replayed)):
-        torch.cuda.reset_peak_memory_stats()
-        row(name, f"{form}, whole step", *whole_step_ms(task, network, scans), peak_gb())
+
+def with_peak_gb(timed, *arguments):
+    """In a new thread, so that the row before leaves no graphs. Theirs is reserved memory."""
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    with ThreadPoolExecutor(1) as thread:
+        return *thread.submit(timed, *arguments).result(), torch.cuda.max_memory_reserved() / 1e9
 
 
 def whole_step_ms(task, model, scans):
@@ -108,7 +118,3 @@ def median_ms(work, inputs):
         torch.cuda.synchronize()
         times_s.append(time.perf_counter() - start_s)
     return 1e3 * statistics.median(times_s[len(inputs) :])
-
-
-def peak_gb():
-    return torch.cuda.max_memory_allocated() / 1e9

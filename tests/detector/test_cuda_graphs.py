@@ -37,7 +37,7 @@ def device(request, monkeypatch, one_thread):
         usual = anchor_detector.backend_for
 
         def backend_for(config, *rest):
-            replays_it = config.sparse_backend == "graphs"
+            replays_it = config.sparse_backend == "auto"
             return (graph_backend.GraphBackend if replays_it else usual)(config, *rest)
 
         monkeypatch.setattr(anchor_detector, "backend_for", backend_for)
@@ -77,7 +77,7 @@ def gradients(model):
 
 
 def assert_same_steps(model, batches, device):
-    ours, theirs = (on(backend, model, device) for backend in ("graphs", "torch"))
+    ours, theirs = (on(backend, model, device) for backend in ("auto", "torch"))
     for batch in batches:
         outputs = [torch.cat(own(batch), dim=-1) for own in (ours, theirs)]
         assert error(*(own.detach() for own in outputs)) < 1e-4
@@ -122,7 +122,7 @@ def test_other_networks_and_frozen_layers(name, device, scans, replays):
 
 
 def test_two_batches_may_share_one_backward_pass(device, scans, replays):
-    ours, theirs = (on(backend, network(*SMALL), device) for backend in ("graphs", "torch"))
+    ours, theirs = (on(backend, network(*SMALL), device) for backend in ("auto", "torch"))
     for _ in range(3):
         for model in (ours, theirs):
             (loss_of(model, [scans[0][:500]]) + loss_of(model, [scans[0][:300]])).backward()
@@ -144,6 +144,17 @@ def test_threads_record_and_replay_side_by_side(device, scans, replays):
     with ThreadPoolExecutor(count := 6 if device == "cuda" else 2) as pool:
         list(pool.map(vehicle, range(count)))
     assert replays.count("SparseBackbone") == 2 * count
+
+
+def test_only_the_current_gpu_replays(monkeypatch):
+    """A graph of another GPU's kernels would be empty, and its outputs would never change."""
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+    config = network(*SMALL).config
+    chosen = [
+        anchor_detector.backend_for(config, torch.device("cuda", index), torch.float32)
+        for index in (0, 1)
+    ]
+    assert [isinstance(own, graph_backend.GraphBackend) for own in chosen] == [False, True]
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.bfloat16, 0.01)])

@@ -10,7 +10,7 @@ from pydantic import Field, StrictBool
 from v2x_fl.common.settings import Count, PositiveCount, Share
 from v2x_fl.detector.base_config import DetectorConfig
 
-BackendName = Literal["auto", "torch", "graphs", "spconv"]
+BackendName = Literal["auto", "torch", "spconv"]
 Zyx = tuple[int, int, int]
 Channels = Annotated[PositiveCount, Field(le=1024)]
 Stages = Annotated[tuple[Channels, ...], Field(max_length=6)]

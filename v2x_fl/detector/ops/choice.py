@@ -13,7 +13,7 @@ from v2x_fl.errors import UserError
 
 
 def backend_for(config: AnchorDetectorConfig, device: torch.device, dtype: torch.dtype) -> Backend:
-    """The backend that `config.sparse_backend` names. `auto` is Numba on a CPU, else torch."""
+    """The backend that `config.sparse_backend` names. `auto` is Numba, or CUDA graphs on a GPU."""
     if config.sparse_backend == "spconv":
         if find_spec("spconv") is None:
             raise UserError(
@@ -25,8 +25,12 @@ def backend_for(config: AnchorDetectorConfig, device: torch.device, dtype: torch
         return SpconvBackend(config, device, dtype)
     if config.sparse_backend == "auto" and device.type == "cpu":
         return NumbaBackend(config, device, dtype)
-    # Autocast keeps its own copies of the weights, which a graph would go on reading.
-    can_replay = device.type == "cuda" and not torch.is_autocast_enabled()
-    if config.sparse_backend == "graphs" and can_replay:
+    if config.sparse_backend == "auto" and _can_replay(device):
         return GraphBackend(config, device, dtype)
     return TorchBackend(config, device, dtype)
+
+
+def _can_replay(device: torch.device) -> bool:
+    """A graph records the current GPU alone, and would keep autocast's copies of the weights."""
+    is_current = device.type == "cuda" and device.index == torch.cuda.current_device()
+    return is_current and not torch.is_autocast_enabled()
